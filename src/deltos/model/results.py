@@ -1,0 +1,61 @@
+"""What recall answers with."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from .records import Kind
+from .refs import Ref
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    EMPTY = "empty"  # the search ran, and nothing matched
+    DEGRADED = "degraded"  # it ran on words alone, or on part of the vectors; see `reason`
+    UNAVAILABLE = "unavailable"  # it could not run; nothing is known
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item:
+    """One memory, as a reader gets it. People are given by their peer ids."""
+
+    ref: Ref
+    kind: Kind
+    text: str
+    author: str
+    at: datetime
+    source_id: str | None
+    source: str
+    session: str | None = None
+    role: str | None = None
+    subject: str | None = None
+    #: Set on a message that a fact came from, once that fact is corrected or retracted.
+    correction: str | None = None
+    #: The passage that matched, where the text is long.
+    excerpt: str | None = None
+    #: How many near-identical memories this one stands for, itself included.
+    repeats: int = 1
+    score: float | None = None
+    #: On request: what each feature added to the score, the largest first.
+    why: dict[str, float] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recalled:
+    status: Outcome
+    items: list[Item]
+    reason: str | None = None
+    #: On request: why a given ref is not among the items.
+    why_not: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Block:
+    """What a turn is given. `text` is empty when there is nothing to say."""
+
+    status: Outcome
+    items: list[Item]
+    text: str
+    reason: str | None = None
+    #: On request: how likely it seemed that the prompt is about something remembered.
+    relevance: float | None = None

@@ -1,0 +1,7 @@
+"""Settings for maintenance."""
+
+from .core import Section
+
+
+class CurationSettings(Section):
+    pass

@@ -1,0 +1,383 @@
+"""The write path. Every change to a store is made through an open `Changeset`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from operator import attrgetter
+from sqlite3 import Connection
+
+from ..model.errors import (
+    EventConflict,
+    Forbidden,
+    KindConflict,
+    SourceRevoked,
+    VersionConflict,
+)
+from ..model.events import Event, Replacement, Tombstone, Verb
+from ..model.people import OPERATOR, Audience, Viewer
+from ..model.records import (
+    Content,
+    Details,
+    Draft,
+    Parent,
+    Record,
+    Relation,
+    Standing,
+    Status,
+)
+from ..model.refs import random_id, record_id
+from ..model.time import to_micros
+from ..text.folding import storable
+from ..text.quoting import shorten
+from ..text.secrets import remove_secrets
+from . import journal, ledger, rows
+from .effects import Effects
+from .gate import Gate
+from .journal import Entity, Notes
+from .roster import Roster
+from .tombstones import Grave
+from .validation import check_draft, check_reach, sanitised
+
+_CONTENT = [field.name for field in fields(Content)]
+_content_of = attrgetter(*_CONTENT)
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """Who is changing the store, and why. It goes into the journal."""
+
+    actor: str
+    action: str
+    reason: str | None = None
+    run: str | None = None  # shared by the changesets of one bulk job
+    viewer: Viewer = OPERATOR
+    dry_run: bool = False
+
+
+class Changeset:
+    """One transaction. Each method validates, then applies; any error undoes them all."""
+
+    def __init__(self, db: Connection, intent: Intent, now: datetime) -> None:
+        self.db = db
+        self.now = now
+        self.intent = intent
+        self.gate = Gate(db, intent.viewer, now)
+        self.notes = Notes(db)
+        self.roster = Roster(db, self.gate.people, self.notes, now)
+        self._effects = Effects(db, self.gate.people)
+        self.tombstones = self._effects.tombstones
+        #: Its number in the journal, once it has ended having changed something.
+        self.id: int | None = None
+        #: Whether it holds a withdrawal, which must reach the ledger before the commit.
+        self.withdraws = False
+        #: The earlier changesets that this one reverses.
+        self.undoes: list[int] = []
+        self._floor = self._newest = rows.newest_id(db)
+        self._corrections: list[Replacement] = []
+
+    def put(self, draft: Draft, *, expected: str | None = None, shared: bool = False) -> Record:
+        """Write new content: a new record, or the successor of the version `expected`.
+
+        Sending what the record already holds returns that version. `shared` lets the owner of
+        the parents give the result a wider audience than theirs.
+        """
+        draft = sanitised(draft)
+        head = None
+        if draft.name is not None:
+            head = self._writable_head(draft.workspace, draft.name)
+            if head and head.kind is not draft.kind:
+                raise KindConflict(
+                    f"{draft.name!r} is a {head.kind}, and cannot become a {draft.kind}"
+                )
+            if head and self._holds(head, draft):
+                return head
+            self._compare(draft, head, expected)
+        check_draft(self.gate, draft, shared=shared)
+        return self._write(draft, draft.name or record_id(draft.kind), draft.parents, head)
+
+    def revise(
+        self,
+        record: Record,
+        *,
+        status: Status | None = None,
+        audience: Audience | None = None,
+        details: Details | None = None,
+        like: Record | None = None,
+    ) -> Record:
+        """Write a version with the content of `record`, or of the earlier version `like`.
+
+        What was derived from that content is served for as long as the result is active.
+        """
+        head = self._writable_head(record.workspace, record.name)
+        if head is None or head.version != record.version:
+            raise VersionConflict(f"{record.ref} is no longer the current version")
+        model = like or head
+        if model.standing is Standing.FORGOTTEN:
+            raise SourceRevoked(f"{model.ref} was forgotten")
+        content = replace(
+            model,
+            status=status or model.status,
+            audience=audience or model.audience,
+            details=details or model.details,
+        )
+        if like is None and content == head:
+            return head
+        check_reach(self.gate, content, shared=True)
+        links = rows.parents(self.db, model)
+        return self._write(sanitised(content), head.name, links, head, basis=model.basis)
+
+    def wrote(self, record: Record) -> bool:
+        """Whether `record` is new in this changeset."""
+        return record.id > self._floor
+
+    def reach(self, records: Iterable[Record], spared: Collection[Record] = ()) -> list[Record]:
+        """Every version that withdrawing `records` would take, ungated."""
+        roots = [v for r in records for v in rows.versions_of(self.db, r.workspace, r.name)]
+        return self._effects.reach(roots, {(r.workspace, r.name) for r in spared})
+
+    def withdraw(
+        self,
+        records: Sequence[Record],
+        *,
+        erase: bool = False,
+        spared: Collection[Record] = (),
+        event_id: str | None = None,
+    ) -> list[Record]:
+        """Forget `records` and all that was derived from them, except `spared`.
+
+        Returns the versions taken, as they were and ungated. The caller has checked that the
+        viewer owns what was asked for. Replaying an `event_id` changes nothing.
+        """
+        verb = Verb.ERASE if erase else Verb.FORGET
+        if event_id and (earlier := ledger.stored_event(self.db, event_id)):
+            covered = {(stone.workspace, stone.name) for stone in earlier.tombstones}
+            if earlier.verb is not verb or any(
+                (r.workspace, r.name) not in covered for r in records
+            ):
+                raise EventConflict(f"the event id {event_id!r} was used for something else")
+            return []
+        falling = [r for r in self.reach(records, spared) if r.standing < Standing.REPLACED]
+        whole = {(r.workspace, r.name): r for r in (*records, *falling)}
+        graves = {name: self.tombstones.of(*name) for name in whole}
+        todo = [whole[name] for name, g in graves.items() if g is None or (erase and not g.erased)]
+        if not todo:
+            return []
+        event = Event(
+            id=event_id or random_id(),
+            at=to_micros(self.now),
+            verb=verb,
+            tombstones=tuple(map(self.tombstones.describe, todo)),
+            spared=tuple(sorted({(r.workspace, r.name) for r in spared})),
+        )
+        return self.learn(event)
+
+    def preempt(self, contents: Iterable[Content]) -> None:
+        """Forget words without ever storing them, so that no import brings them in later."""
+        stones = tuple(
+            Tombstone(c.workspace, record_id(c.kind), c.source, c.session, None, None, (mark,))
+            for c in contents
+            if (mark := self.tombstones.fingerprint(sanitised(c)))
+        )
+        if stones:
+            self.learn(Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=stones))
+
+    def learn(self, event: Event) -> list[Record]:
+        """Add an event to the ledger and carry it out, unless it is there already."""
+        if ledger.stored_event(self.db, event.id):
+            return []
+        self._store_corrections()
+        ledger.store_event(self.db, event)
+        self.notes.add(Entity.EVENT, event.id)
+        self.withdraws |= event.verb is not Verb.REPLACE
+        return self._effects.apply(event)
+
+    def adopt(
+        self, record: Record, parents: Sequence[Parent] = (), replaces: Iterable[str] = ()
+    ) -> Record | None:
+        """Take in a version that was written elsewhere, in any order. `None` if it is known.
+
+        Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
+        arrives forgotten; if that was an erasure, it arrives without its text.
+        """
+        if rows.by_version(self.db, record.version):
+            return None
+        parents = [self._unless_spared(record, link) for link in parents]
+        record = sanitised(record)
+        grave = self._grave_for(record, parents)
+        if grave and grave.erased:
+            record = replace(record, text="", details=Details())
+        outdated = self.db.execute("SELECT 1 FROM replacements WHERE old = ?", (record.version,))
+        record = replace(
+            record,
+            id=self._next_id(),
+            standing=Standing.REPLACED if outdated.fetchone() else Standing.CURRENT,
+            derived=any(link.relation.strong for link in parents),
+        )
+        rows.insert(self.db, record, parents)
+        self._effects.index.add(record)
+        for old in replaces:
+            self._effects.replace(Replacement(record.workspace, record.name, old, record.version))
+        self._effects.elect(record.workspace, record.name)
+        if grave:
+            event = ledger.stored_event(self.db, grave.event)
+            at, spared = (event.at, event.spared) if event else (to_micros(self.now), ())
+            self._effects.bury([record], grave, at, spared)
+            return replace(record, standing=Standing.FORGOTTEN)
+        return record
+
+    def drop(self, records: Iterable[Record]) -> None:
+        """Remove versions without withdrawing anything: for pruning, and undoing an import.
+
+        One that has children leaves an empty row behind. They stay served, and forgetting
+        them can still keep these words from being imported again.
+        """
+        for record in sorted(records, key=lambda record: -record.id):
+            self.gate.require_owner(record)
+            if self.db.execute(
+                "SELECT 1 FROM parents WHERE parent = ?", (record.version,)
+            ).fetchone():
+                husk = rows.dump_details(Details(fingerprint=self.tombstones.fingerprint(record)))
+                self.db.execute(
+                    "UPDATE versions SET text = '', likeness = NULL, details = ? WHERE id = ?",
+                    (husk, record.id),
+                )
+            else:
+                self.db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
+                self.db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
+            self._effects.index.touch(record.id)
+            self.notes.add(Entity.DROP, record.ref)
+
+    def by_origin(self, content: Content) -> Record | None:
+        """The stored version that came from the same place as `content`, ungated."""
+        return rows.first(
+            self.db,
+            "session IS ? AND source_id = ? AND source = ? AND +workspace = ? AND text <> ''",
+            *(content.session, content.source_id, content.source, content.workspace),
+        )
+
+    def finish(self) -> None:
+        """Index and journal what was done. `Store.write` calls this."""
+        self._store_corrections()
+        self._effects.index.flush()
+        wrote = self._newest > self._floor
+        if wrote or self.notes.changes or self.undoes:
+            i = self.intent
+            reason = i.reason and shorten(remove_secrets(storable(i.reason)), 500)
+            first, last = (self._floor + 1, self._newest) if wrote else (None, None)
+            entry = journal.Entry(0, self.now, i.actor, i.action, reason, i.run, first, last, None)
+            self.id = journal.append(self.db, entry, self.notes.changes)
+            journal.mark_undone(self.db, self.undoes, by=self.id)
+
+    def _writable_head(self, workspace: str, name: str) -> Record | None:
+        if self.tombstones.of(workspace, name):
+            raise SourceRevoked(f"{name!r} was forgotten, and its name cannot be used again")
+        head = rows.head(self.db, workspace, name)
+        if head and not self.gate.sees(head):
+            raise Forbidden(f"the name {name!r} is taken; choose another")
+        if head:
+            self.gate.require_owner(head)
+        return head
+
+    def _holds(self, head: Record, draft: Draft) -> bool:
+        same = attrgetter("text", "status", "audience", "subject", "details")
+        return same(head) == same(draft) and set(rows.parents(self.db, head)) == set(draft.parents)
+
+    def _compare(self, draft: Draft, head: Record | None, expected: str | None) -> None:
+        if head is None and expected is not None:
+            # After a restore, the ledger may know of a version whose content is gone.
+            lost = self.db.execute(
+                """SELECT 1 FROM replacements WHERE new = ?1
+                   AND NOT EXISTS (SELECT 1 FROM replacements WHERE old = ?1)
+                   AND NOT EXISTS (SELECT 1 FROM versions WHERE version = ?1)""",
+                (expected,),
+            )
+            if not lost.fetchone():
+                raise VersionConflict(f"{draft.name!r} has no current version {expected!r}")
+        elif head is not None and head.version != expected:
+            wanted = f"not {expected!r}" if expected else "so name it as the expected version"
+            raise VersionConflict(f"{draft.name!r} is at version {head.version!r}, {wanted}")
+
+    def _write(
+        self,
+        content: Content,
+        name: str,
+        parents: Sequence[Parent],
+        head: Record | None,
+        basis: str | None = None,
+    ) -> Record:
+        version = random_id()
+        record = Record(
+            **dict(zip(_CONTENT, _content_of(content), strict=True)),
+            id=self._next_id(),
+            name=name,
+            version=version,
+            basis=basis or version,
+            written=self.now,
+            standing=Standing.CURRENT,
+            derived=any(link.relation.strong for link in parents),
+        )
+        if head is not None:
+            self._supersede(record)
+        rows.insert(self.db, record, parents)
+        self._effects.index.add(record)
+        return record
+
+    def _supersede(self, new: Record) -> None:
+        unreplaced = "workspace = ? AND name = ? AND standing < 2"
+        for old in rows.select(self.db, unreplaced, new.workspace, new.name):
+            replacement = Replacement(new.workspace, new.name, old.version, new.version)
+            self._effects.replace(replacement)
+            # Promoting a fact or moving a card line takes nothing back. Left out of the
+            # ledger, the earlier version is still good if an older backup is restored.
+            harmless = (old.basis, old.audience, Status.ACTIVE) == (
+                new.basis,
+                new.audience,
+                new.status,
+            )
+            if not harmless:
+                self._corrections.append(replacement)
+                self._corrections += self._silently_replaced(old)
+
+    def _silently_replaced(self, record: Record) -> list[Replacement]:
+        """The harmless steps that led to `record`, which matter now that it is taken back."""
+        found, pending = [], [record]
+        while pending:
+            new = pending.pop()
+            for version in rows.replaced_by(self.db, new):
+                old = rows.by_version(self.db, version)
+                if old and old.basis == new.basis and new.status is Status.ACTIVE:
+                    found.append(Replacement(new.workspace, new.name, old.version, new.version))
+                    pending.append(old)
+        return found
+
+    def _store_corrections(self) -> None:
+        if self._corrections:
+            event = Event(random_id(), to_micros(self.now), Verb.REPLACE, tuple(self._corrections))
+            self._corrections.clear()
+            ledger.store_event(self.db, event)
+            self.notes.add(Entity.EVENT, event.id)
+
+    def _grave_for(self, record: Record, parents: Sequence[Parent]) -> Grave | None:
+        graves = [self.tombstones.of(record.workspace, record.name)]
+        graves += [
+            self.tombstones.of(link.ref.workspace, link.ref.record)
+            for link in parents
+            if link.relation.strong
+        ]
+        graves += [self.tombstones.twin_grave(record), self._effects.covered_grave(record, parents)]
+        return max(filter(None, graves), key=lambda grave: grave.erased, default=None)
+
+    def _unless_spared(self, record: Record, link: Parent) -> Parent:
+        grave = self.tombstones.of(link.ref.workspace, link.ref.record)
+        spared = (
+            grave
+            and self.db.execute(
+                "SELECT 1 FROM spared WHERE workspace = ? AND name = ? AND event = ?",
+                (record.workspace, record.name, grave.event),
+            ).fetchone()
+        )
+        return Parent(link.ref, Relation.CITES) if spared and link.relation.strong else link
+
+    def _next_id(self) -> int:
+        self._newest += 1
+        return self._newest

@@ -1,0 +1,166 @@
+"""Connections and transactions on one SQLite file, for any number of threads."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from sqlite3 import Connection
+
+from ..model.errors import DeltosError, StoreBusy, StoreDamaged, Unavailable
+
+#: How long a writer waits for the lock, in seconds, unless it says otherwise.
+PATIENCE = 60.0
+
+_IDLE_CONNECTIONS = 2
+_PRAGMAS = (
+    "secure_delete = ON",
+    "journal_size_limit = 16777216",
+    "cache_size = -16000",
+)
+
+
+def connect(path: Path, options: str = "mode=rw") -> Connection:
+    """A connection that leaves transactions to its user. It never creates the file."""
+    return sqlite3.connect(
+        f"{path.absolute().as_uri()}?{options}",
+        uri=True,
+        timeout=PATIENCE,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def create_private(path: Path) -> None:
+    """Make an empty file that only its owner can read, unless there is one."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        return
+
+
+class Database:
+    """A small pool. Connections belong to no thread, and close when the pool is dropped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._idle: list[Connection] = []
+        self._lock = threading.Lock()
+        self._file = 0
+        weakref.finalize(self, _close_all, self._idle)
+
+    def close(self) -> None:
+        with self._lock:
+            _close_all(self._idle)
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        """Borrow a connection. SQLite's failures leave the block as `Unavailable`."""
+        with named_failures(self.path):
+            db, file = self._take()
+            try:
+                yield db
+            finally:
+                self._give_back(db, file)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One consistent snapshot."""
+        with self.connection() as db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def writing(self, patience: float = PATIENCE) -> Iterator[Connection]:
+        """Hold the write lock. Commits unless the block raises or rolls back."""
+        with self.connection() as db:
+            _lock_for_writing(db, patience)
+            yield db
+            db.commit()
+
+    def _take(self) -> tuple[Connection, int]:
+        file = self.path.stat().st_ino
+        with self._lock:
+            if file != self._file:  # another file was moved into its place
+                _close_all(self._idle)
+                self._file = file
+            if self._idle:
+                return self._idle.pop(), file
+        db = connect(self.path)
+        try:
+            for pragma in _PRAGMAS:
+                db.execute(f"PRAGMA {pragma}")
+            if db.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
+                db.execute("PRAGMA synchronous = NORMAL")
+        except BaseException:
+            db.close()
+            raise
+        return db, file
+
+    def _give_back(self, db: Connection, file: int) -> None:
+        db.rollback()
+        with self._lock:
+            if file == self._file and len(self._idle) < _IDLE_CONNECTIONS:
+                self._idle.append(db)
+                return
+        db.close()
+
+
+@contextmanager
+def named_failures(path: Path) -> Iterator[None]:
+    """Turn failures of the file or its disk into errors that say what to do."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        named = _name(error, path)
+        if named is None:
+            raise
+        raise named from error
+    except OSError as error:
+        where = error.filename or path
+        raise Unavailable(f"cannot use {where}: {error.strerror or error}") from error
+
+
+def _name(error: sqlite3.DatabaseError, path: Path) -> DeltosError | None:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED | sqlite3.SQLITE_PROTOCOL:
+            return StoreBusy(f"another program is holding {path} locked; try again")
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return StoreDamaged(
+                f"{path} is damaged, or is not a Deltos store ({error}). The file was left as "
+                "it is. Run `deltos doctor`, or `deltos restore BACKUP --apply`"
+            )
+        case sqlite3.SQLITE_FULL:
+            return Unavailable(f"the disk that holds {path} is full; free some space")
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
+            return Unavailable(f"cannot open {path} ({error}); check its folder's permissions")
+        case sqlite3.SQLITE_IOERR:
+            return Unavailable(f"cannot read or write {path} ({error}); check its disk")
+    return None
+
+
+def _lock_for_writing(db: Connection, patience: float) -> None:
+    """Poll often. SQLite's own back-off would miss the gaps between an import's changesets."""
+    deadline = time.monotonic() + patience
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        while True:
+            try:
+                db.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.002)
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+
+
+def _close_all(connections: list[Connection]) -> None:
+    while connections:
+        connections.pop().close()

@@ -1,0 +1,195 @@
+"""Keeping the lexical index in step with the records, in their own transaction."""
+
+from collections import Counter
+from collections.abc import Iterable
+from hashlib import blake2b
+from sqlite3 import Connection
+from typing import Any
+
+from ..model.records import TYPED, Kind, Record, Standing, Status
+from ..model.refs import random_id
+from ..model.time import to_micros
+from ..text.dates import find_period
+from ..text.folding import normalise
+from ..text.terms import terms_of, words
+from ..text.traits import Trait, traits
+from . import meta, rows
+from .rows import EACH, each
+
+_TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
+_REBUILD_BATCH = 2000
+
+
+def space_term(space: int) -> str:
+    """Every entry holds its space as a term, so that FTS5 itself can filter by viewer."""
+    return f"${space}"
+
+
+def name_term(name: str) -> str:
+    """The term for a typed record's name or alias, which only a whole query matches."""
+    return "$n" + blake2b(normalise(name).encode(), digest_size=8).hexdigest()
+
+
+class Indexer:
+    """Collects what a transaction touched, and indexes it in one go."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._new: dict[int, Record] = {}
+        self._touched: set[int] = set()
+        self._spaces: dict[tuple[str, str], int] = {}
+        self._positions: dict[str, int] = {}
+
+    def add(self, record: Record) -> None:
+        self._new[record.id] = record
+
+    def touch(self, version_id: int) -> None:
+        """Note that a version's standing has changed, or that it is gone."""
+        self._new.pop(version_id, None)
+        self._touched.add(version_id)
+
+    def flush(self) -> None:
+        records = list(self._new.values())
+        if self._touched:
+            touched = each(self._touched)
+            indexed = {
+                i
+                for (i,) in self._db.execute(
+                    f"SELECT id FROM entries WHERE id IN {EACH}", (touched,)
+                )
+            }
+            wanted = {
+                r.id: r for r in rows.select(self._db, f"id IN {EACH}", touched) if _wanted(r)
+            }
+            self._remove(indexed - wanted.keys())
+            records += [record for i, record in wanted.items() if i not in indexed]
+        self._insert([record for record in records if _wanted(record)])
+        self._new.clear()
+        self._touched.clear()
+
+    def _insert(self, records: list[Record]) -> None:
+        if not records:
+            return
+        records.sort(key=lambda record: record.id)
+        entries = [self._entry(record) for record in records]
+        db, ids = self._db, (each(record.id for record in records),)
+        db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries)
+        db.execute(
+            f"INSERT INTO postings (rowid, terms) SELECT id, terms FROM entries WHERE id IN {EACH}",
+            ids,
+        )
+        db.execute(f"INSERT OR IGNORE INTO unembedded {EACH[1:-1]}", ids)
+        db.executemany(
+            "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e[1], e[3]) for e in entries}
+        )
+        self._count(((e[1], e[10], e[11]) for e in entries), +1)
+
+    def _remove(self, version_ids: set[int]) -> None:
+        if not version_ids:
+            return
+        db, ids = self._db, (each(sorted(version_ids)),)
+        old = db.execute(f"SELECT space, length, terms FROM entries WHERE id IN {EACH}", ids)
+        self._count(old.fetchall(), -1)
+        db.execute(
+            f"""INSERT INTO postings (postings, rowid, terms)
+                SELECT 'delete', id, terms FROM entries WHERE id IN {EACH}""",
+            ids,
+        )
+        db.execute(f"DELETE FROM entries WHERE id IN {EACH}", ids)
+        for table in ("vectors", "sketches", "unembedded"):
+            db.execute(f"DELETE FROM {table} WHERE entry IN {EACH}", ids)
+
+    def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> None:
+        counts: Counter[str] = Counter()
+        sizes: dict[int, list[int]] = {}
+        for space, length, terms in entries:
+            counts.update(set(terms.split()[1:]))
+            sizes.setdefault(space, []).append(length)
+        self._db.executemany(
+            """INSERT INTO vocabulary VALUES (?, ?)
+               ON CONFLICT DO UPDATE SET entries = entries + excluded.entries""",
+            [(term, sign * counts[term]) for term in sorted(counts)],
+        )
+        self._db.executemany(
+            "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
+            [(sign * len(each_), sign * sum(each_), space) for space, each_ in sizes.items()],
+        )
+        if sign < 0:
+            unused = f"term IN {EACH} AND entries <= 0"
+            self._db.execute(
+                f"""DELETE FROM term_vectors
+                    WHERE term IN (SELECT term FROM vocabulary WHERE {unused})""",
+                (each(counts),),
+            )
+            self._db.execute(f"DELETE FROM vocabulary WHERE {unused}", (each(counts),))
+
+    def _entry(self, r: Record) -> tuple[Any, ...]:
+        found = words(r.text)
+        terms = [term for word in found for term in terms_of(word)]
+        length = len(terms)
+        if r.kind in TYPED:
+            terms += map(name_term, (r.name, *r.details.aliases))
+        bits = traits(r.text, set(found)) | (_ASSISTANT if r.role == "assistant" else 0)
+        period = None
+        if bits & _TIME and not bits & _ASSISTANT:
+            period = find_period(r.text[:2000], r.at.date())
+        days = (period.first.toordinal(), period.last.toordinal()) if period else (None, None)
+        space = self._space(r.workspace, r.audience)
+        is_message = r.kind is Kind.MESSAGE
+        return (
+            *(r.id, space, str(r.kind), r.author if is_message else r.subject or r.author),
+            *(r.session, self._position(r.session) if is_message and r.session else None),
+            *(to_micros(r.at), *days, bits, length),
+            f"{space_term(space)} {' '.join(terms)} ",
+        )
+
+    def _space(self, workspace: str, audience: str) -> int:
+        key = (workspace, audience)
+        if key not in self._spaces:
+            find = "SELECT id FROM spaces WHERE workspace = ? AND audience = ?"
+            self._db.execute(
+                "INSERT OR IGNORE INTO spaces (workspace, audience) VALUES (?, ?)", key
+            )
+            self._spaces[key] = self._db.execute(find, key).fetchone()[0]
+        return self._spaces[key]
+
+    def _position(self, session: str) -> int:
+        if session not in self._positions:
+            self._positions[session] = self._db.execute(
+                """SELECT coalesce(max(position), -1) FROM entries
+                   WHERE session = ? AND position IS NOT NULL""",
+                (session,),
+            ).fetchone()[0]
+        self._positions[session] += 1
+        return self._positions[session]
+
+
+def rebuild(db: Connection) -> None:
+    """Make every index anew from the records. Vectors follow in the background."""
+    db.execute("INSERT INTO postings (postings) VALUES ('delete-all')")
+    for table in ("entries", "spaces", "speakers", "vocabulary"):
+        db.execute(f"DELETE FROM {table}")
+    drop_vectors(db)
+    indexer, last = Indexer(db), 0
+    while batch := rows.select(db, "id > ? ORDER BY id LIMIT ?", last, _REBUILD_BATCH):
+        for record in batch:
+            indexer.add(record)
+        indexer.flush()
+        last = batch[-1].id
+
+
+def drop_vectors(db: Connection) -> None:
+    """Queue everything for embedding again, and tell running processes to drop their copies."""
+    for table in ("vectors", "sketches", "term_vectors", "unembedded"):
+        db.execute(f"DELETE FROM {table}")
+    db.execute("INSERT INTO unembedded SELECT id FROM entries")
+    meta.put(db, "generation", random_id())
+
+
+def _wanted(record: Record) -> bool:
+    return (
+        record.standing is Standing.CURRENT
+        and record.status is Status.ACTIVE
+        and record.details.searchable
+        and bool(record.text)
+    )

@@ -1,0 +1,56 @@
+-- Everything here is derived from the records, and can be deleted and rebuilt.
+
+-- A space is one audience in one workspace: the unit by which a search is filtered.
+CREATE TABLE spaces (
+    id        INTEGER PRIMARY KEY,
+    workspace TEXT NOT NULL,
+    audience  TEXT NOT NULL,
+    entries   INTEGER NOT NULL DEFAULT 0,
+    length    INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (workspace, audience)
+);
+
+CREATE TABLE speakers (
+    space  INTEGER NOT NULL,
+    handle TEXT NOT NULL,
+    PRIMARY KEY (space, handle)
+) WITHOUT ROWID;
+
+CREATE TABLE entries (
+    id        INTEGER PRIMARY KEY,  -- that of the version
+    space     INTEGER NOT NULL,
+    kind      TEXT NOT NULL,
+    who       TEXT NOT NULL,        -- a message's author, anything else's subject
+    session   TEXT,
+    position  INTEGER,              -- of a message in its session
+    at        INTEGER NOT NULL,
+    first_day INTEGER,              -- the period that the text names, as day ordinals
+    last_day  INTEGER,
+    traits    INTEGER NOT NULL,
+    length    INTEGER NOT NULL,
+    terms     TEXT NOT NULL
+);
+CREATE INDEX entries_by_position ON entries (session, position) WHERE position IS NOT NULL;
+CREATE INDEX entries_by_time ON entries (space, at);
+
+-- Terms are made in Python, so FTS5 has only to split at spaces and keep the postings.
+CREATE VIRTUAL TABLE postings USING fts5 (
+    terms, content = entries, content_rowid = id, detail = none, columnsize = 0,
+    tokenize = "ascii tokenchars '$#+-./:@_'"
+);
+
+CREATE TABLE vocabulary (term TEXT PRIMARY KEY, entries INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Meaning: one signed byte a dimension for each passage, and one bit for the first, rough scan.
+CREATE TABLE vectors (entry INTEGER PRIMARY KEY, passages BLOB NOT NULL);
+
+CREATE TABLE sketches (
+    id    INTEGER PRIMARY KEY AUTOINCREMENT,
+    entry INTEGER NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    bits  BLOB NOT NULL
+);
+
+CREATE TABLE term_vectors (term TEXT NOT NULL UNIQUE, vector BLOB NOT NULL);
+
+CREATE TABLE unembedded (entry INTEGER PRIMARY KEY);

@@ -1,0 +1,71 @@
+"""Finishing an erasure: getting the bytes out of every file that Deltos writes.
+
+Blanking a row leaves traces in FTS5 segments, in the slack of rebalanced pages and in the
+WAL. The step that is still due is kept in the store, so a crash or a busy reader only
+delays it.
+"""
+
+import shutil
+from pathlib import Path
+
+from ..model.errors import StoreBusy
+from ..model.refs import random_id
+from . import meta
+from .database import PATIENCE, Database
+
+_CHECKPOINT_WAIT_MS = 2000
+
+
+def backups_folder(store: Path) -> Path:
+    """Where automatic backups go. `hermes backup` skips folders of this name."""
+    return store.parent / "backups" / store.name
+
+
+def side_file(store: Path, purpose: str) -> Path:
+    """A file or folder beside the store, for what must be written when the store cannot be."""
+    return store.with_name(f"{store.name}.{purpose}")
+
+
+def scrub(database: Database) -> bool:
+    """Do what is due. False if a reader or writer is in the way."""
+    try:
+        with database.reading() as db:
+            due = meta.get(db, "scrub")
+        if due in ("rewrite", "vacuum"):
+            due = _rewrite(database)
+        return due is None or _truncate_wal(database, due)
+    except StoreBusy:
+        return False
+
+
+def _rewrite(database: Database) -> str:
+    with database.writing() as db:
+        db.execute("INSERT INTO postings (postings) VALUES ('rebuild')")
+        meta.put(db, "generation", random_id())
+        meta.put(db, "scrub", "vacuum")
+    shutil.rmtree(backups_folder(database.path), ignore_errors=True)
+    side_file(database.path, "incidents").unlink(missing_ok=True)
+    with database.connection() as db:
+        db.execute("VACUUM")
+    due = f"checkpoint {random_id()}"
+    _advance(database, "vacuum", due)
+    return due
+
+
+def _truncate_wal(database: Database, due: str) -> bool:
+    with database.connection() as db:
+        db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+        try:
+            blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+    return not blocked and _advance(database, due, None)
+
+
+def _advance(database: Database, done: str, due: str | None) -> bool:
+    """Move on, unless another erasure has asked for everything again in the meantime."""
+    with database.writing() as db:
+        found = meta.get(db, "scrub")
+        if found == done:
+            meta.put(db, "scrub", due)
+    return found in (done, None)

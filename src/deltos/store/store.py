@@ -1,0 +1,210 @@
+"""An open store: the way in to the gate and to changesets."""
+
+import logging
+import sqlite3
+import time as clock
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Self, TypeVar
+
+from ..model import time
+from ..model.errors import StoreBusy, Unavailable
+from ..model.events import Event
+from ..model.people import OPERATOR, Viewer
+from ..model.refs import random_id
+from . import meta, migrations
+from .authority import Authority, Placement, refuse_quarantined
+from .changeset import Changeset, Intent
+from .database import PATIENCE, Database, create_private, named_failures
+from .gate import Gate
+from .scrub import scrub
+
+T = TypeVar("T")
+
+#: Bulk work fills a changeset for this long, in seconds. Indexing it takes about as long again.
+_BATCH_SECONDS = 0.14
+_PAUSE_SECONDS = 0.005
+
+log = logging.getLogger("deltos")
+
+
+class Store:
+    """Safe to share between threads. Nothing is served until the authority has been applied."""
+
+    def __init__(self, path: Path, *, strict: bool = False) -> None:
+        self.path = path
+        self.database = Database(path)
+        self.authority = Authority(path, strict=strict)
+
+    @classmethod
+    def open(
+        cls,
+        path: Path,
+        *,
+        create: bool = True,
+        strict: bool = False,
+        placement: Placement | None = None,
+        trusting: bool = False,
+    ) -> Self:
+        """Open the store at `path`, creating or migrating it as needed.
+
+        `trusting` accepts whatever is left of a ledger that would otherwise be refused.
+        """
+        path = path.expanduser().resolve()
+        with named_failures(path):
+            if not path.exists():
+                if not create:
+                    raise Unavailable(
+                        f"there is no store at {path}. Run `deltos install`, or name one with --db"
+                    )
+                create_private(path)
+            migrations.refuse_foreign(path)
+        store = cls(path, strict=strict)
+        try:
+            store._prepare(placement, trusting)
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+    def close(self) -> None:
+        """Release idle connections. The store opens new ones if it is used again."""
+        self.database.close()
+
+    @contextmanager
+    def read(self, viewer: Viewer = OPERATOR, now: datetime | None = None) -> Iterator[Gate]:
+        """A gate on one snapshot."""
+        while True:
+            with self.database.reading() as db:
+                if self.authority.is_settled(db):
+                    yield Gate(db, viewer, time.aware(now) if now else time.now())
+                    return
+            self._catch_up()
+
+    @contextmanager
+    def write(self, intent: Intent, *, patience: float = PATIENCE) -> Iterator[Changeset]:
+        """A changeset, committed when the block ends. A dry run is rolled back instead."""
+        while True:
+            with self.database.writing(patience) as db:
+                if self.authority.is_settled(db):
+                    change = Changeset(db, intent, time.now())
+                    yield change
+                    change.finish()
+                    if intent.dry_run:
+                        db.rollback()
+                        change.id = None
+                        return
+                    if change.withdraws:
+                        self.authority.publish(db)
+                    unfinished = (
+                        not self.authority.is_published(db) or meta.get(db, "scrub") == "rewrite"
+                    )
+                    break
+            self._catch_up()
+        if unfinished:
+            # A correction is committed first: a crash must not leave the ledger naming a
+            # version that was never stored.
+            self._catch_up()
+
+    def write_each(
+        self, intent: Intent, items: Iterable[T], apply: Callable[[Changeset, T], object]
+    ) -> str:
+        """Apply bulk work in short changesets under one run id, which is returned."""
+        run = intent.run or f"run_{random_id(10)}"
+        pending = iter(items)
+        for first in pending:
+            with self.write(replace(intent, run=run)) as change:
+                deadline = clock.monotonic() + _BATCH_SECONDS
+                apply(change, first)
+                for item in pending:
+                    apply(change, item)
+                    if not intent.dry_run and clock.monotonic() > deadline:
+                        break
+            clock.sleep(_PAUSE_SECONDS)  # lets a live turn take the lock
+        return run
+
+    def erasure_pending(self) -> bool:
+        """Try to finish an erasure, and say whether its bytes may still be in a file."""
+        return not scrub(self.database)
+
+    def reconcile(self, db: Connection, *, trusting: bool = False, is_new: bool = False) -> None:
+        """Apply what the ledger files know and `db` does not, then bring them up to date."""
+        missed = self.authority.missed_events(db, trusting=trusting)
+        learn_events(db, missed)
+        self.authority.settle(db, was_behind=bool(missed), is_new=is_new)
+
+    def _catch_up(self) -> None:
+        with self.database.writing() as db:
+            if self.authority.is_settled(db):
+                self.authority.publish(db)
+            else:
+                self.reconcile(db)
+        scrub(self.database)
+
+    def _prepare(self, placement: Placement | None, trusting: bool) -> None:
+        with self.database.reading() as db:
+            found = migrations.format_of(db, self.path)
+            if found:
+                refuse_quarantined(db, self.path)
+        if found < migrations.FORMAT or placement or trusting:
+            with self.database.writing() as db:
+                is_new = migrations.migrate(db, self.path)
+                if placement and not is_new:
+                    self._move_authority(db, placement)
+                elif placement:
+                    self.authority.place(db, placement)
+                self.reconcile(db, trusting=trusting or is_new, is_new=is_new)
+        self._prefer_wal()
+        with self.database.reading() as db:
+            in_order = self.authority.is_settled(db) and self.authority.is_published(db)
+            in_order &= meta.get(db, "scrub") is None
+        if not in_order:
+            self._catch_up()
+
+    def _move_authority(self, db: Connection, placement: Placement) -> None:
+        """New places start from the old files. Places that already hold a ledger are obeyed."""
+        before = self.authority.files(db)
+        missed = self.authority.missed_events(db, trusting=True)
+        had_files = all(path.exists() for path in before)
+        self.authority.place(db, placement)
+        if had_files and (new := set(self.authority.files(db)) - set(before)):
+            learn_events(db, missed)
+            if not any(path.exists() for path in new):
+                self.authority.settle(db, was_behind=bool(missed), is_new=True)
+
+    def _prefer_wal(self) -> None:
+        """Where the file system refuses WAL, the rollback journal stays, and `status` says so."""
+        try:
+            with self.database.connection() as db:
+                if db.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
+                    return
+                granted = _ask_for_wal(db)
+        except StoreBusy:
+            return  # Another process is making the same switch.
+        self.database.close()  # New connections pick the settings that suit the mode.
+        if not granted:
+            log.warning("%s: the file system refuses WAL; using a rollback journal", self.path)
+
+
+def learn_events(db: Connection, events: list[Event]) -> None:
+    """Bring a store that is behind its authority up to date."""
+    change = Changeset(db, Intent("authority", "reconcile"), time.now())
+    for event in events:
+        change.learn(event)
+    change.finish()
+    if events:
+        meta.put(db, "generation", random_id())
+
+
+def _ask_for_wal(db: Connection) -> bool:
+    try:
+        granted: bool = db.execute("PRAGMA journal_mode = WAL").fetchone()[0] == "wal"
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    return granted

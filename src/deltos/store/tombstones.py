@@ -1,0 +1,162 @@
+"""Knowing a forgotten record when it is offered again, without keeping its words."""
+
+import hmac
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from sqlite3 import Connection
+
+from ..model.events import Tombstone
+from ..model.records import CONVERSATIONAL, Content, Kind, Record
+from ..model.time import from_micros
+from ..text.folding import normalise
+from . import meta, rows
+from .directory import Directory
+from .rows import EACH, each
+
+
+@dataclass(frozen=True, slots=True)
+class Grave:
+    """The withdrawal that covers something."""
+
+    event: str
+    erased: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Likeness:
+    """A forgotten record that had the same words."""
+
+    grave: Grave
+    source: str
+    forgotten_at: datetime
+
+
+class Tombstones:
+    def __init__(self, db: Connection, people: Directory) -> None:
+        self._db = db
+        self._people = people
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """This store's key, then those of the stores whose withdrawals it has taken in."""
+        own = meta.require(self._db, "fingerprint_key")
+        others = self._db.execute("SELECT key FROM fingerprint_keys WHERE key <> ?", (own,))
+        return [own, *(key for (key,) in others)]
+
+    def add_key(self, key: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO fingerprint_keys VALUES (?)", (key,))
+        self.__dict__.pop("keys", None)
+
+    def digest(self, *parts: str, key: str | None = None) -> str:
+        """A keyed hash: the ledger alone does not let anyone test a guess at the words."""
+        message = "\x1f".join(parts).encode(errors="replace")
+        return hmac.digest((key or self.keys[0]).encode(), message, "sha256")[:16].hex()
+
+    def fingerprint(self, content: Content, key: str | None = None) -> str | None:
+        if not content.text or content.kind not in CONVERSATIONAL:
+            return content.details.fingerprint
+        role = "fact" if content.kind in _STATEMENTS else content.role or content.kind
+        return self.digest(scope(content), role, normalise(content.text), key=key)
+
+    def fingerprints(self, content: Content) -> set[str]:
+        """One for each key."""
+        return {found for key in self.keys if (found := self.fingerprint(content, key))}
+
+    def describe(self, record: Record) -> Tombstone:
+        versions = rows.versions_of(self._db, record.workspace, record.name)
+        origin = versions[0]
+        return Tombstone(
+            workspace=record.workspace,
+            name=record.name,
+            source=origin.source,
+            session=origin.session,
+            source_id=origin.source_id,
+            subject=record.subject if record.kind in _STATEMENTS else None,
+            fingerprints=tuple(sorted({f for v in versions if (f := self.fingerprint(v))})),
+        )
+
+    def add(self, stone: Tombstone, grave: Grave, at: int) -> None:
+        self._db.execute(
+            """INSERT INTO tombstones VALUES (?, ?, ?, ?, ?, ?, ?)
+               ON CONFLICT DO UPDATE SET erased = max(erased, excluded.erased)""",
+            (
+                *(stone.workspace, stone.name, grave.event, grave.erased),
+                *(stone.source, stone.session, stone.source_id),
+            ),
+        )
+        session = "" if stone.subject else stone.session or ""
+        self._db.executemany(
+            "INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [
+                (session, each_, stone.workspace, stone.name, stone.source, stone.subject, at)
+                for each_ in stone.fingerprints
+            ],
+        )
+
+    def of(self, workspace: str, name: str) -> Grave | None:
+        return self._grave("workspace = ? AND name = ?", workspace, name)
+
+    def by_origin(self, content: Content) -> Grave | None:
+        if content.source_id is None:
+            return None
+        return self._grave(
+            "session IS ? AND source_id = ? AND source = ? AND +workspace = ?",
+            *(content.session, content.source_id, content.source, content.workspace),
+        )
+
+    def by_words(self, content: Content) -> list[Likeness]:
+        """Forgotten records with these words: in this session, or about this person."""
+        session = scope(content)
+        if not self._db.execute(
+            "SELECT 1 FROM fingerprints WHERE session = ?", (session,)
+        ).fetchone():
+            return []
+        found = self._db.execute(
+            f"""SELECT t.event, t.erased, f.source, f.subject, f.at
+                FROM fingerprints f JOIN tombstones t USING (workspace, name)
+                WHERE f.session = ? AND f.fingerprint IN {EACH} AND f.workspace = ?""",
+            (session, each(self.fingerprints(content)), content.workspace),
+        )
+        return [
+            Likeness(Grave(event, bool(erased)), source, from_micros(at))
+            for event, erased, source, subject, at in found.fetchall()
+            if subject is None or self._people.same(subject, content.subject)
+        ]
+
+    def covers(self, content: Content) -> bool:
+        """Whether `content` was forgotten. Imports ask this; new words in a live turn do not."""
+        return bool(self.by_origin(content) or self.by_words(content))
+
+    def twin_grave(self, record: Record) -> Grave | None:
+        """The withdrawal of another copy of `record`, made on this or another machine."""
+        return self.by_origin(record) or next(
+            (
+                likeness.grave
+                for likeness in self.by_words(record)
+                if is_twin(record, likeness.source, likeness.forgotten_at)
+            ),
+            None,
+        )
+
+    def _grave(self, where: str, *values: object) -> Grave | None:
+        row = self._db.execute(
+            f"SELECT event, erased FROM tombstones WHERE {where} ORDER BY erased DESC", values
+        ).fetchone()
+        return Grave(row[0], bool(row[1])) if row else None
+
+
+_STATEMENTS = (Kind.FACT, Kind.CARD)
+
+
+def scope(content: Content) -> str:
+    return "" if content.kind in _STATEMENTS else content.session or ""
+
+
+def is_twin(record: Record, source: str, forgotten_at: datetime) -> bool:
+    """Whether `record`, which has a forgotten record's words, is a copy of it.
+
+    What was said after the forgetting is new. So is a second "yes" that the same source
+    put in the same session; the same message by way of another source is not.
+    """
+    return record.at <= forgotten_at and (record.kind in _STATEMENTS or record.source != source)

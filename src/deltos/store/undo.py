@@ -1,0 +1,179 @@
+"""Undoing a changeset, by writing another."""
+
+from dataclasses import replace
+
+from ..model.errors import Conflict
+from ..model.events import Verb
+from ..model.people import Alias, Peer, PeerKind
+from ..model.records import Draft, Parent, Record, Standing, Status
+from ..model.time import from_micros
+from . import journal, ledger, rows
+from .changeset import Changeset
+from .journal import Change, Entity, Entry
+
+#: Changesets with this action are undone by removing their records, not by marking them.
+IMPORT = "import"
+
+
+def undo(change: Changeset, entry: Entry) -> list[Record]:
+    """Reverse `entry` within `change`, and return the versions that this wrote."""
+    if entry.undone_by is not None:
+        raise Conflict(f"changeset {entry.id} was already undone, by changeset {entry.undone_by}")
+    touched = journal.changes(change.db, entry)
+    if any(each.entity is Entity.DROP for each in touched):
+        raise Conflict(f"changeset {entry.id} removed records for good; restore a backup instead")
+    if entry.action == IMPORT:
+        change.drop(
+            filter(lambda r: _untouched_since(change, r, entry), journal.written(change.db, entry))
+        )
+        written = []
+    else:
+        written = _revert_versions(change, entry)
+        for each in touched:
+            if each.entity is Entity.EVENT:
+                written += _readmit(change, each.key)
+    for each in reversed(touched):
+        _revert_entity(change, entry, each)
+    change.undoes.append(entry.id)
+    return written
+
+
+def _untouched_since(change: Changeset, record: Record, entry: Entry) -> bool:
+    """Whether every version of `record` came with the same import."""
+    for version in rows.versions_of(change.db, record.workspace, record.name):
+        if version.standing is Standing.FORGOTTEN:
+            return False
+        if version.id > record.id and version.text:
+            later = journal.that_wrote(change.db, version)
+            if later is None or (
+                later.id != entry.id and (later.run is None or later.run != entry.run)
+            ):
+                return False
+    return True
+
+
+def _revert_versions(change: Changeset, entry: Entry) -> list[Record]:
+    by_record: dict[tuple[str, str], list[Record]] = {}
+    for record in journal.written(change.db, entry):
+        if record.standing is not Standing.FORGOTTEN:
+            by_record.setdefault((record.workspace, record.name), []).append(record)
+    written = []
+    for name, versions in by_record.items():
+        head, last = rows.head(change.db, *name), versions[-1]
+        if head is None or (head.basis, head.status, head.audience) != (
+            last.basis,
+            last.status,
+            last.audience,
+        ):
+            raise Conflict(
+                f"{last.ref.short} has changed since changeset {entry.id}; undo the later change "
+                f"first (`deltos history {last.ref.short}`)"
+            )
+        replaced = rows.replaced_by(change.db, versions[0])
+        earlier = rows.first(
+            change.db,
+            f"version IN {rows.EACH} ORDER BY written DESC, version DESC",
+            rows.each(replaced),
+        )
+        if earlier is None:
+            written.append(change.revise(head, status=Status.UNDONE))
+        else:
+            written.append(change.revise(head, like=earlier))
+    return written
+
+
+def _readmit(change: Changeset, event_id: str) -> list[Record]:
+    """A forgetting stands for good, but its text can be admitted again as new records."""
+    event = ledger.stored_event(change.db, event_id)
+    if event is None or event.verb is Verb.REPLACE:
+        return []
+    names = change.db.execute("SELECT workspace, name FROM tombstones WHERE event = ?", (event_id,))
+    latest = [
+        found[-1] for name in names.fetchall() if (found := rows.versions_of(change.db, *name))
+    ]
+    if event.verb is Verb.ERASE or not any(record.text for record in latest):
+        raise Conflict("that text was erased, and an erasure cannot be undone")
+    copies: dict[str, Record] = {}
+    for old in sorted(latest, key=lambda record: record.id):
+        if old.text and old.status is Status.ACTIVE:
+            links = _relinked(change, old, copies)
+            draft = Draft(
+                kind=old.kind,
+                text=old.text,
+                author=old.author,
+                audience=old.audience,
+                at=old.at,
+                workspace=old.workspace,
+                subject=old.subject,
+                observer=old.observer,
+                role=old.role,
+                session=old.session,
+                source="readmitted",
+                details=old.details,
+                parents=links,
+            )
+            copies[old.name] = change.put(draft, shared=True)
+    return list(copies.values())
+
+
+def _relinked(change: Changeset, old: Record, copies: dict[str, Record]) -> tuple[Parent, ...]:
+    links = []
+    for link, parent in change.gate.parents(old):
+        if parent.name in copies:
+            links.append(replace(link, ref=copies[parent.name].ref))
+        elif change.gate.refusal(parent, any_time=True) is None:
+            links.append(link)
+    return tuple(links)
+
+
+def _revert_entity(change: Changeset, entry: Entry, touched: Change) -> None:
+    db, key, before = change.db, touched.key, touched.before
+    match touched.entity:
+        case Entity.ALIAS:
+            _refuse_if_changed_later(change, entry, touched)
+            if before:
+                alias, peer, source, confidence, verified, at = before
+                change.roster.put_alias(
+                    Alias(alias, peer, source, confidence, bool(verified), from_micros(at))
+                )
+            elif not _in_use(change, key) or entry.action not in (IMPORT, "turn"):
+                change.roster.unlink(key)
+        case Entity.PEER if before:
+            peer, name, kind, at, metadata = before
+            change.roster.put_peer(Peer(peer, name, PeerKind(kind), from_micros(at), metadata))
+        case Entity.PEER if not any(_in_use(change, h) for h in change.gate.people.handles(key)):
+            change.notes.note(Entity.PEER, key)
+            db.execute("DELETE FROM peers WHERE id = ?", (key,))
+            for alias_row in change.gate.people.aliases(of=key):
+                if alias_row.peer_id == key:
+                    change.roster.unlink(alias_row.alias)
+        case Entity.PIN if before:
+            change.roster.pin(key, bool(before[0]))
+        case Entity.SESSION if not rows.first(db, "session = ?", key):
+            change.notes.add(Entity.SESSION, key)
+            db.execute("DELETE FROM sessions WHERE id = ?", (key,))
+            db.execute("DELETE FROM members WHERE session = ?", (key,))
+        case _:
+            pass
+
+
+def _refuse_if_changed_later(change: Changeset, entry: Entry, touched: Change) -> None:
+    for later in journal.that_touched(change.db, touched.entity, touched.key):
+        stands = (
+            later.undone_by is None and later.id not in change.undoes and later.action != "undo"
+        )
+        if later.id > entry.id and stands:
+            raise Conflict(
+                f"changeset {later.id} changed the alias {touched.key!r} again; undo that first"
+            )
+
+
+def _in_use(change: Changeset, handle: str) -> bool:
+    return bool(
+        change.db.execute(
+            """SELECT EXISTS (SELECT 1 FROM versions WHERE subject = ?1)
+                   OR EXISTS (SELECT 1 FROM members m WHERE handle = ?1
+                              AND EXISTS (SELECT 1 FROM versions WHERE session = m.session))""",
+            (handle,),
+        ).fetchone()[0]
+    )

@@ -1,0 +1,1 @@
+"""Pure functions of text: search terms, dates, secrets, quoting. Standard library only."""

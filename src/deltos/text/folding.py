@@ -1,0 +1,44 @@
+"""Making texts comparable, whatever their case, accents or Unicode form."""
+
+import re
+import unicodedata
+
+# Accents of Latin, Greek and Cyrillic, Hebrew and Arabic points, and invisible joiners.
+_MARKS = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\u00ad\u200c\u200d\ufe0f]"
+)
+# Letters that Unicode does not decompose, but that people type without their stroke.
+_STROKED = str.maketrans(
+    {"ł": "l", "ø": "o", "đ": "d", "ð": "d", "ı": "i", "ħ": "h", "æ": "ae", "œ": "oe", "’": "'"}
+)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def fold(text: str) -> str:
+    """Lower case, without accents, in one normal form."""
+    if text.isascii():
+        return text.lower()
+    bare = _MARKS.sub("", unicodedata.normalize("NFKD", _tame(text)).casefold())
+    return unicodedata.normalize("NFC", bare.translate(_STROKED))
+
+
+def normalise(text: str) -> str:
+    """The form in which two texts count as the same words.
+
+    Only case, spacing and a closing full stop are ignored: "C" is not "C++".
+    """
+    composed = text if text.isascii() else unicodedata.normalize("NFKC", _tame(text))
+    return " ".join(composed.casefold().split()).rstrip(".!。 ")
+
+
+def storable(text: str) -> str:
+    """`text` without NUL, and with a replacement character for each lone surrogate."""
+    return _UNSTORABLE.sub(lambda match: "" if match[0] == "\x00" else "\ufffd", text)
+
+
+_LONG_RUN = re.compile(r"([^\w\s\x00-\x7f]{30})[^\w\s\x00-\x7f]+")
+
+
+def _tame(text: str) -> str:
+    """Normalising sorts each run of combining marks in quadratic time, so cap the runs."""
+    return _LONG_RUN.sub(r"\1", text)

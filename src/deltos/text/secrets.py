@@ -1,0 +1,84 @@
+"""Removing keys, tokens and passwords from text, and keeping the words around them.
+
+Every pattern is anchored on a literal and bounded, so the time is linear in the text.
+"""
+
+import re
+
+MASK = "[secret removed]"
+
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+    r"(?:(?:(?!-----)[\s\S])*+-----END [A-Z0-9 ]{0,50}-----"
+    r"|(?:(?:\s|\\n)*+[A-Za-z0-9+/=]{16,}+)*+)"
+)
+_TOKEN = re.compile(
+    r"""(?<![A-Za-z0-9_-])(?:
+        (?:sk|pk|rk)[-_](?=[A-Za-z0-9_-]{0,200}[0-9A-Z])[A-Za-z0-9_-]{16,}
+      | (?:gh[pousr]|github_pat|hf|gsk|npm|r8|dop_v1|shpat|whsec|lin_api|ntn)_[A-Za-z0-9_]{20,}
+      | (?:glpat|xox[abeprs]|xapp|xai|pplx|tvly|pypi|nvapi|hch)-[A-Za-z0-9_-]{16,}
+      | (?:AKIA|ASIA)[A-Z0-9]{16}
+      | AIza[A-Za-z0-9_-]{30,}
+      | ya29\.[A-Za-z0-9_-]{20,}
+      | SG\.[A-Za-z0-9_-]{16,}+\.[A-Za-z0-9_-]{16,}
+      | AGE-SECRET-KEY-1[A-Z0-9]{40,}
+      | eyJ[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*
+      | (?:bot)?[0-9]{8,10}:[A-Za-z0-9_-]{35}
+      | [MNO][A-Za-z0-9_-]{23,27}\.[A-Za-z0-9_-]{6}\.[A-Za-z0-9_-]{27,}
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_IN_URL = re.compile(
+    r"(://[^\s:/@]{0,200}:)[^\s/@]{1,200}(?=@)"
+    r"|(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}"
+)
+_AUTHORIZATION = re.compile(
+    r"((?i:\bbearer|authorization:[ ]{0,3}(?:basic|token))[ ]{1,3})"
+    r"(?=[A-Za-z0-9._~+/-]{0,200}[0-9=])[A-Za-z0-9._~+/=-]{12,}"
+)
+_LABELLED = re.compile(
+    r"""(?P<label>
+          (?P<name>pass(?:word|wd|phrase|wort)|secret|token|credentials?
+            |(?:api|access|secret|private|auth|licen[cs]e)[ _-]?key)
+          ["'`*]{0,2}(?:[ ](?:for|to|of|on)(?:[ ][\w.'-]{1,30}){1,4}?)?
+          (?:[ \t]{0,3}(?P<sign>[:=])>?|[ ](?:is|was|ist)(?:[ ]now)?:?(?=[ ])|(?=[ ]))
+          [ \t]{0,3}(?P<quote>["'`])?)
+        (?P<value>(?(quote)[^"'`\n]{4,200}|[^\s"'`]{4,}))""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HINT = re.compile(r"pass|secret|token|key|credential|bearer|authorization")
+_LONG_WORD = re.compile(r"\S{18}")
+_PLACEHOLDER = re.compile(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
+
+
+def remove_secrets(text: str) -> str:
+    """`text` with each secret replaced by `MASK`. Applying it twice changes nothing."""
+    if "PRIVATE KEY" in text:
+        text = _PRIVATE_KEY.sub(MASK, text)
+    if "://" in text:
+        text = _IN_URL.sub(lambda match: (match[1] or match[2]) + MASK, text)
+    if _LONG_WORD.search(text):
+        text = _TOKEN.sub(MASK, text)
+    if _HINT.search(text.lower()):
+        text = _AUTHORIZATION.sub(rf"\1{MASK}", text)
+        text = _LABELLED.sub(_mask_value, text)
+    return text
+
+
+def _mask_value(match: re.Match[str]) -> str:
+    value = match["value"].rstrip(".,;)")
+    if _PLACEHOLDER.match(value) or value == "removed]" or not _looks_secret(match, value):
+        return match[0]
+    return match["label"] + MASK + match["value"][len(value) :]
+
+
+def _looks_secret(match: re.Match[str], value: str) -> bool:
+    """Tell "password is hunter2" from "password is too short", and "token: 500" from a token."""
+    has_digit = any(char.isdigit() for char in value)
+    if match["name"].lower().startswith("pass"):
+        assigned = match["sign"] is not None or match["quote"] is not None
+        odd = not value.replace("-", "").isalpha() or value[1:] != value[1:].lower()
+        return assigned or has_digit or (value.isascii() and odd) or value.count("-") > 1
+    if " " in value:
+        return False
+    return (has_digit and len(value) >= 10) or (match["sign"] is not None and len(value) >= 20)
