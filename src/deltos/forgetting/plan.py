@@ -1,0 +1,179 @@
+"""What goes with a forgotten record, beyond what was derived from it.
+
+A fact takes the words that it came from. Either takes the assistant's restatements, in its
+own conversation and in those that were shown it, and any turn that asked to forget it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..knowledge.facts import behind
+from ..model.errors import InvalidInput, NotFound
+from ..model.records import CONVERSATIONAL, Kind, Record, Standing, Status
+from ..recall import postings
+from ..recall.scope import Filters, Scope, any_of
+from ..store import rows, showings
+from ..store.changeset import Changeset
+from ..store.gate import Gate
+from ..text.terms import terms
+from .statements import FORGET_TERMS, Statement, statements_of
+
+#: A description that matches more than this is too loose to act on.
+MAX_MATCHES = 200
+_CLOSE = 0.7
+_REQUEST = "the request to forget it"
+_LATER_REPLIES = """
+    session = ? AND kind = 'message' AND role = 'assistant' AND id > ? AND standing < 3"""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    #: What to withdraw, each with the reason. What is derived from them follows by itself.
+    roots: dict[int, tuple[Record, str]]
+    #: Other facts from the same words. They survive, without that evidence.
+    spared: list[Record]
+    #: Records that say the same but are not connected, or are not the viewer's to forget.
+    similar: list[Record]
+
+
+def plan(
+    change: Changeset,
+    targets: Sequence[Record],
+    requests: Sequence[Record],
+    *,
+    as_sources: bool = True,
+) -> Plan:
+    """Without `as_sources`, a targeted message does not take the unrelated facts made from it."""
+    gate = change.gate
+    targets = [behind(gate, target) for target in targets]
+    for target in targets:
+        gate.require_owner(target)
+    roots = {target.id: (target, "asked for") for target in targets}
+    versions = [v for t in targets for v in gate.versions(t) if t.kind in CONVERSATIONAL]
+    for fact in (version for version in versions if version.kind is Kind.FACT):
+        for _, parent in gate.parents(fact):
+            if parent.kind is Kind.MESSAGE and gate.owns(parent):
+                roots.setdefault(parent.id, (parent, "the words it came from"))
+    statements = [
+        s for text in {v.text: v for v in versions}.values() for s in statements_of(gate, text)
+    ]
+    workspace = targets[0].workspace
+    alike = list(_saying(gate, statements, workspace))
+    for message in (*requests, *filter(_asks_to_forget, alike)):
+        if gate.owns(message):
+            roots.setdefault(message.id, (message, _REQUEST))
+    _add_echoes(change, roots, statements)
+    sources = [record for record, why in roots.values() if as_sources and why == "asked for"]
+    doomed = {
+        (r.workspace, r.name)
+        for r in change.reach(sources or [t for t in targets if t.kind is not Kind.MESSAGE])
+    }
+    words = [record.version for record, _ in roots.values() if record.kind is Kind.MESSAGE]
+    siblings = {
+        (child.workspace, child.name): child
+        for child in rows.children(gate.db, words)
+        if child.kind is Kind.FACT and child.standing is not Standing.FORGOTTEN
+    }
+    spared = [
+        rows.head(gate.db, *name) or fact for name, fact in siblings.items() if name not in doomed
+    ]
+    taken = {record.id for record in change.reach([record for record, _ in roots.values()], spared)}
+    return Plan(roots, spared, [record for record in alike if record.id not in taken])
+
+
+def described(gate: Gate, description: str, workspace: str) -> list[Record]:
+    """The viewer's own records that hold every topic word of `description`, or else most."""
+    names = [gate.people.name(gate.viewer.person)] if gate.viewer.person else []
+    statement = Statement.of(gate, description, names)
+    if not statement.weights:
+        raise InvalidInput(f"{description!r} names no topic; say what to forget, or give a ref")
+    shares = {
+        record.id: (record, statement.share_in(frozenset(terms(record.text))))
+        for record in (*_proposed(gate, statement, workspace), *_unindexed_facts(gate, workspace))
+        if gate.owns(record)
+    }
+    best = max((share for _, share in shares.values()), default=0.0)
+    if best < 0.6:
+        raise NotFound(f"nothing of yours matches {description!r}; search for it, and give its ref")
+    found = [record for record, share in shares.values() if share >= min(best, 0.999)]
+    if len(found) > MAX_MATCHES:
+        raise InvalidInput(f"over {MAX_MATCHES} memories match {description!r}; be more exact")
+    return found
+
+
+def _proposed(gate: Gate, statement: Statement, workspace: str) -> list[Record]:
+    scope = Scope(gate, Filters(workspace=workspace))
+    if not scope.spaces:
+        return []
+    rarest = statement.rarest[:6]
+    expressions = [
+        " AND ".join(any_of([term]) for term in rarest),
+        *(any_of([t]) for t in rarest[:3]),
+    ]
+    ids = {i for each in expressions for i in postings.newest(scope, each, MAX_MATCHES + 1)}
+    return list(gate.serve(ids).values())
+
+
+def _unindexed_facts(gate: Gate, workspace: str) -> list[Record]:
+    """Candidates and retracted facts are not searched, but can still be read in review."""
+    inactive = ", ".join(f"'{status}'" for status in Status if status is not Status.ACTIVE)
+    where = f"kind <> 'message' AND kind = 'fact' AND standing = 0 AND status IN ({inactive})"
+    return rows.select(gate.db, f"{where} AND +workspace = ?", workspace)
+
+
+def _saying(gate: Gate, statements: Sequence[Statement], workspace: str) -> Iterator[Record]:
+    seen = set()
+    for statement in statements[:8]:
+        for record in _proposed(gate, statement, workspace):
+            found = frozenset(terms(record.text))
+            close = statement.share_in(found) >= (0.5 if _asks_to_forget(record) else _CLOSE)
+            if close and record.id not in seen:
+                seen.add(record.id)
+                yield record
+
+
+def _asks_to_forget(record: Record) -> bool:
+    """A short message that opens with the request, unlike "I always forget my stamps"."""
+    opening = record.text[:200].lower()
+    forgetful = any(
+        phrase in opening for phrase in ("i forg", "n't forget", "not forget", "s forget")
+    )
+    asks = not FORGET_TERMS.isdisjoint(terms(opening)[:4])
+    return record.role == "user" and len(record.text) < 400 and asks and not forgetful
+
+
+def _add_echoes(
+    change: Changeset, roots: dict[int, tuple[Record, str]], statements: Sequence[Statement]
+) -> None:
+    """Echoes can be recalled and echoed in turn, so go on until no new one is found."""
+    db = change.db
+    topics = {term for statement in statements for term in statement.weights}
+    for record, why in list(roots.values()):
+        reply = _reply_to(change, record) if record.role == "user" else None
+        if reply and (why == _REQUEST or not topics.isdisjoint(terms(reply.text))):
+            roots.setdefault(reply.id, (reply, "the reply to it"))
+    searched: dict[str, int] = {}
+    fresh = change.reach([record for record, _ in roots.values()]) if statements else []
+    while fresh:
+        starts = [(s.session, s.after) for s in showings.of_items(db, (r.version for r in fresh))]
+        starts += [(r.session, r.id) for r in fresh if r.session and r.kind is not Kind.SUMMARY]
+        fresh = []
+        for session, after in sorted(starts):
+            if after >= searched.get(session, after + 1):
+                continue
+            searched[session] = after
+            for reply in rows.select(db, _LATER_REPLIES, session, after):
+                found = frozenset(terms(reply.text))
+                if reply.id not in roots and any(s.is_echoed_in(found) for s in statements):
+                    roots[reply.id] = (reply, "the assistant restates it")
+                    fresh.append(reply)
+
+
+def _reply_to(change: Changeset, message: Record) -> Record | None:
+    following = rows.first(
+        change.db,
+        "session = ? AND kind = 'message' AND id > ? ORDER BY id",
+        message.session,
+        message.id,
+    )
+    return following if following and following.role == "assistant" else None

@@ -1,0 +1,1 @@
+"""What is known rather than said: facts, cards, summaries and lessons."""

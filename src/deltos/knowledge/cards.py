@@ -1,0 +1,95 @@
+"""A person's card: a few ordered lines, each of which shows one fact."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model.errors import InvalidInput
+from ..model.records import Details, Draft, Kind, Parent, Record, Standing, Status
+from ..model.refs import DEFAULT_WORKSPACE
+from ..store.changeset import Changeset
+from ..store.gate import Gate, Selection
+from ..text.folding import normalise
+from . import facts
+from .facts import Claim
+
+MAX_CARD_LINES = 40
+MAX_CARD_CHARS = 4000
+
+
+def card_of(
+    gate: Gate, person: str, workspace: str = DEFAULT_WORKSPACE, observer: str | None = None
+) -> list[Record]:
+    """The lines that the viewer may see. Who observed them matters only if `observer` is given."""
+    lines = gate.select(
+        Selection(kinds=[Kind.CARD], subject=person, observer=observer, workspace=workspace)
+    )
+    return in_order(lines)
+
+
+def in_order(lines: Sequence[Record]) -> list[Record]:
+    return sorted(lines, key=lambda line: (line.details.position or 0, line.id))
+
+
+def check_size(lines: Sequence[str]) -> None:
+    size = sum(map(len, lines))
+    if len(lines) > MAX_CARD_LINES or size > MAX_CARD_CHARS:
+        raise InvalidInput(
+            f"a card may have {MAX_CARD_LINES} lines and {MAX_CARD_CHARS:,} characters, and this "
+            f"has {len(lines)} and {size:,}. Keep the rest as facts"
+        )
+
+
+def set_card(
+    change: Changeset, lines: Sequence[str], template: Claim, *, only_observer: bool = False
+) -> list[Record]:
+    """Make `lines` the card of `template.subject`, as far as the viewer owns it.
+
+    A line that matches no fact becomes one, modelled on `template`. A line that leaves the
+    card leaves its fact standing. The caller applies `check_size` where a limit is due.
+    """
+    gate = change.gate
+    observer = template.observer if only_observer else None
+    before = card_of(gate, template.subject, template.workspace, observer)
+    old = {normalise(line.text): line for line in before}
+    wanted = {normalise(text): text for text in lines if text.strip()}
+    kept = set()
+    for position, (key, text) in enumerate(wanted.items()):
+        line = old.get(key)
+        if line is None:
+            _add_line(change, replace(template, text=text), position)
+            continue
+        kept.add(line.id)
+        if gate.owns(line):
+            change.revise(line, details=replace(line.details, position=position))
+    for line in before:
+        if line.id not in kept and gate.owns(line):
+            change.revise(line, status=Status.SUPERSEDED)
+    return card_of(gate, template.subject, template.workspace, observer)
+
+
+def _add_line(change: Changeset, claim: Claim, position: int) -> None:
+    gate = change.gate
+    fact = facts.identical(gate, claim.text, claim.subject, None, claim.workspace, [Status.ACTIVE])
+    fact = fact or facts.save(change, claim)
+    waiting = (
+        child.kind is Kind.CARD
+        and child.standing is Standing.CURRENT
+        and child.status is Status.ACTIVE
+        for child in gate.children(fact)
+    )
+    if fact.status is not Status.ACTIVE and any(waiting):
+        return  # Its line is there already, and shows once the fact is approved.
+    draft = Draft(
+        kind=Kind.CARD,
+        text=fact.text,
+        author=claim.author,
+        audience=fact.audience,
+        at=fact.at,
+        workspace=fact.workspace,
+        subject=fact.subject,
+        observer=claim.observer,
+        source=claim.source,
+        details=Details(position=position),
+        parents=(Parent(fact.ref),),
+    )
+    change.put(draft, shared=True)

@@ -1,0 +1,223 @@
+"""Saving, correcting, retracting and sharing facts."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from ..model.errors import InvalidInput
+from ..model.people import Audience
+from ..model.records import Details, Draft, Kind, Parent, Record, Relation, Standing, Status
+from ..model.refs import DEFAULT_WORKSPACE
+from ..store import rows
+from ..store.changeset import Changeset
+from ..store.gate import ANY_STATUS, Gate
+from ..text.folding import normalise, storable
+from ..text.secrets import remove_secrets
+from ..text.threats import threat
+
+MAX_FACT_CHARS = 4000
+
+_ALIVE = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING)
+#: In the details of a correction that waits for approval: the ref of what it would replace.
+REPLACES = "replaces"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Claim:
+    """A fact that someone wants to save."""
+
+    text: str
+    subject: str
+    audience: Audience
+    author: str
+    observer: str | None = None
+    category: str = "note"
+    confidence: float = 1.0
+    source: str = "manual"
+    status: Status = Status.ACTIVE
+    evidence: Sequence[Record] = ()
+    session: str | None = None
+    workspace: str = DEFAULT_WORKSPACE
+    valid_until: datetime | None = None
+    #: The operator wrote or approved these words, so they need no screening.
+    reviewed: bool = False
+
+
+def save(change: Changeset, claim: Claim) -> Record:
+    """The new fact, or the identical one that exists. Suspicious text is saved as pending."""
+    status = screened(claim.text, claim.status, reviewed=claim.reviewed)
+    existing = identical(change.gate, claim.text, claim.subject, claim.audience, claim.workspace)
+    if existing is None:
+        return change.put(_draft(change, claim, status))
+    if (
+        status is Status.ACTIVE
+        and existing.status is not Status.ACTIVE
+        and change.gate.owns(existing)
+    ):
+        return change.revise(existing, status=Status.ACTIVE)
+    return existing
+
+
+def screened(text: str, status: Status, *, reviewed: bool = False) -> Status:
+    suspicious = status in _ALIVE and not reviewed and threat(text)
+    return Status.PENDING if suspicious else status
+
+
+def identical(
+    gate: Gate,
+    text: str,
+    subject: str,
+    audience: Audience | None,
+    workspace: str = DEFAULT_WORKSPACE,
+    statuses: Collection[Status] = _ALIVE,
+) -> Record | None:
+    """A fact about `subject` in the same words, which all of `audience` may know already."""
+    text = remove_secrets(storable(text))
+    alike = rows.select(
+        gate.db, "likeness = ? AND standing = 0 AND +workspace = ?", rows.likeness(text), workspace
+    )
+    found = [
+        fact
+        for fact in alike
+        if normalise(fact.text) == normalise(text)
+        and gate.people.same(fact.subject, subject)
+        and (audience is None or gate.people.within(audience, fact.audience))
+        and gate.refusal(fact, statuses) is None
+    ]
+    return min(found, key=lambda fact: fact.status is not Status.ACTIVE, default=None)
+
+
+def behind(gate: Gate, record: Record) -> Record:
+    """For a card line, the fact that it shows. For anything else, the record itself."""
+    if record.kind is Kind.CARD:
+        for _, parent in gate.parents(record):
+            return gate.head(parent) or parent
+    return record
+
+
+def correct(
+    change: Changeset,
+    record: Record,
+    text: str,
+    *,
+    author: str,
+    evidence: Sequence[Record] = (),
+    hold: bool = False,
+) -> Record:
+    """Replace the text of the version `record`. Card lines follow; all else derived stops.
+
+    With `hold`, the correction is saved as a pending fact for `approve` to carry out.
+    """
+    record = behind(change.gate, record)
+    if record.kind is Kind.MESSAGE:
+        raise InvalidInput("what was said cannot be corrected; save a fact, or forget the message")
+    _check_length(record.kind, text)
+    change.gate.require_owner(record)
+    # Evidence that the fact's audience may not see can only be cited.
+    within = change.gate.people.within
+    links = tuple(
+        Parent(m.ref, Relation.DERIVES if within(record.audience, m.audience) else Relation.CITES)
+        for m in evidence
+    )
+    draft = Draft(
+        kind=record.kind,
+        text=text.strip(),
+        author=author,
+        audience=record.audience,
+        at=change.now,
+        workspace=record.workspace,
+        subject=record.subject,
+        observer=record.observer,
+        session=record.session,
+        source=record.source,
+        source_id=record.source_id,
+        details=record.details,
+        name=record.name,
+        parents=links if record.kind is Kind.FACT else rows.parents(change.db, record),
+    )
+    if hold:
+        details = replace(record.details, metadata={REPLACES: str(record.ref)})
+        return change.put(
+            replace(draft, name=None, source_id=None, status=Status.PENDING, details=details)
+        )
+    lines = _card_lines(change.gate, record)
+    corrected = change.put(draft, expected=record.version, shared=True)
+    for line in lines if change.wrote(corrected) else ():
+        moved = replace(
+            draft,
+            kind=Kind.CARD,
+            name=line.name,
+            details=line.details,
+            source_id=None,
+            source=line.source,
+            observer=line.observer,
+            parents=(Parent(corrected.ref),),
+        )
+        change.put(moved, expected=line.version, shared=True)
+    return corrected
+
+
+def approve(change: Changeset, record: Record) -> Record:
+    """Make a candidate or pending record active, or carry out the correction that it holds."""
+    replaces = record.details.metadata.get(REPLACES)
+    if record.status is not Status.PENDING or not isinstance(replaces, str):
+        return change.revise(record, status=Status.ACTIVE)
+    evidence = change.gate.evidence(record)
+    change.revise(record, status=Status.SUPERSEDED)
+    old = change.gate.locate(replaces)
+    return correct(change, old, record.text, author=record.author, evidence=evidence)
+
+
+def retract(change: Changeset, record: Record) -> Record:
+    """Mark as untrue. It stays in history, and its card line is no longer served."""
+    record = behind(change.gate, record)
+    if record.kind is Kind.MESSAGE:
+        raise InvalidInput("what was said cannot be retracted; forget the message instead")
+    return change.revise(record, status=Status.RETRACTED)
+
+
+def share(change: Changeset, record: Record, audience: Audience) -> Record:
+    """Give a record, and its card lines, another audience. Its evidence keeps its own."""
+    record = behind(change.gate, record)
+    if record.kind is Kind.MESSAGE:
+        raise InvalidInput("a message stays with its conversation; save a fact and share that")
+    for line in _card_lines(change.gate, record):
+        change.revise(line, audience=audience)
+    return change.revise(record, audience=audience)
+
+
+def _card_lines(gate: Gate, fact: Record) -> list[Record]:
+    return [
+        child
+        for child in gate.children(fact)
+        if child.kind is Kind.CARD and child.standing is Standing.CURRENT
+        if child.status is Status.ACTIVE and gate.refusal(child, ANY_STATUS, any_time=True) is None
+    ]
+
+
+def _check_length(kind: Kind, text: str) -> None:
+    if kind is Kind.FACT and len(text) > MAX_FACT_CHARS:
+        raise InvalidInput(
+            f"a fact may have {MAX_FACT_CHARS:,} characters and this has {len(text):,}; split it"
+        )
+
+
+def _draft(change: Changeset, claim: Claim, status: Status) -> Draft:
+    _check_length(Kind.FACT, claim.text)
+    return Draft(
+        kind=Kind.FACT,
+        text=claim.text.strip(),
+        author=claim.author,
+        audience=claim.audience,
+        at=max((message.at for message in claim.evidence), default=change.now),
+        workspace=claim.workspace,
+        status=status,
+        subject=claim.subject,
+        observer=claim.observer,
+        session=claim.session,
+        source=claim.source,
+        details=Details(
+            category=claim.category, confidence=claim.confidence, valid_until=claim.valid_until
+        ),
+        parents=tuple(Parent(message.ref) for message in claim.evidence),
+    )

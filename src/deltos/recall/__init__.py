@@ -1,0 +1,1 @@
+"""Finding what matters: query, candidates, features, ranking, and the injected block."""

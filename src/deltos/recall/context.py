@@ -1,0 +1,215 @@
+"""The block that a turn is given: what is new to the conversation, within a hard budget."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from ..knowledge.cards import card_of
+from ..knowledge.summaries import latest_summary
+from ..model.people import OWNER
+from ..model.records import MIRROR_SOURCE, Kind, Record
+from ..model.results import Block, Item
+from ..store import rows
+from ..store.gate import Gate, Selection
+from ..store.showings import Showing
+from ..text import block as wording
+from ..text.block import Heading
+from ..text.folding import normalise
+from ..text.quoting import shorten
+from . import notices
+from .candidates import Entry, entries_by_id
+from .items import present
+from .meaning import Meaning
+from .packing import Packer
+from .prompt import read_prompt
+from .ranking import Ranking, rank
+from .relevance import bearing, relevance
+from .repeats import group_repeats
+from .scope import NO_FILTERS, Filters
+from .search import Hit, outcome, passage, serve
+
+_STANDING_FACTS = 8
+_MOST_LINES = 20
+#: Card, facts and summary leave this share of the budget to history, when there is some.
+_HISTORY_SHARE = 0.5
+_LONGEST_LINE = 600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Situation:
+    """Where the conversation stands. The defaults are a first turn."""
+
+    budget: int
+    session: str | None = None
+    shown: Sequence[Showing] = ()
+    previous_prompt: str | None = None
+    filters: Filters = NO_FILTERS
+    with_history: bool = True
+    #: Normalised texts that the host's prompt holds already. `None` is every mirrored entry.
+    held: Collection[str] | None = None
+    explain: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Composed:
+    block: Block
+    #: To be saved with the turn.
+    showings: list[Showing]
+
+
+def compose(gate: Gate, prompt: str, meaning: Meaning, situation: Situation) -> Composed:
+    return _Composer(gate, situation).compose(prompt, meaning)
+
+
+class _Composer:
+    def __init__(self, gate: Gate, situation: Situation) -> None:
+        self._gate = gate
+        self._situation = situation
+        self._packer = Packer(situation.budget)
+        self._live = {showing.item for showing in situation.shown if showing.live}
+        self._given = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(self._live))
+        served = [record for record in self._given if gate.refusal(record) is None]
+        self._said = {normalise(record.text) for record in served} | set(situation.held or ())
+        self._items: list[Item] = []
+        self._marks: dict[str, bool] = {}  # what was shown, and whether as a notice
+        self._placed: set[int] = {record.id for record in served}
+
+    def compose(self, prompt: str, meaning: Meaning) -> Composed:
+        s = self._situation
+        ranking, likelihood = self._search(prompt, meaning) if s.with_history else (None, 0.0)
+        relevant = ranking is not None and likelihood >= 0.5
+        identity = self._identity()
+        self._packer.reserved = len(identity[1]) + len(Heading.IDENTITY) + 2 if identity else 0
+        self._add_notices()
+        self._add_standing(int(s.budget * _HISTORY_SHARE) if relevant else 0)
+        if ranking and relevant:
+            self._add_history(ranking)
+        self._packer.reserved = 0
+        if identity and self._packer.lines and self._packer.add(Heading.IDENTITY, identity[1]):
+            self._marks[identity[0]] = False
+        reason = meaning.shortfall(self._gate.db)
+        block = Block(
+            status=outcome(self._items, reason),
+            items=self._items,
+            text=self._packer.text(),
+            reason=reason,
+            relevance=round(likelihood, 3) if s.explain else None,
+        )
+        newest = rows.newest_id(self._gate.db)
+        return Composed(
+            block,
+            [
+                Showing(s.session or "", item, newest, live=not noticed, noticed=noticed)
+                for item, noticed in self._marks.items()
+            ],
+        )
+
+    def _search(self, text: str, meaning: Meaning) -> tuple[Ranking, float]:
+        s = self._situation
+        prompt = read_prompt(text)
+        if s.previous_prompt and prompt.is_follow_up:
+            prompt = read_prompt(f"{read_prompt(s.previous_prompt).text} {text}")
+        ranking = rank(prompt, self._gate, s.filters, meaning, _MOST_LINES)
+        return ranking, relevance(ranking)
+
+    def _identity(self) -> tuple[str, str] | None:
+        """Its mark and its line. A group is not told a person's other accounts."""
+        viewer, people = self._gate.viewer, self._gate.people
+        if viewer.person is None or (peer := people.find(viewer.person)) is None:
+            return None
+        detail = "in a group chat"
+        if viewer.chat is None:
+            aliases = sorted(people.aliases(of=peer.id), key=lambda alias: not alias.verified)
+            others = [alias.alias for alias in aliases if alias.alias != peer.id][:8]
+            detail = f"peer {peer.id}" + (f", also {', '.join(others)}" if others else "")
+        line = wording.identity(peer.display_name, detail)
+        mark = "identity " + hashlib.sha256(line.encode()).hexdigest()[:12]
+        fits = len(line) < self._situation.budget // 4
+        return (mark, line) if fits and mark not in self._live else None
+
+    def _add_notices(self) -> None:
+        for notice in notices.due(self._gate, self._situation.shown):
+            if self._packer.add(Heading.NOTICES, wording.notice(notice.ref.short, notice.what)):
+                self._marks[notice.ref.version] = True
+                if notice.replacement:
+                    self._add(Heading.FACTS, notice.replacement)
+
+    def _add_standing(self, leave: int) -> None:
+        gate, s = self._gate, self._situation
+        self._packer.reserved += leave
+        if person := OWNER if gate.viewer.is_operator else gate.viewer.person:
+            for line in card_of(gate, person, s.filters.workspace):
+                self._add(Heading.CARD, line)
+            for fact in self._standing_facts(person):
+                self._add(Heading.FACTS, fact)
+        if s.session and (summary := latest_summary(gate, s.session)):
+            self._add(Heading.SUMMARY, summary, limit=max(_LONGEST_LINE, s.budget // 4))
+        self._packer.reserved -= leave
+
+    def _standing_facts(self, person: str) -> list[Record]:
+        """The newest distinct facts about the speaker."""
+        recent = self._gate.select(
+            Selection(
+                kinds=[Kind.FACT],
+                subject=person,
+                workspace=self._situation.filters.workspace,
+                newest_first=True,
+                limit=8 * _STANDING_FACTS,
+            )
+        )
+        by_id = {fact.id: fact for fact in recent if fact.source != MIRROR_SOURCE}
+        groups = group_repeats(entries_by_id(self._gate.db, by_id), _STANDING_FACTS)
+        return [by_id[group.entries[0].id] for group in groups[:_STANDING_FACTS]]
+
+    def _add_history(self, ranking: Ranking) -> None:
+        hits = serve(self._gate, ranking, bearing(ranking), _MOST_LINES, self._was_given)
+        hits = [hit for hit in hits if self._is_new(hit.record)]
+        for hit, limit in zip(
+            hits, self._packer.allowances([len(h.record.text) for h in hits]), strict=True
+        ):
+            self._add(Heading.RELEVANT, hit.record, found=(ranking, hit), limit=limit)
+
+    def _was_given(self, repeats: list[Entry]) -> bool:
+        """Whether the conversation has this already, and nothing newer has been said of it."""
+        given = [entry.at for entry in repeats if entry.id in self._placed]
+        return bool(given) and (len(repeats) == 1 or max(given) >= max(e.at for e in repeats))
+
+    def _is_new(self, record: Record) -> bool:
+        in_prompt = self._situation.held is None and record.source == MIRROR_SOURCE
+        return not (
+            in_prompt or record.version in self._live or normalise(record.text) in self._said
+        )
+
+    def _add(
+        self,
+        heading: Heading,
+        record: Record,
+        *,
+        found: tuple[Ranking, Hit] | None = None,
+        limit: int = _LONGEST_LINE,
+    ) -> None:
+        if not self._is_new(record):
+            return
+        text = passage(*found, limit) if found else shorten(record.text, limit)
+        item = replace(present(self._gate, record), text=text)
+        if found:
+            ranking, hit = found
+            why = ranking.why(hit.scored) if self._situation.explain else None
+            item = replace(item, repeats=hit.repeats, score=round(hit.scored.score, 3), why=why)
+        remark = item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")
+        line = wording.line(record.at, self._label(record), text, record.ref.short, remark)
+        if self._packer.add(heading, line):
+            self._items.append(item)
+            self._marks[record.version] = False
+            self._said.add(normalise(record.text))
+            self._placed.add(record.id)
+
+    def _label(self, record: Record) -> str:
+        name = self._gate.people.name
+        if record.kind is Kind.MESSAGE:
+            return "assistant" if record.role == "assistant" else name(record.author)
+        kind = "unconfirmed hypothesis" if record.kind is Kind.HYPOTHESIS else record.kind
+        about = f" about {name(record.subject)}" if record.subject else ""
+        return (
+            f"{kind}{about}" if record.kind is Kind.CARD else f"{kind}{about}, from {record.source}"
+        )

@@ -1,0 +1,267 @@
+"""What the ranking knows about each candidate. All values lie roughly between 0 and 1."""
+
+import math
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+
+from ..model.time import DAY, to_micros
+from ..text.traits import Trait
+from .candidates import Entry, Gathered
+from .meaning import Sense
+from .query import Query
+
+#: Names of the features, as the weights file and `--explain` give them.
+LEXICAL = (
+    "words",
+    "words_covered",
+    "rarest_word",
+    "word_pair",
+    "kindred_words",
+    "any_word",
+    "words_before",
+    "words_two_before",
+    "words_after",
+    "words_two_after",
+    "exchange_covered",
+    "window_covered",
+    "session_covered",
+    "session_best",
+    "session_density",
+    "answers_match",
+    "first_match_in_session",
+    "by_person_asked",
+    "by_someone_else",
+    "names_person_asked",
+    "assistant_unasked",
+    "assistant_asked",
+    "said_in_period",
+    "tells_of_period",
+    "time_wanted",
+    "amount_wanted",
+    "name_wanted",
+    "latest_wanted",
+    "asks",
+    "only_asks",
+    "follows_question",
+    "length",
+    "opens_session",
+    "place_in_session",
+    "first_person",
+    "second_person",
+    "has_time",
+    "has_name",
+    "past_tense",
+)
+SEMANTIC = (
+    "meaning",
+    "meaning_gap",
+    "meaning_before",
+    "meaning_after",
+    "meaning_two_away",
+    "answers_meaning",
+    "session_meaning",
+    "soft_words",
+    "soft_exchange",
+    "soft_window",
+)
+
+_ASKS, _ONLY_ASKS, _FIRST, _SECOND, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
+    trait.value for trait in Trait
+)
+_NOBODY = Entry(0, "", "", None, None, 0, None, None, 0, 0)
+_FIRST_DAY = date(1970, 1, 1).toordinal()
+
+Neighbours = tuple[Entry, Entry, Entry, Entry]  # two before, before, after, two after
+
+
+@dataclass(slots=True)
+class _SessionMatch:
+    mask: int = 0
+    best: float = 0.0
+    total: float = 0.0
+    cosine: float = 0.0
+    first: int = 1 << 60  # the position of its first good match
+
+
+class Features:
+    def __init__(self, query: Query, gathered: Gathered, sense: Sense | None) -> None:
+        self._query = query
+        self._gathered = gathered
+        self._sense = sense
+        seen = gathered.seen.values()
+        self._places = {(e.session, e.position): e for e in seen if e.position is not None}
+        self._best = max((e.bm25 for e in seen), default=0.0) or 1.0
+        self._sessions = self._match_sessions()
+
+    def neighbours(self, entry: Entry) -> Neighbours:
+        session, position, at = entry.session, entry.position, self._places.get
+        if position is None:
+            return _NOBODY, _NOBODY, _NOBODY, _NOBODY
+        return (
+            at((session, position - 2), _NOBODY),
+            at((session, position - 1), _NOBODY),
+            at((session, position + 1), _NOBODY),
+            at((session, position + 2), _NOBODY),
+        )
+
+    def table(self) -> list[list[float]]:
+        """One row for each candidate, in the order of `LEXICAL`, then of `SEMANTIC`."""
+        candidates = self._gathered.candidates
+        around = [self.neighbours(entry) for entry in candidates]
+        rows = self._words(around)
+        for row, entry, near in zip(rows, candidates, around, strict=True):
+            row += self._circumstances(entry, near[1])
+        if self._sense and candidates:
+            self._add_meaning(self._sense, rows, around)
+        return rows
+
+    def _match_sessions(self) -> dict[str | None, _SessionMatch]:
+        sessions: dict[str | None, _SessionMatch] = {}
+        for entry in self._places.values():
+            match = sessions.get(entry.session) or sessions.setdefault(
+                entry.session, _SessionMatch()
+            )
+            if entry.mask:
+                match.mask |= entry.mask
+                match.total += entry.bm25 * entry.bm25
+                match.best = max(match.best, entry.bm25)
+            if entry.cosine > match.cosine:
+                match.cosine = entry.cosine
+        for (session, position), entry in self._places.items():
+            match = sessions[session]
+            if entry.mask and entry.bm25 >= 0.6 * match.best and position < match.first:
+                match.first = position
+        return sessions
+
+    def _session(self, entry: Entry) -> _SessionMatch:
+        """A fact or a document is a session of its own."""
+        if entry.position is None:
+            return _SessionMatch(entry.mask, entry.bm25, entry.bm25**2, entry.cosine)
+        return self._sessions[entry.session]
+
+    def _words(self, around: list[Neighbours]) -> list[list[float]]:
+        terms, weights, best = self._query.terms, self._gathered.weights, self._best
+        known = [(term.weight, 1 << i) for i, term in enumerate(terms) if term.forms]
+        whole = sum(weight for weight, _ in known) or 1.0
+        rarest = max(known, default=(0, 0))[1]
+        densest = max((match.total for match in self._sessions.values()), default=0.0) or 1.0
+        word_pairs = [
+            (3 << i, f" {a.forms[0]} {b.forms[0]} ")
+            for i, (a, b) in enumerate(pairwise(terms))
+            if a.forms and b.forms
+        ]
+        kin = [
+            (1 << i, t.weight / self._query.weight, [f" {k} " for k in t.kin])
+            for i, t in enumerate(terms)
+            if t.kin
+        ]
+        rows = []
+        for e, (two_before, before, after, two_after) in zip(
+            self._gathered.candidates, around, strict=True
+        ):
+            mask, session, text = e.mask, self._session(e), e.terms
+            paired = mask & mask >> 1 and any(
+                mask & bits == bits and pair in text for bits, pair in word_pairs
+            )
+            kindred = 0.0
+            for bit, share, forms in kin:
+                if not mask & bit:
+                    for form in forms:
+                        if form in text:
+                            kindred += share
+                            break
+            exchange = mask | before.mask
+            rows.append(
+                [
+                    e.bm25 / best,
+                    weights[mask] / whole,
+                    1.0 if mask & rarest else 0.0,
+                    1.0 if paired else 0.0,
+                    kindred,
+                    1.0 if mask else 0.0,
+                    before.bm25 / best,
+                    two_before.bm25 / best,
+                    after.bm25 / best,
+                    two_after.bm25 / best,
+                    weights[exchange] / whole,
+                    weights[exchange | two_before.mask | after.mask | two_after.mask] / whole,
+                    weights[session.mask] / whole,
+                    session.best / best,
+                    math.sqrt(min(1.0, session.total / densest)),
+                    before.bm25 / best if before.traits & _ASKS else 0.0,
+                    session.best / best if e.position == session.first else 0.0,
+                ]
+            )
+        return rows
+
+    def _circumstances(self, e: Entry, before: Entry) -> list[float]:
+        query, prompt, traits = self._query, self._query.prompt, e.traits
+        assistant = traits & _ASSISTANT
+        theirs = e.who in query.about
+        named = not theirs and any(f" {name} " in e.terms for name in query.names)
+        said, told = self._closeness_in_time(e) if query.period else (0.0, 0.0)
+        recent = (
+            1 / (1 + abs(to_micros(query.now) - e.at) / (30 * DAY)) if prompt.wants_latest else 0.0
+        )
+        position = 1 if e.position is None else e.position
+        return [
+            1.0 if theirs and not prompt.about_assistant else 0.0,
+            1.0 if query.names_someone and not theirs else 0.0,
+            1.0 if named else 0.0,
+            1.0 if assistant and not prompt.about_assistant else 0.0,
+            1.0 if assistant and prompt.about_assistant else 0.0,
+            said,
+            told,
+            1.0 if prompt.wants_time and traits & _TIME else 0.0,
+            1.0 if prompt.wants_amount and traits & _NUMBER else 0.0,
+            1.0 if prompt.wants_name and traits & _NAMES else 0.0,
+            recent,
+            1.0 if traits & _ASKS else 0.0,
+            1.0 if traits & _ONLY_ASKS else 0.0,
+            1.0 if before.traits & _ASKS else 0.0,
+            math.log1p(min(e.length, 40)) / 3.7,
+            1.0 if position == 0 else 0.0,
+            1 / (1 + position / 4),
+            1.0 if traits & _FIRST else 0.0,
+            1.0 if traits & _SECOND else 0.0,
+            1.0 if traits & _TIME else 0.0,
+            1.0 if traits & _NAMES else 0.0,
+            1.0 if traits & _PAST else 0.0,
+        ]
+
+    def _closeness_in_time(self, e: Entry) -> tuple[float, float]:
+        """Of when it was said to the period asked about, and of the period that it tells of."""
+        period = self._query.period
+        assert period is not None
+        first, last = period.first.toordinal(), period.last.toordinal()
+        day = _FIRST_DAY + e.at // DAY
+        said = math.exp(-max(0, first - day) / 1.5 - max(0, day - last) / 4)
+        if (
+            e.first_day is None
+            or e.last_day is None
+            or e.last_day - e.first_day > 62 + last - first
+        ):
+            return said, 0.0
+        return said, math.exp(-max(0, first - e.last_day, e.first_day - last) / 2)
+
+    def _add_meaning(self, sense: Sense, rows: list[list[float]], around: list[Neighbours]) -> None:
+        candidates = self._gathered.candidates
+        place = {entry.id: i for i, entry in enumerate(candidates)}
+        windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
+        soft = sense.soft_words([entry.terms for entry in candidates], windows)
+        best = max(entry.cosine for entry in candidates)
+        for row, e, (two_before, before, after, two_after), words in zip(
+            rows, candidates, around, soft, strict=True
+        ):
+            alone = e.position is None
+            row += (
+                e.cosine,
+                math.exp(8 * (e.cosine - best)),
+                e.cosine if alone else before.cosine,
+                e.cosine if alone else after.cosine,
+                max(two_before.cosine, two_after.cosine),
+                before.cosine if before.traits & _ASKS else 0.0,
+                self._session(e).cosine,
+                *words,
+            )

@@ -1,0 +1,46 @@
+"""Search by meaning. This module is the part that works without the `semantic` extra."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import Protocol
+
+from ..query import Query
+from ..scope import Scope
+
+
+class Sense(Protocol):
+    """One query's view of the vectors."""
+
+    def nearest(self, scope: Scope, count: int) -> list[int]:
+        """Roughly the `count` closest entries in the viewer's spaces."""
+
+    def cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        """The similarity of each entry's best passage, for those that are embedded."""
+
+    def best_offset(self, entry: int, text: str) -> int | None:
+        """Where in its text that passage lies."""
+
+    def soft_words(
+        self, terms: Sequence[str], windows: Sequence[Sequence[int]]
+    ) -> list[list[float]]:
+        """For each entry's terms: how much of the query they cover, counting similar words.
+
+        Three values: alone, with the turn before, and with the four rows in its window.
+        """
+
+
+class Meaning:
+    """Search on words alone. `SemanticSearch` is the other kind."""
+
+    def __init__(self, why_not: str | None = None) -> None:
+        self._why_not = why_not
+
+    def sense(self, query: Query, db: Connection) -> Sense | None:
+        return None
+
+    def shortfall(self, db: Connection) -> str | None:
+        """Why results are worse than the user has reason to expect."""
+        return self._why_not
+
+
+WORDS_ONLY = Meaning()

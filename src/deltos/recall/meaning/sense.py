@@ -1,0 +1,142 @@
+"""One query, embedded: its closeness to entries and to their single words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from sqlite3 import Connection
+from typing import Self
+
+import numpy as np
+
+from ...model.settings.core import DEFAULT_MODEL
+from ...store.rows import EACH, each
+from ...text.passages import spans
+from ..query import Query
+from ..scope import Scope
+from .embedders import Embedder, Vectors
+from .vectors import VectorCache, unit
+
+#: Words that are less alike than this are unrelated.
+_SOFT_FLOOR = 0.35
+_SOFT_QUERY_WORDS = 12
+_SOFT_ENTRY_CHARS = 700
+
+_UNRELATED = ("The ferry leaves at noon.", "I prefer green tea.", "Compile it with warnings on.")
+_UNRELATED_WORDS = ("ferry", "prefer", "compile", "purple")
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """The cosine of unrelated things, above the default model's. Some models put it at 0.7."""
+
+    texts: float = 0.0
+    words: float = 0.0
+
+    @classmethod
+    def of(cls, embedder: Embedder) -> Self:
+        if embedder.name == DEFAULT_MODEL:
+            return cls()
+
+        def excess(texts: Sequence[str], usual: float) -> float:
+            vectors = embedder.embed(texts, urgent=True)
+            mean = float((vectors @ vectors.T)[np.triu_indices(len(texts), 1)].mean())
+            return min(0.95, max(0.0, (mean - usual) / (1 - usual)))
+
+        return cls(excess(_UNRELATED, 0.05), excess(_UNRELATED_WORDS, 0.22))
+
+
+class EmbeddedQuery:
+    def __init__(
+        self,
+        query: Query,
+        db: Connection,
+        embedder: Embedder,
+        cache: VectorCache,
+        calibration: Calibration,
+    ) -> None:
+        self._db = db
+        self._cache = cache
+        self._calibration = calibration
+        self._terms = sorted(query.terms, key=lambda term: -term.weight)[:_SOFT_QUERY_WORDS]
+        self._cosines: dict[int, float] = {}
+        self._passages: dict[int, int] = {}
+        self._vector: Vectors = embedder.embed([query.prompt.text], urgent=True)[0]
+        cache.refresh(db, words=-(-len(self._vector) // 64))
+        self._words = self._word_vectors(embedder)
+
+    def nearest(self, scope: Scope, count: int) -> list[int]:
+        spaces = None if scope.is_everything else scope.spaces
+        if not scope.is_narrowed:
+            return self._cache.nearest(self._vector, spaces, count)
+        rough = self._cache.nearest(self._vector, spaces, 20 * count)
+        kept = self._db.execute(
+            f"""SELECT e.id FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value
+                WHERE {scope.where} LIMIT ?""",
+            (each(rough), *scope.values, count),
+        )
+        return [entry for (entry,) in kept]
+
+    def cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        missing = each({entry for entry in ids if entry not in self._cosines})
+        rows = self._db.execute(
+            f"SELECT entry, passages FROM vectors WHERE entry IN {EACH}", (missing,)
+        ).fetchall()
+        if rows:
+            size = len(self._vector)
+            stored = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, size)
+            values = _rescaled(unit(stored) @ self._vector, self._calibration.texts).tolist()
+            start = 0
+            for entry, blob in rows:
+                own = values[start : start + len(blob) // size]
+                self._cosines[entry] = best = max(own)
+                self._passages[entry] = own.index(best)
+                start += len(own)
+        return {entry: self._cosines[entry] for entry in ids if entry in self._cosines}
+
+    def best_offset(self, entry: int, text: str) -> int | None:
+        pieces = spans(text)
+        if len(pieces) < 2 or entry not in self._passages:
+            return None
+        return sum(pieces[min(self._passages[entry], len(pieces) - 1)]) // 2
+
+    def soft_words(
+        self, terms: Sequence[str], windows: Sequence[Sequence[int]]
+    ) -> list[list[float]]:
+        if not self._terms:
+            return [[0.0, 0.0, 0.0] for _ in terms]
+        # Each list starts with the entry's space, which has no vector, so none is empty.
+        lists = [own[:_SOFT_ENTRY_CHARS].split() for own in terms]
+        flat = list(chain.from_iterable(lists))
+        place = {term: i for i, term in enumerate(dict.fromkeys(flat))}
+        vectors = unit(self._cache.term_vectors(self._db, list(place), len(self._vector)))
+        alike = _rescaled(vectors @ self._words.T, self._calibration.words)
+        alike = np.maximum(alike - _SOFT_FLOOR, 0) / (1 - _SOFT_FLOOR)
+        starts = [0, *accumulate(map(len, lists[:-1]))]
+        own = np.maximum.reduceat(alike[list(map(place.__getitem__, flat))], starts)
+        for column, term in enumerate(self._terms):
+            for form in term.forms:
+                own[[i for i, text in enumerate(terms) if f" {form} " in text], column] = 1
+        around = own[np.array(windows)]
+        weights = np.array([term.weight for term in self._terms], np.float32)
+        covered = own, np.maximum(own, around[:, 1]), np.maximum(own, around.max(axis=1))
+        table: list[list[float]] = (np.stack(covered, axis=1) @ (weights / weights.sum())).tolist()
+        return table
+
+    def _word_vectors(self, embedder: Embedder) -> Vectors:
+        """Words that the store knows have their vectors there. Only the others are embedded."""
+        known = [term.forms[0] if term.forms else "" for term in self._terms]
+        vectors = unit(self._cache.term_vectors(self._db, known, len(self._vector)))
+        missing = [
+            i
+            for i, term in enumerate(self._terms)
+            if term.written.isalpha() and not vectors[i].any()
+        ]
+        if missing:
+            vectors[missing] = embedder.embed(
+                [self._terms[i].written for i in missing], urgent=True
+            )
+        return vectors
+
+
+def _rescaled(cosines: Vectors, floor: float) -> Vectors:
+    return (cosines - np.float32(floor)) / np.float32(1 - floor) if floor else cosines

@@ -1,0 +1,131 @@
+"""Vectors in the store, and the compact copies of them that a process keeps for scanning."""
+
+import threading
+from collections.abc import Collection, Sequence
+from sqlite3 import Connection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...store import meta
+from ...store.rows import EACH, each
+from .embedders import Vectors
+
+Quantized = NDArray[np.int8]
+
+_LOAD_BATCH = 20_000
+_MOST_TERMS_KEPT = 50_000
+
+
+def quantize(vectors: Vectors) -> Quantized:
+    """A byte a dimension. The scale is not kept, since only directions are compared."""
+    peak = np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-9)
+    quantized: Quantized = np.rint(vectors * (127 / peak)).astype(np.int8)
+    return quantized
+
+
+def unit(quantized: Quantized) -> Vectors:
+    vectors = quantized.astype(np.float32)
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-9)[:, None]
+    return vectors
+
+
+def sketch(vectors: Vectors) -> NDArray[np.uint64]:
+    """The sign of each dimension, 64 to a word."""
+    bits = np.packbits(vectors > 0, axis=1)
+    return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
+
+
+class VectorCache:
+    """Follows one store. Entries that have gone since are dropped by the fetch that follows."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reset(None)
+
+    def _reset(self, generation: str | None) -> None:
+        self._generation = generation
+        self._last = self._size = 0
+        self._bits = np.empty((0, 0), np.uint64)  # one row for each word of a sketch
+        self._owners = np.empty((2, 0), np.int32)  # entry and space
+        self._term_rows: dict[str, int] = {}
+        self._term_vectors = np.empty((0, 0), np.int8)
+
+    def unread(self, db: Connection) -> int:
+        """Roughly how many sketches `refresh` would have to read."""
+        newest: int = db.execute("SELECT coalesce(max(id), 0) FROM sketches").fetchone()[0]
+        return newest - (self._last if meta.get(db, "generation") == self._generation else 0)
+
+    def refresh(self, db: Connection, words: int) -> None:
+        with self._lock:
+            if (generation := meta.get(db, "generation")) != self._generation:
+                self._reset(generation)
+            query = "SELECT id, entry, space, bits FROM sketches WHERE id > ? ORDER BY id LIMIT ?"
+            while rows := db.execute(query, (self._last, _LOAD_BATCH)).fetchall():
+                ids, entries, spaces, blobs = zip(*rows, strict=True)
+                bits = np.frombuffer(b"".join(blobs), np.uint64).reshape(-1, words)
+                counts = [len(blob) // (8 * words) for blob in blobs]
+                self._append(
+                    bits.T, np.repeat(np.array([entries, spaces], np.int32), counts, axis=1)
+                )
+                self._last = ids[-1]
+
+    def nearest(self, query: Vectors, spaces: Collection[int] | None, count: int) -> list[int]:
+        """The entries whose sketches differ least from the query's, among `spaces`."""
+        with self._lock:
+            bits, owners = self._bits[:, : self._size], self._owners[:, : self._size]
+        if spaces is not None and owners.size:
+            allowed = np.zeros(max(*spaces, owners[1].max()) + 1, bool)
+            allowed[list(spaces)] = True
+            hidden = ~allowed[owners[1]]
+        else:
+            hidden = None
+        distance = np.zeros(owners.shape[1], np.uint16)
+        for column, word in zip(bits, sketch(query[None])[0], strict=False):
+            distance += np.bitwise_count(column ^ word)
+        unseen = np.iinfo(np.uint16).max
+        if hidden is not None:
+            distance[hidden] = unseen
+        # A sample gives a cut-off, which is much cheaper than sorting everything.
+        step = max(1, len(distance) // 20_000)
+        sample = np.sort(distance[::step])
+        cut = sample[min(len(sample) - 1, 2 * count // step + 8)] if len(sample) else 0
+        close = np.flatnonzero(distance <= min(cut, unseen - 1))
+        best = close[np.argsort(distance[close], kind="stable")[: 2 * count]]
+        return list(dict.fromkeys(owners[0][best].tolist()))[:count]
+
+    def term_vectors(self, db: Connection, terms: Sequence[str], dimensions: int) -> Quantized:
+        """A row for each term, all zero for one that has no vector yet."""
+        with self._lock:
+            if len(self._term_rows) + len(terms) >= len(self._term_vectors):
+                self._make_room_for_terms(len(terms), dimensions)
+            rows = self._term_rows
+            if missing := [term for term in terms if term not in rows]:
+                found = db.execute(
+                    f"SELECT term, vector FROM term_vectors WHERE term IN {EACH}", (each(missing),)
+                )
+                for term, vector in found:
+                    rows[term] = len(rows) + 1
+                    self._term_vectors[rows[term]] = np.frombuffer(vector, np.int8)
+            return self._term_vectors[[rows.get(term, 0) for term in terms]]
+
+    def _make_room_for_terms(self, wanted: int, dimensions: int) -> None:
+        # Untouched pages of a zeroed array cost no memory. When it is full, start again.
+        self._term_rows = {}
+        self._term_vectors = np.zeros((max(_MOST_TERMS_KEPT, 2 * wanted) + 1, dimensions), np.int8)
+
+    def _append(self, bits: NDArray[np.uint64], owners: NDArray[np.int32]) -> None:
+        start, end = self._size, self._size + bits.shape[1]
+        if end > self._bits.shape[1]:
+            grown = (
+                np.empty((len(bits), end + end // 2), np.uint64),
+                np.empty((2, end + end // 2), np.int32),
+            )
+            if start:
+                grown[0][:, :start], grown[1][:, :start] = (
+                    self._bits[:, :start],
+                    self._owners[:, :start],
+                )
+            self._bits, self._owners = grown
+        self._bits[:, start:end], self._owners[:, start:end] = bits, owners
+        self._size = end

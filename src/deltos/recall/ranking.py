@@ -1,0 +1,76 @@
+"""One ranking for every kind of record."""
+
+from dataclasses import dataclass
+
+from ..store.gate import Gate
+from ..text.traits import Trait
+from .candidates import Entry, Gathered, gather
+from .features import LEXICAL, SEMANTIC, Features
+from .meaning import Meaning, Sense
+from .prompt import Prompt
+from .query import Query, weigh
+from .scope import Filters, Scope
+from .weights import Linear, fitted
+
+# The public data holds only messages, so these three are chosen, not fitted. A stated fact
+# should lead the talk that it came from, and lacks that talk's neighbours and "I".
+_KIND_BONUS = {"fact": 2.0, "card": 1.9, "summary": 0.5, "message": 0.0}
+_TYPED_BONUS = 1.5
+_EXACT_NAME_BONUS = 30.0
+#: A copy of the question matches it perfectly and answers nothing.
+_ECHO_PENALTY = -20.0
+_ASKS = Trait.ASKS.value
+
+
+@dataclass(slots=True)
+class Scored:
+    entry: Entry
+    features: list[float]
+    score: float
+    is_echo: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    query: Query
+    scope: Scope
+    gathered: Gathered
+    features: Features
+    model: Linear
+    sense: Sense | None
+    scored: list[Scored]  # the best first
+
+    def why(self, scored: Scored) -> dict[str, float]:
+        rest = round(scored.score - self.model.score(scored.features), 2)
+        name = "repeats_the_question" if scored.is_echo else f"is_a_{scored.entry.kind}"
+        return self.model.parts(scored.features) | ({name: rest} if rest else {})
+
+
+def rank(prompt: Prompt, gate: Gate, filters: Filters, meaning: Meaning, wanted: int) -> Ranking:
+    scope = Scope(gate, filters)
+    query = weigh(prompt, gate, scope) if scope.spaces else None
+    if query is None:
+        query = Query(prompt, [], frozenset(), (), False, None, None, gate.now)
+    sense = meaning.sense(query, gate.db) if scope.spaces else None
+    gathered = gather(query, scope, sense, wanted)
+    features = Features(query, gathered, sense)
+    model = fitted("semantic", LEXICAL + SEMANTIC) if sense else fitted("lexical", LEXICAL)
+    asked = {word.term for word in prompt.words}
+    scored = []
+    for entry, row in zip(gathered.candidates, features.table(), strict=True):
+        echo = bool(entry.traits & _ASKS) and _is_echo(entry, asked)
+        bonus = _ECHO_PENALTY if echo else _KIND_BONUS.get(entry.kind, _TYPED_BONUS)
+        if query.exact_name and f" {query.exact_name} " in entry.terms:
+            bonus = _EXACT_NAME_BONUS
+        scored.append(Scored(entry, row, model.score(row) + bonus, echo))
+    scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
+    return Ranking(query, scope, gathered, features, model, sense, scored)
+
+
+def _is_echo(entry: Entry, asked: set[str]) -> bool:
+    """A question that holds nothing but what is being asked now."""
+    if entry.length > 3 * len(asked) + 2 or not entry.mask or entry.kind != "message":
+        return False
+    only_asks = entry.traits & Trait.ONLY_ASKS.value
+    own = set(entry.terms.split()[1:])
+    return own <= asked or (bool(only_asks) and asked <= own)

@@ -1,0 +1,131 @@
+"""From a ranking to served results: repeats merged, and every one checked by the gate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ..model.errors import UnknownRef
+from ..model.records import Record
+from ..model.results import Item, Outcome, Recalled
+from ..store.gate import Gate
+from .candidates import Entry
+from .items import EXCERPT_CHARS, excerpt, present
+from .meaning import Meaning
+from .prompt import read_prompt
+from .ranking import Ranking, Scored, rank
+from .repeats import group_repeats, newest_first
+from .scope import NO_FILTERS, Filters
+
+#: With meaning, everything is a little similar. Below this and without a word, it is no match.
+_LEAST_COSINE = 0.15
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    scored: Scored
+    record: Record
+    repeats: int
+
+
+def recall(
+    gate: Gate,
+    text: str,
+    meaning: Meaning,
+    *,
+    limit: int = 10,
+    filters: Filters = NO_FILTERS,
+    explain: bool = False,
+    why_not: str | None = None,
+) -> Recalled:
+    """The best `limit` matches, with no threshold of relevance."""
+    ranking = rank(read_prompt(text), gate, filters, meaning, limit)
+    matched = any(s.entry.mask or s.entry.cosine > _LEAST_COSINE for s in ranking.scored)
+    matched = matched or not ranking.sense
+    hits = serve(gate, ranking, ranking.scored if matched else [], limit)
+    items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]
+    reason = meaning.shortfall(gate.db)
+    return Recalled(
+        status=outcome(items, reason),
+        items=items,
+        reason=reason,
+        why_not=why_not and _why_not(gate, ranking, hits, why_not),
+    )
+
+
+def outcome(items: Sequence[object], shortfall: str | None) -> Outcome:
+    return Outcome.DEGRADED if shortfall else Outcome.OK if items else Outcome.EMPTY
+
+
+def serve(
+    gate: Gate,
+    ranking: Ranking,
+    scored: Sequence[Scored],
+    limit: int,
+    is_stale: Callable[[list[Entry]], bool] | None = None,
+) -> list[Hit]:
+    """The first `limit` distinct things among `scored`. `is_stale` drops a group of repeats."""
+    if any(not each.is_echo for each in scored):
+        scored = [each for each in scored if not each.is_echo]
+    by_id = {each.entry.id: each for each in scored}
+    groups = group_repeats((each.entry for each in scored), 2 * limit + 10)
+    if is_stale:
+        groups = [group for group in groups if not is_stale(group.entries)]
+    hits: list[Hit] = []
+    while groups and len(hits) < limit:
+        batch, groups = groups[: limit - len(hits)], groups[limit - len(hits) :]
+        choices = [_spokesmen(group.entries) for group in batch]
+        served = gate.serve(entry.id for entries in choices for entry in entries)
+        for group, entries in zip(batch, choices, strict=True):
+            if chosen := next((entry for entry in entries if entry.id in served), None):
+                best = replace(by_id[chosen.id], score=by_id[group.entries[0].id].score)
+                hits.append(Hit(best, served[chosen.id], len(group.entries)))
+    topics = sum(1 << i for i, term in enumerate(ranking.query.terms) if term.is_topic)
+    return [hits[i] for i in newest_first([hit.scored.entry for hit in hits], topics)]
+
+
+def to_item(gate: Gate, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:
+    text = hit.record.text
+    return replace(
+        present(gate, hit.record),
+        excerpt=passage(ranking, hit, EXCERPT_CHARS) if len(text) > EXCERPT_CHARS else None,
+        repeats=hit.repeats,
+        score=round(hit.scored.score, 3),
+        why=ranking.why(hit.scored) if explain else None,
+    )
+
+
+def passage(ranking: Ranking, hit: Hit, limit: int) -> str:
+    text = hit.record.text
+    hint = (
+        ranking.sense.best_offset(hit.record.id, text)
+        if ranking.sense and len(text) > limit
+        else None
+    )
+    return excerpt(text, ranking.query, limit, hint)
+
+
+def _spokesmen(entries: list[Entry]) -> list[Entry]:
+    """Who should speak for a group of repeats: a stated fact, else the newest good match."""
+    mask = entries[0].mask
+    return sorted(
+        entries, key=lambda e: (e.mask == mask, e.kind == "fact", e.at, e.id), reverse=True
+    )[:3]
+
+
+def _why_not(gate: Gate, ranking: Ranking, hits: list[Hit], ref: str) -> str:
+    try:
+        record = gate.locate(ref, ranking.scope.filters.workspace)
+    except UnknownRef:
+        return "no memory that this viewer may see has that ref"
+    if refusal := gate.refusal(record):
+        return f"the read gate refuses it: {refusal}"
+    if any(hit.record.id == record.id for hit in hits):
+        return "it is among the results"
+    for place, scored in enumerate(ranking.scored, 1):
+        if scored.entry.id == record.id:
+            if scored.is_echo:
+                return "it only repeats the question"
+            if hits and scored.score >= min(hit.scored.score for hit in hits):
+                return "it repeats a result, and was merged with that"
+            parts = ", ".join(f"{name} {part:+}" for name, part in ranking.why(scored).items())
+            return f"it came in place {place}, with a score of {scored.score:.2f} ({parts})"
+    return "it was no candidate: a filter excludes it, or it shares too little with the query"

@@ -1,0 +1,32 @@
+"""The fitted models in weights.json. `benchmarks/fit.py` writes that file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from operator import mul
+from pathlib import Path
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    names: tuple[str, ...]
+    weights: tuple[float, ...]
+
+    def score(self, row: Sequence[float]) -> float:
+        total: float = sum(map(mul, self.weights, row))
+        return total
+
+    def parts(self, row: Sequence[float]) -> dict[str, float]:
+        """What each feature adds to the score, the largest first."""
+        terms = zip(self.names, map(mul, self.weights, row), strict=False)
+        ranked = sorted(terms, key=lambda term: -abs(term[1]))
+        return {name: round(part, 2) for name, part in ranked if abs(part) >= 0.05}
+
+
+@cache
+def fitted(model: str, names: tuple[str, ...]) -> Linear:
+    weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))[model]
+    return Linear(names, tuple(weights[name] for name in names))

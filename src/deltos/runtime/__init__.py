@@ -1,0 +1,1 @@
+"""What a running process keeps for one store: its paths, settings, caches and background work."""

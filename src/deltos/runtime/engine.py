@@ -1,0 +1,138 @@
+"""One store with its settings and caches, as every adapter holds it."""
+
+import atexit
+import threading
+import weakref
+from functools import partial
+from pathlib import Path
+
+from ..model.errors import ModelUnavailable
+from ..model.settings import Settings
+from ..recall.meaning import WORDS_ONLY, Meaning
+from ..recall.meaning.models import is_present
+from ..recall.meaning.semantic import SemanticSearch, is_installed
+from ..store import meta
+from ..store.authority import Placement
+from ..store.store import Store
+from . import incidents, settings_file
+from .background import Background
+
+EMBEDDING = "embedding"
+_EXIT_WAIT_SECONDS = 5.0
+
+
+class Engine:
+    """Opens the store on first use, and again after a failure. Safe to share between threads.
+
+    A `resident` engine serves live turns: it loads the model and embeds in the background,
+    where any other does both when asked.
+    """
+
+    def __init__(self, path: Path, *, resident: bool = False) -> None:
+        self.path = path.expanduser().absolute()
+        self.resident = resident
+        self.background = Background(partial(incidents.record, self.path))
+        self._lock = threading.RLock()
+        self._store: Store | None = None
+        self._settings: tuple[object, Settings] | None = None
+        self._meaning: tuple[Settings, Meaning] | None = None
+        self._stopping = False
+
+    @property
+    def settings(self) -> Settings:
+        """As config.json has them now."""
+        try:
+            status = settings_file.path_for(self.path).stat()
+            stamp: object = status.st_mtime_ns, status.st_size, status.st_ino
+        except OSError:
+            stamp = None
+        if self._settings is None or self._settings[0] != stamp:
+            self._settings = stamp, settings_file.load(self.path)
+        return self._settings[1]
+
+    def store(self, *, create: bool = False, placement: Placement | None = None) -> Store:
+        with self._lock:
+            if self._store is None or placement:
+                strict = self.settings.strict
+                self._store = Store.open(
+                    self.path, create=create, strict=strict, placement=placement
+                )
+            return self._store
+
+    def meaning(self) -> Meaning:
+        settings = self.settings
+        with self._lock:
+            if self._meaning is None or self._meaning[0] is not settings:
+                self._meaning = settings, self._choose_meaning(settings)
+            return self._meaning[1]
+
+    def use_meaning(self, meaning: Meaning) -> None:
+        """Search with `meaning` instead of what the settings choose: for benchmarks."""
+        self._meaning = self.settings, meaning
+
+    def embed_soon(self) -> None:
+        """Have the model loaded and new records embedded, without waiting for either."""
+        meaning, settings = self.meaning(), self.settings
+        if isinstance(meaning, SemanticSearch) and (
+            settings.embedding_url or is_present(settings.embedding_model)
+        ):
+            _embedding.add(self)
+            self._stopping = False
+            self.background.start(EMBEDDING, partial(self._embed, meaning))
+
+    def release(self) -> None:
+        """Close idle connections. Other holders of the engine, and its background work, go on."""
+        if self._store:
+            self._store.close()
+
+    def close(self) -> None:
+        """Stop embedding after the current batch, and release the store's connections."""
+        self._stopping = True
+        self.background.wait(EMBEDDING, _EXIT_WAIT_SECONDS)
+        with self._lock:
+            if self._store:
+                self._store.close()
+            self._store = self._meaning = None
+
+    def _embed(self, meaning: SemanticSearch) -> None:
+        try:
+            if not self._stopping:
+                meaning.work(lambda _: not self._stopping)
+        except ModelUnavailable:
+            return  # `shortfall` reports it with every search.
+
+    def _choose_meaning(self, settings: Settings) -> Meaning:
+        if settings.semantic == "off":
+            return WORDS_ONLY
+        if is_installed(settings):
+            return SemanticSearch(self.store(), settings, wait=not self.resident)
+        with self.store().read() as gate:
+            expected = settings.semantic == "on" or meta.get(gate.db, "embedder") is not None
+        if not expected:
+            return WORDS_ONLY
+        return Meaning(
+            "searched by words alone: the 'semantic' extra is missing from this Python; "
+            "`deltos install --semantic` puts it back"
+        )
+
+
+_residents: weakref.WeakValueDictionary[Path, Engine] = weakref.WeakValueDictionary()
+_residents_lock = threading.Lock()
+_embedding: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def resident(path: Path) -> Engine:
+    """The engine that this process's providers share for `path`, for as long as one holds it."""
+    key = path.expanduser().resolve()
+    with _residents_lock:
+        engine = _residents.get(key)
+        if engine is None:
+            engine = _residents[key] = Engine(path, resident=True)
+        return engine
+
+
+@atexit.register
+def _stop_embedding() -> None:
+    """A thread that is inside the model's native code when Python exits can abort the process."""
+    for engine in list(_embedding):
+        engine.close()
