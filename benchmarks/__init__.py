@@ -1,0 +1,1 @@
+"""Benchmarks. Run one with `./dev bench NAME`."""

@@ -1,0 +1,45 @@
+"""Deltos: long-term memory for Hermes Agent, in one local SQLite file.
+
+The names in `__all__` are the public API. Everything else is internal.
+
+This directory is also the Hermes plugin: `register` hands a MemoryProvider to
+`ctx.register_memory_provider`. Hermes imports it under another name and on every start, so
+imports here are relative, and happen only when a name is used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .model.release import VERSION
+
+if TYPE_CHECKING:
+    from .api.memory import Memory
+    from .model import errors
+    from .model.errors import DeltosError
+    from .model.refs import Ref
+    from .model.results import Item
+
+__all__ = ["DeltosError", "Item", "Memory", "Ref", "errors", "register"]
+__version__ = VERSION
+
+_HOMES = {
+    "DeltosError": ".model.errors",
+    "Item": ".model.results",
+    "Memory": ".api.memory",
+    "Ref": ".model.refs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "errors":
+        return import_module(".model.errors", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def register(ctx: Any) -> None:
+    """Hermes's entry point. Each call registers a new provider."""
+    from .hermes.provider import register_with
+
+    register_with(ctx)

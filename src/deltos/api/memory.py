@@ -1,0 +1,188 @@
+"""`Memory`: a store, for programs. Each method runs the operation of the same name."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from ..model.records import Condition
+from ..model.results import Block, Recalled
+from ..operations import (
+    catalog,
+    facts,
+    forgetting,
+    indexing,
+    recalling,
+    records,
+    safekeeping,
+    tracing,
+)
+from ..operations.base import Call, to_json
+from ..operations.listings import FactRow
+from ..recall.typed import Found
+from ..runtime.engine import Engine
+from ..store.authority import Placement
+from ..store.backup import Restoration
+
+StrPath = str | PathLike[str]
+When = datetime | str | None
+
+
+class Memory:
+    """Acts as the operator, who sees everything. Pass `peer=` to see only what one person may.
+
+    Safe to share between threads. Use it in a `with` block, or call `close`. Failures raise a
+    `DeltosError`, except that a search answers with the status `unavailable`. Further keyword
+    arguments are the command line's flags, with `_` for `-`.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    @classmethod
+    def open(
+        cls,
+        path: StrPath,
+        *,
+        ledger: StrPath | None = None,
+        witness: StrPath | None = None,
+        strict: bool | None = None,
+    ) -> Self:
+        """Open the store at `path`, creating it if need be. The store remembers the options."""
+        engine = Engine(Path(path))
+        placement = Placement(
+            Path(ledger) if ledger else None, Path(witness) if witness else None, strict
+        )
+        engine.store(create=True, placement=None if placement == Placement() else placement)
+        return cls(Call(engine))
+
+    def close(self) -> None:
+        self._call.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def run(self, command: str, /, **arguments: object) -> Any:
+        """Run any command, such as `"peer add"`, and return what `--json` would print."""
+        return to_json(catalog.find(command).invoke(self._call, arguments))
+
+    # Finding
+
+    def recall(
+        self,
+        query: str,
+        *,
+        peer: str | None = None,
+        limit: int = 10,
+        now: When = None,
+        **more: object,
+    ) -> Recalled:
+        """The best matches, ranked, with no threshold of relevance."""
+        return recalling.recall(self._call, query=query, peer=peer, limit=limit, now=now, **more)
+
+    def context(
+        self, query: str, *, peer: str | None = None, now: When = None, **more: object
+    ) -> Block:
+        """What a first turn with this prompt would be given."""
+        return recalling.context(self._call, query=query, peer=peer, now=now, **more)
+
+    def search(
+        self,
+        query: str,
+        *,
+        as_of: When = None,
+        conditions: Mapping[str, Condition] | None = None,
+        kinds: Sequence[str] = (),
+        **more: object,
+    ) -> Found:
+        """Whole records within a budget, with every exclusion listed: `typed-search`."""
+        return records.typed_search(
+            self._call, query=query, as_of=as_of, condition=conditions or {}, kind=kinds, **more
+        )
+
+    def read(self, ref: str, **more: object) -> records.Reading:
+        """One exact version, or the reason why it is not served."""
+        return records.read(self._call, ref=ref, **more)
+
+    def validate(self, refs: Sequence[str], **more: object) -> records.Verdicts:
+        return records.validate(self._call, refs=refs, **more)
+
+    def explain(self, ref: str, **more: object) -> tracing.Explanation:
+        return tracing.explain(self._call, ref=ref, **more)
+
+    def history(self, ref: str | None = None, **more: object) -> list[tracing.ChangesetRow]:
+        return tracing.history(self._call, ref=ref, **more)
+
+    # Writing
+
+    def remember(self, content: str, *, peer: str | None = None, **more: object) -> FactRow:
+        """Save a fact about `peer`, by default the owner: `fact add`."""
+        return facts.add_fact(self._call, content=content, peer=peer, **more)
+
+    def put(
+        self,
+        text: str,
+        *,
+        name: str | None = None,
+        expected_version: str | None = None,
+        derives: Sequence[str] = (),
+        aliases: Sequence[str] = (),
+        preconditions: Mapping[str, Condition] | None = None,
+        **more: object,
+    ) -> records.Written:
+        """Write a version of a typed record, on condition that you know the current one."""
+        return records.put(
+            self._call,
+            text=text,
+            name=name,
+            expected_version=expected_version,
+            derives=derives,
+            alias=aliases,
+            precondition=preconditions or {},
+            **more,
+        )
+
+    def learn(self, lesson: str, *, trace: str, feedback: str, **more: object) -> records.Lesson:
+        return records.learn(self._call, lesson=lesson, trace=trace, feedback=feedback, **more)
+
+    # Taking back
+
+    def correct(self, ref: str, text: str, **more: object) -> facts.Revised:
+        return facts.correct(self._call, ref=ref, text=text, **more)
+
+    def retract(self, ref: str, **more: object) -> facts.Revised:
+        return facts.retract(self._call, ref=ref, **more)
+
+    def forget(
+        self, *what: str, erase: bool = False, apply: bool = False, **more: object
+    ) -> forgetting.Forgotten:
+        """Refs, or a description. Without `apply`, it only previews."""
+        return forgetting.forget(self._call, what=what, erase=erase, apply=apply, **more)
+
+    def undo(self, changeset: int | str, *, apply: bool = False) -> tracing.Undone:
+        return tracing.undo(self._call, changeset=changeset, apply=apply)
+
+    # Keeping
+
+    def index(self) -> indexing.Indexed:
+        """Fetch the embedding model if need be, and embed what is pending."""
+        return indexing.index(self._call)
+
+    def backup(self, file: StrPath) -> safekeeping.BackedUp:
+        return safekeeping.backup(self._call, file=Path(file))
+
+    def restore(self, file: StrPath, *, apply: bool = False) -> Restoration:
+        return safekeeping.restore(self._call, file=Path(file), apply=apply)
+
+    def verify(self) -> safekeeping.Verified:
+        return safekeeping.verify(self._call)

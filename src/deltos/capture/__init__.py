@@ -1,0 +1,1 @@
+"""Turning a conversation into records: cleaning, turns, undo, and the built-in memory mirror."""

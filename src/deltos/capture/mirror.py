@@ -1,0 +1,143 @@
+"""Following Hermes's own MEMORY.md and USER.md.
+
+Hermes does not report every write, so the files are the truth. A report only says which
+conversation made a change, and which entry a new one replaces.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..knowledge import facts
+from ..model.people import ASSISTANT, OWNER, Audience, Viewer
+from ..model.records import MIRROR_SOURCE, Details, Draft, Kind, Record, Status
+from ..model.refs import DEFAULT_WORKSPACE
+from ..store import rows
+from ..store.changeset import Changeset
+from ..store.gate import Gate
+from ..store.tombstones import Tombstones
+from ..text.decoding import decode
+from ..text.folding import storable
+from ..text.secrets import remove_secrets
+
+FILES = {"memory": "MEMORY.md", "user": "USER.md"}
+
+_SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
+_LONGEST_FILE = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """One write by Hermes's memory tool."""
+
+    action: str
+    content: str
+    old_text: str
+    viewer: Viewer
+    session: str
+
+
+def split_entries(text: str) -> list[str]:
+    """Only a `§` alone on its line separates. One inside a sentence is text."""
+    return list(dict.fromkeys(entry for part in _SEPARATOR.split(text) if (entry := part.strip())))
+
+
+def read_entries(path: Path) -> list[str] | None:
+    try:
+        with path.open("rb") as file:
+            return split_entries(remove_secrets(storable(decode(file.read(_LONGEST_FILE)))))
+    except FileNotFoundError:
+        return None
+
+
+def is_in_step(gate: Gate, file: str, entries: list[str]) -> bool:
+    tombstones = Tombstones(gate.db, gate.people)
+    return {tombstones.digest(entry) for entry in entries} == _present(gate, file).keys()
+
+
+def after_report(gate: Gate, file: str, report: Report) -> list[str]:
+    """The entries after a reported write, for a host that keeps them somewhere else."""
+    records = (
+        rows.head(gate.db, DEFAULT_WORKSPACE, name or "") for name in _present(gate, file).values()
+    )
+    entries = [record.text for record in records if record]
+    if report.action != "add" and (old := report.old_text or report.content):
+        entries = [entry for entry in entries if old not in entry]
+    return entries if report.action == "remove" else [*entries, report.content]
+
+
+def follow(change: Changeset, file: str, entries: list[str], report: Report | None = None) -> None:
+    """Make the mirror of `file` hold `entries`."""
+    db, present = change.db, _present(change.gate, file)
+    wanted = {change.tombstones.digest(entry): entry for entry in entries}
+    gone = [_leave(change, file, key, name) for key, name in present.items() if key not in wanted]
+    left = [record for record in gone if record]
+    for key, entry in wanted.items():
+        if key in present:
+            continue
+        own = report if report and report.content == entry else None
+        draft = _draft(change, file, entry, own)
+        # An entry that left the file and came back is said anew. One that was forgotten,
+        # and is met again only because this store is an older copy, is not.
+        said_anew = (
+            own
+            or db.execute(
+                "SELECT 1 FROM mirror WHERE file = ? AND entry = ?", (file, key)
+            ).fetchone()
+        )
+        name = None
+        if said_anew or not _was_forgotten(change, draft):
+            old = next(
+                (r for r in left if own and own.action == "replace" and own.old_text in r.text),
+                None,
+            )
+            if old and old.audience == draft.audience:
+                left.remove(old)
+                draft = replace(draft, name=old.name)
+            name = change.put(draft, expected=old.version if old and draft.name else None).name
+        db.execute("INSERT OR REPLACE INTO mirror VALUES (?, ?, ?, 1)", (file, key, name))
+    for record in left:
+        change.revise(record, status=Status.SUPERSEDED)
+
+
+def _present(gate: Gate, file: str) -> dict[str, str | None]:
+    return dict(
+        gate.db.execute("SELECT entry, name FROM mirror WHERE file = ? AND present", (file,))
+    )
+
+
+def _leave(change: Changeset, file: str, key: str, name: str | None) -> Record | None:
+    change.db.execute("UPDATE mirror SET present = 0 WHERE file = ? AND entry = ?", (file, key))
+    record = rows.head(change.db, DEFAULT_WORKSPACE, name or "")
+    return record if record and record.status in (Status.ACTIVE, Status.PENDING) else None
+
+
+def _was_forgotten(change: Changeset, draft: Draft) -> bool:
+    """Under whatever person it was filed."""
+    marks = rows.each(change.tombstones.fingerprints(draft))
+    found = change.db.execute(
+        f"SELECT 1 FROM fingerprints WHERE session = '' AND fingerprint IN {rows.EACH}", (marks,)
+    )
+    return found.fetchone() is not None
+
+
+def _draft(change: Changeset, file: str, entry: str, report: Report | None) -> Draft:
+    about_user = file == FILES["user"]
+    subject = (report and report.viewer.person) or OWNER if about_user else ASSISTANT
+    for handle in (subject, ASSISTANT):
+        change.roster.ensure(handle)
+    return Draft(
+        kind=Kind.FACT,
+        text=entry,
+        author=ASSISTANT,
+        audience=report.viewer.audience if report else Audience.person(OWNER),
+        at=change.now,
+        status=facts.screened(entry, Status.ACTIVE),
+        subject=subject,
+        observer=ASSISTANT,
+        session=report.session if report else None,
+        source=MIRROR_SOURCE,
+        details=Details(
+            category="user_profile" if about_user else "agent_memory", metadata={"file": file}
+        ),
+    )

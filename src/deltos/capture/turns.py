@@ -1,0 +1,89 @@
+"""Storing one turn: what the person said, and what the assistant answered."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..model.people import ASSISTANT, Session, Viewer
+from ..model.records import LIVE_SOURCE, Draft, Kind, Record
+from ..model.refs import DEFAULT_WORKSPACE
+from ..model.settings import Settings
+from ..people.enrolment import enrol
+from ..people.presence import Speaker
+from ..store import rows
+from ..store.changeset import Changeset
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """Its texts are clean. Storing it twice stores it once: `name` is fixed at its start."""
+
+    name: str
+    session: Session
+    speaker: Speaker
+    viewer: Viewer
+    at: datetime
+    said: str
+    reply: str = ""
+    #: It asked to forget something, and so repeats that. Only its fingerprints are kept.
+    withheld: bool = False
+
+
+def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
+    attend(change, turn, settings)
+    if not settings.save_messages:
+        return
+    drafts = [draft for draft in (_said(turn), _reply(turn, change.now)) if draft.text]
+    if turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name):
+        change.preempt(drafts)
+        return
+    for draft in drafts:
+        _store_once(change, draft)
+
+
+def store_evidence(change: Changeset, turn: Turn, settings: Settings) -> list[Record]:
+    """Store the person's half of an open turn now, for a fact to rest on."""
+    attend(change, turn, settings)
+    if not (settings.save_messages and turn.said) or turn.withheld:
+        return []
+    message = _store_once(change, _said(turn))
+    return [message] if message and change.gate.refusal(message) is None else []
+
+
+def attend(change: Changeset, turn: Turn, settings: Settings) -> None:
+    """Note that the session is going on, and that the speaker is part of it."""
+    enrol(change, turn.speaker, turn.viewer, settings)
+    roster, audience = change.roster, turn.viewer.audience
+    roster.ensure(ASSISTANT)
+    roster.open_session(turn.session)
+    roster.join(turn.session.id, turn.speaker.handle, audience)
+    roster.join(turn.session.id, ASSISTANT, audience, role="assistant")
+
+
+def _store_once(change: Changeset, draft: Draft) -> Record | None:
+    assert draft.name is not None
+    if change.tombstones.of(draft.workspace, draft.name):
+        return None
+    return rows.head(change.db, draft.workspace, draft.name) or change.put(draft)
+
+
+def _said(turn: Turn) -> Draft:
+    return _message(turn, turn.name, turn.said, turn.speaker.handle, "user", turn.at)
+
+
+def _reply(turn: Turn, now: datetime) -> Draft:
+    at = max(turn.at, min(now, turn.session.updated_at))
+    return _message(turn, f"{turn.name}-reply", turn.reply, ASSISTANT, "assistant", at)
+
+
+def _message(turn: Turn, name: str, text: str, author: str, role: str, at: datetime) -> Draft:
+    return Draft(
+        kind=Kind.MESSAGE,
+        name=name,
+        text=text,
+        author=author,
+        role=role,
+        audience=turn.viewer.audience,
+        at=at,
+        session=turn.session.id,
+        source=LIVE_SOURCE,
+    )

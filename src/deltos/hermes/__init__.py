@@ -1,0 +1,1 @@
+"""The adapter for Hermes Agent: the provider, its tools, and installing it."""

@@ -1,0 +1,30 @@
+"""Work that rides along with a conversation. Each module here declares a `Companion`.
+
+These modules are imported with the provider, so each imports its machinery only once it knows
+that it is wanted. Anything slow belongs on `call.engine.background`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ...operations.base import Call
+from ..conversation import Conversation
+
+Hook = Callable[[Call, Conversation], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Companion:
+    name: str
+    #: Given Hermes's plugin context, whose abilities differ between versions.
+    at_register: Callable[[Any], None] | None = None
+    at_start: Hook | None = None
+    #: Given what the person typed, on Hermes's own thread, before the model sees it. What it
+    #: returns is told to the model ahead of the injected block.
+    on_prompt: Callable[[Call, Conversation, str], str | None] | None = None
+    #: Given the prompt, just before it is searched for.
+    before_recall: Callable[[Call, Conversation, str], None] | None = None
+    #: Given the prompt of the turn that has just been stored.
+    after_turn: Callable[[Call, Conversation, str], None] | None = None
+    at_end: Hook | None = None

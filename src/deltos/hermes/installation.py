@@ -1,0 +1,89 @@
+"""Putting the plugin into a Hermes home, turning it on, and taking it out."""
+
+import io
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from ..model.errors import BadSettings, InvalidInput
+from ..runtime.hermes_config import config_text, memory_section
+from ..runtime.home import Home
+from ..store.files import write_atomically
+
+PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def copy_plugin(home: Home) -> None:
+    """Swap in a copy of this package. A failure leaves the plugin that was there."""
+    target = home.plugin
+    if target.resolve() == PACKAGE:
+        return
+    _refuse_foreign(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Hermes passes over a directory whose name starts with a dot.
+    with tempfile.TemporaryDirectory(prefix=".deltos-", dir=target.parent) as staging:
+        new, old = Path(staging, "new"), Path(staging, "old")
+        shutil.copytree(PACKAGE, new, ignore=shutil.ignore_patterns("__pycache__"))
+        declare_dependencies(new, declared_dependencies(target))
+        if target.exists() or target.is_symlink():
+            target.rename(old)
+        new.rename(target)
+
+
+def remove_plugin(home: Home) -> bool:
+    if home.plugin.is_symlink():
+        home.plugin.unlink()
+    elif home.plugin.exists():
+        _refuse_foreign(home.plugin)
+        shutil.rmtree(home.plugin)
+    else:
+        return False
+    return True
+
+
+def declared_dependencies(plugin: Path) -> list[str]:
+    manifest = plugin / "plugin.yaml"
+    text = manifest.read_text(encoding="utf-8") if manifest.exists() else ""
+    match = re.search(r"^pip_dependencies: \[(.*)\]$", text, re.MULTILINE)
+    return match[1].split(", ") if match else []
+
+
+def declare_dependencies(plugin: Path, packages: list[str]) -> None:
+    """Hermes installs these on `memory setup`; upstream, on rebuilding its environment."""
+    if packages and not declared_dependencies(plugin):
+        with (plugin / "plugin.yaml").open("a", encoding="utf-8") as manifest:
+            manifest.write(f"pip_dependencies: [{', '.join(packages)}]\n")
+
+
+def set_provider(home: Home, name: str) -> None:
+    """Change `memory.provider`, and keep the rest of config.yaml, comments included."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.util import load_yaml_guess_indent
+
+    if (memory_section(home).get("provider") or "") == name:
+        return
+    text = config_text(home)
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width, yaml.allow_duplicate_keys = True, 4096, True
+    config, indent, offset = load_yaml_guess_indent(text, yaml=yaml)
+    if config is None:  # nothing but comments, which a round trip would lose
+        write_atomically(home.config, f"{text.rstrip()}\nmemory:\n  provider: {name}\n".lstrip())
+        return
+    if not isinstance(config, dict):
+        raise BadSettings(f"{home.config} must hold a mapping of settings")
+    if not isinstance(config.get("memory"), dict):
+        config["memory"] = {}
+    config["memory"]["provider"] = name
+    if indent and offset:
+        yaml.indent(sequence=indent, offset=offset)
+    written = io.StringIO()
+    yaml.dump(config, written)
+    write_atomically(home.config, written.getvalue())
+
+
+def _refuse_foreign(plugin: Path) -> None:
+    manifest = plugin / "plugin.yaml"
+    is_ours = manifest.is_file() and "name: deltos" in manifest.read_text(encoding="utf-8")
+    if plugin.exists() and not is_ours and (plugin.is_file() or any(plugin.iterdir())):
+        raise InvalidInput(f"{plugin} holds something else than Deltos; move it away first")

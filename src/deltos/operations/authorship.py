@@ -1,0 +1,86 @@
+"""On whose behalf a call writes: its author, its subject, its audience, and whether it waits."""
+
+from ..knowledge.facts import Claim
+from ..model.errors import UnknownPeer
+from ..model.people import ASSISTANT, OWNER, Audience, PeerKind
+from ..model.records import Status
+from ..runtime.hermes_config import wants_write_approval
+from ..store.changeset import Changeset
+from ..store.gate import Gate
+from ..store.rows import EACH, each
+from .base import Call
+
+
+def claim_by(
+    call: Call,
+    change: Changeset,
+    peer: str | None = None,
+    observer: str | None = None,
+    audience: str | None = None,
+) -> Claim:
+    """A claim without its text: about `peer`, by whoever is calling, with this turn's evidence."""
+    evidence = call.turn.evidence(change) if call.turn else []
+    subject = subject_for(call, change.gate, peer)
+    observer = change.gate.people.require(observer or ASSISTANT)
+    for handle in (subject, observer):
+        change.roster.ensure(handle)
+    return Claim(
+        text="",
+        subject=subject,
+        audience=audience_for(call, change.gate, audience, subject),
+        author=author_of(call),
+        observer=observer,
+        status=Status.PENDING if must_wait(call) else Status.ACTIVE,
+        evidence=evidence,
+        session=call.turn.session if call.turn else None,
+        reviewed=call.viewer.is_operator and not call.by_model,
+    )
+
+
+def subject_for(call: Call, gate: Gate, peer: str | None) -> str:
+    """To a viewer, `user` is whoever is speaking, under the handle that they speak from."""
+    speaker = call.viewer.person
+    if peer is None or (speaker and (peer == OWNER or gate.people.same(peer, speaker))):
+        return speaker or OWNER
+    if call.viewer.is_operator or peer == ASSISTANT:
+        return gate.people.require(peer)
+    known = known_to_viewer(gate, peer)
+    if known is None:
+        raise UnknownPeer(
+            f"{peer!r} has not spoken in a chat that this one can see. Leave `peer` out, and name "
+            "them in the text"
+        )
+    return known
+
+
+def known_to_viewer(gate: Gate, peer: str) -> str | None:
+    """The handle of someone who shares a chat with the viewer, by id, alias or a unique name."""
+    members = gate.db.execute(
+        f"SELECT DISTINCT handle FROM members WHERE chat IN {EACH}", (each(gate.audiences or ()),)
+    )
+    handles = [handle for (handle,) in members]
+    named = [handle for handle in handles if gate.people.name(handle).casefold() == peer.casefold()]
+    by_id = (handle for handle in handles if gate.people.same(handle, peer))
+    return next(by_id, named[0] if len(named) == 1 else None)
+
+
+def audience_for(call: Call, gate: Gate, named: str | None, subject: str | None = None) -> Audience:
+    """The audience named, else that of the conversation; for the operator, the subject alone."""
+    if named:
+        audience = Audience.parse(named)
+        if audience.handle and call.viewer.is_operator:
+            gate.people.require(audience.handle)
+        return audience
+    peer = gate.people.find(subject) if subject else None
+    if call.viewer.is_operator and subject and peer and peer.kind is PeerKind.HUMAN:
+        return Audience.person(subject)
+    return call.viewer.audience
+
+
+def author_of(call: Call) -> str:
+    return ASSISTANT if call.by_model else call.viewer.person or OWNER
+
+
+def must_wait(call: Call) -> bool:
+    """Whether what this caller saves needs the owner's approval."""
+    return call.by_model and (call.settings.write_approval or wants_write_approval(call.home))

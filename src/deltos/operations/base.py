@@ -1,0 +1,240 @@
+"""How an operation is declared, and what it is given when it runs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import Enum, auto
+from inspect import cleandoc
+from typing import Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import to_jsonable_python
+
+from ..model import time
+from ..model.errors import Forbidden, InvalidInput
+from ..model.people import OPERATOR, Viewer
+from ..model.records import Record
+from ..model.refs import DEFAULT_WORKSPACE, Ref, check_name
+from ..model.settings import Settings
+from ..recall.scope import NO_FILTERS, Filters
+from ..runtime.engine import Engine
+from ..runtime.home import Home
+from ..store.changeset import Changeset, Intent
+from ..store.gate import Gate
+from ..store.store import Store
+
+
+class Params(BaseModel):
+    """An operation's parameters. A field's description is its help text on every door."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Positional:
+    """Marks a field that the command line takes without a flag, and perhaps also with one."""
+
+    also_flag: bool = False
+
+
+def _moment(value: datetime) -> datetime:
+    if not 1900 <= value.year < 9000:
+        raise ValueError("the year must be between 1900 and 8999")
+    return time.aware(value)
+
+
+def _name(value: str) -> str:
+    try:
+        return check_name(value, "it")
+    except InvalidInput as error:
+        raise ValueError(str(error)) from error
+
+
+#: A time, in UTC unless it names a zone.
+Moment = Annotated[datetime, AfterValidator(_moment)]
+#: The id of a peer, session, workspace or record.
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class Previewed(Params):
+    """For bulk and destructive changes. On the command line: `--dry-run` or `--apply`."""
+
+    apply: bool = Field(False, description="Make the change; otherwise only preview it")
+
+    @property
+    def mode(self) -> str:
+        return "apply" if self.apply else "dry-run"
+
+
+class InWorkspace(Params):
+    workspace: Name | None = Field(None, description="An application's partition of the store")
+
+
+class BadParameter(InvalidInput):
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(f"{name}: {problem}")
+        self.name, self.problem = name, problem
+
+
+class Progress(Protocol):
+    def __call__(self, task: str, done: int, total: int | None) -> None: ...
+
+
+class Turn(Protocol):
+    """The live conversation that a call is made from."""
+
+    @property
+    def session(self) -> str: ...
+
+    def filters(self) -> Filters:
+        """The project scope."""
+
+    def evidence(self, change: Changeset) -> list[Record]:
+        """The message that is being answered, stored now if need be."""
+
+    def saw(self, refs: Iterable[Ref]) -> None:
+        """Note what the model was shown."""
+
+    def withhold(self, change: Changeset) -> list[Record]:
+        """Do not store this turn. Returns the part of it that is stored already."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Who is asking, and of which store. An adapter makes it; no parameter can widen it."""
+
+    engine: Engine
+    viewer: Viewer = OPERATOR
+    #: For the journal: `operator`, `agent`, `mcp`, `http`.
+    actor: str = "operator"
+    #: Whether a model chose the arguments. Its writes are screened, and can be held.
+    by_model: bool = False
+    read_only: bool = False
+    turn: Turn | None = None
+    progress: Progress = field(default=lambda task, done, total: None)
+
+    @property
+    def settings(self) -> Settings:
+        return self.engine.settings
+
+    @property
+    def store(self) -> Store:
+        """The store, which must exist."""
+        return self.engine.store()
+
+    @property
+    def home(self) -> Home:
+        return Home.around(self.engine.path) or Home.default()
+
+    @property
+    def filters(self) -> Filters:
+        return self.turn.filters() if self.turn else NO_FILTERS
+
+    def workspace(self, named: str | None) -> str:
+        if named and self.viewer.workspace not in (None, named):
+            raise Forbidden(f"this access is confined to the workspace {self.viewer.workspace!r}")
+        return named or self.viewer.workspace or DEFAULT_WORKSPACE
+
+    def as_peer(self, peer: str | None) -> "Call":
+        """The same call as `peer` would make it. Only the operator can be someone else."""
+        if peer is None:
+            return self
+        with self.read() as gate:
+            if not self.viewer.is_operator:
+                if not gate.people.same(peer, self.viewer.person):
+                    raise Forbidden("you can only ask as yourself")
+                return self
+            gate.people.require(peer)
+        return replace(self, viewer=Viewer(peer, workspace=self.viewer.workspace))
+
+    def read(self, now: datetime | None = None) -> AbstractContextManager[Gate]:
+        return self.store.read(self.viewer, now)
+
+    def write(
+        self, action: str, *, reason: str | None = None, apply: bool = True
+    ) -> AbstractContextManager[Changeset]:
+        """A changeset on the store, which is created if need be."""
+        return self.engine.store(create=True).write(self.intent(action, reason=reason, apply=apply))
+
+    def intent(self, action: str, *, reason: str | None = None, apply: bool = True) -> Intent:
+        if self.read_only:
+            raise Forbidden("this access is read-only")
+        actor = f"{self.actor} for {self.viewer.person}" if self.viewer.person else self.actor
+        return Intent(actor, action, reason, viewer=self.viewer, dry_run=not apply)
+
+
+class Effect(Enum):
+    READS = auto()
+    WRITES = auto()
+    DESTROYS = auto()
+
+
+P = TypeVar("P", bound=Params)
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Operation(Generic[P, R]):
+    name: str  # as typed after `deltos`
+    params: type[P]
+    run: Callable[[Call, P], R]
+    effect: Effect
+    #: Whether anyone but the operator may call it. It then has to go through the gate.
+    for_viewers: bool
+    #: Whether a result means that the command line should exit 1.
+    failed: Callable[[R], bool]
+
+    @property
+    def help(self) -> str:
+        return cleandoc(self.run.__doc__ or "")
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.help.partition("\n\n")[0].split())
+
+    def __call__(self, call: Call, /, **arguments: object) -> R:
+        return self.invoke(call, arguments)
+
+    def invoke(self, call: Call, arguments: Mapping[str, object]) -> R:
+        if not (self.for_viewers or call.viewer == OPERATOR):
+            raise Forbidden(f"only the operator can run `{self.name}`")
+        if call.read_only and self.effect is not Effect.READS:
+            raise Forbidden("this access is read-only")
+        result = self.run(call, parse(self.params, arguments))
+        if self.effect is not Effect.READS and call.engine.resident:
+            call.engine.embed_soon()
+        return result
+
+
+def operation(
+    name: str,
+    effect: Effect = Effect.READS,
+    *,
+    for_viewers: bool = False,
+    failed: Callable[[Any], bool] = lambda _: False,
+) -> Callable[[Callable[[Call, P], R]], Operation[P, R]]:
+    """Declare `run(call, params)`. Its docstring is the help text."""
+
+    def declare(run: Callable[[Call, P], R]) -> Operation[P, R]:
+        return Operation(name, get_type_hints(run)["params"], run, effect, for_viewers, failed)
+
+    return declare
+
+
+def parse(params: type[P], arguments: Mapping[str, object]) -> P:
+    try:
+        return params.model_validate(arguments)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            problem = f"there is no such parameter; use {', '.join(params.model_fields)}"
+        raise BadParameter(".".join(map(str, first["loc"])) or "arguments", problem) from error
+
+
+def to_json(result: object) -> Any:
+    """A result as plain lists, dictionaries, strings and numbers."""
+    return to_jsonable_python(result, fallback=str)

@@ -1,0 +1,177 @@
+"""Listing and changing facts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..knowledge import facts as knowledge
+from ..model.errors import Forbidden
+from ..model.people import Audience
+from ..model.records import Kind, Record, Status
+from ..model.refs import DEFAULT_WORKSPACE, Ref
+from ..store.changeset import Changeset
+from ..store.gate import Selection
+from ..text.threats import threat
+from .authorship import audience_for, author_of, claim_by, must_wait
+from .base import Call, Effect, InWorkspace, Moment, Name, Positional, operation
+from .listings import FactRow
+
+_LISTED = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING, Status.SUPERSEDED, Status.RETRACTED)
+
+
+class Facts(InWorkspace):
+    peer: Name | None = Field(None, description="Only facts about this person")
+    observer: Name | None = Field(None, description="Only facts that this peer observed")
+    status: Literal["active", "candidate", "pending", "superseded", "retracted", "all", ""] = Field(
+        "active", description="Only facts in this state"
+    )
+    limit: int = Field(100, ge=1, le=100_000, description="How many at most")
+
+
+@operation("facts", for_viewers=True)
+def facts(call: Call, params: Facts) -> list[FactRow]:
+    """List facts, the latest change first."""
+    with call.read() as gate:
+        for peer in (params.peer, params.observer):
+            if peer and call.viewer.is_operator:
+                gate.people.require(peer)
+        selection = Selection(
+            kinds=[Kind.FACT],
+            statuses=_LISTED if params.status in ("all", "") else [Status(params.status)],
+            workspace=call.workspace(params.workspace),
+            subject=params.peer,
+            observer=params.observer,
+            newest_first=True,
+            limit=params.limit,
+        )
+        return [FactRow.of(gate, fact) for fact in gate.select(selection)]
+
+
+class AddFact(InWorkspace):
+    content: Annotated[str, Positional()] = Field(description="One self-contained statement")
+    peer: Name | None = Field(None, description="Whom it is about; by default the person speaking")
+    observer: Name | None = Field(None, description="Who observed it; by default the assistant")
+    kind: Name = Field("note", description="Such as note, preference, identity or relation")
+    source: Name = Field("manual", description="Where it comes from")
+    audience: str | None = Field(
+        None, description="Who may know: everyone, person:PEER or chat:KEY"
+    )
+    valid_until: Moment | None = Field(None, description="When it stops being true")
+
+
+@operation("fact add", Effect.WRITES, for_viewers=True)
+def add_fact(call: Call, params: AddFact) -> FactRow:
+    """Save a fact. An identical one is returned instead of being saved twice."""
+    with call.write("fact add") as change:
+        claim = replace(
+            claim_by(call, change, params.peer, params.observer, params.audience),
+            text=params.content,
+            category=params.kind,
+            source=params.source,
+            workspace=call.workspace(params.workspace),
+            valid_until=params.valid_until,
+        )
+        if claim.workspace != DEFAULT_WORKSPACE:
+            claim = replace(claim, evidence=())
+        return FactRow.of(change.gate, knowledge.save(change, claim))
+
+
+class NamedRecord(InWorkspace):
+    ref: Annotated[str, Positional()] = Field(description="A ref, whole or short, or a record's id")
+
+
+class Change(NamedRecord):
+    reason: str | None = Field(None, description="Why, for the history")
+
+
+@operation("fact retract", Effect.WRITES, for_viewers=True)
+def retract_fact(call: Call, params: Change) -> FactRow:
+    """Mark a fact as untrue, and show it as `facts` would."""
+    with call.write("retract", reason=params.reason) as change:
+        fact = change.gate.locate(params.ref, call.workspace(params.workspace))
+        return FactRow.of(change.gate, knowledge.retract(change, fact))
+
+
+class Revision(Change):
+    dry_run: bool = Field(False, description="Only show what would stop being served")
+
+
+class Correct(Revision):
+    text: Annotated[str, Positional()] = Field(description="What is true instead")
+
+
+class Share(Revision):
+    audience: Annotated[str, Positional()] = Field(description="everyone, person:PEER or chat:KEY")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revised:
+    mode: str
+    ref: Ref
+    replaces: Ref
+    text: str
+    status: Status
+    audience: Audience
+    #: What was derived from the old version and is no longer served.
+    stopped: list[Ref]
+    changeset: int | None = None
+
+
+@operation("correct", Effect.WRITES, for_viewers=True)
+def correct(call: Call, params: Correct) -> Revised:
+    """Replace what a record says. What was derived from the old version stops being served."""
+
+    def revise(change: Changeset, record: Record) -> Record:
+        screened = call.by_model or not call.viewer.is_operator
+        return knowledge.correct(
+            change,
+            record,
+            params.text,
+            author=author_of(call),
+            evidence=call.turn.evidence(change) if call.turn else (),
+            hold=must_wait(call) or bool(screened and threat(params.text)),
+        )
+
+    return _revise(call, params, "correct", revise)
+
+
+@operation("retract", Effect.WRITES, for_viewers=True)
+def retract(call: Call, params: Revision) -> Revised:
+    """Mark a record as untrue. It stays in history, and can be brought back with `undo`."""
+    return _revise(call, params, "retract", knowledge.retract)
+
+
+@operation("share", Effect.WRITES, for_viewers=True)
+def share(call: Call, params: Share) -> Revised:
+    """Change who may know a fact or a document. Its evidence stays where it was."""
+    if call.by_model:
+        raise Forbidden("only a person can share a memory")
+
+    def revise(change: Changeset, record: Record) -> Record:
+        return knowledge.share(change, record, audience_for(call, change.gate, params.audience))
+
+    return _revise(call, params, "share", revise)
+
+
+def _revise(
+    call: Call, params: Revision, action: str, revise: Callable[[Changeset, Record], Record]
+) -> Revised:
+    with call.write(action, reason=params.reason, apply=not params.dry_run) as change:
+        gate = change.gate
+        old = knowledge.behind(gate, gate.locate(params.ref, call.workspace(params.workspace)))
+        served = [r for r in change.reach([old]) if r.name != old.name and gate.refusal(r) is None]
+        new = revise(change, old)
+        latest = [(r, gate.head(r)) for r in served]
+        stopped = [r.ref for r, head in latest if head is None or gate.refusal(head)]
+    return Revised(
+        mode="dry-run" if params.dry_run else "apply",
+        ref=new.ref,
+        replaces=old.ref,
+        text=new.text,
+        status=new.status,
+        audience=new.audience,
+        stopped=stopped,
+        changeset=change.id,
+    )

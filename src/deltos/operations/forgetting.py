@@ -1,0 +1,195 @@
+"""Forgetting and erasing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..capture.spool import replay
+from ..forgetting import wholesale
+from ..forgetting.plan import Plan, described, plan
+from ..model.errors import Forbidden, InvalidInput
+from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, Standing
+from ..model.refs import Ref
+from ..store import rows
+from ..store.changeset import Changeset
+from ..store.gate import Gate
+from ..text.quoting import shorten
+from .base import Call, Effect, InWorkspace, Name, Positional, Previewed, operation
+
+_LISTED = 50
+
+
+class Forget(Previewed, InWorkspace):
+    what: Annotated[list[str], Positional()] = Field(
+        [], max_length=200, description="Refs, or a description in several words"
+    )
+    about: str | None = Field(None, description="Whatever holds these words")
+    person: Name | None = Field(None, description="All that this person said, and all about them")
+    session: Name | None = Field(None, description="A whole conversation")
+    peer: Name | None = Field(None, description="Act as this person, on what they own")
+    erase: bool = Field(False, description="Also remove the bytes from every file; no undo")
+    event_id: Name | None = Field(
+        None, description="Makes a retry harmless; it names this request alone"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Affected:
+    ref: Ref
+    kind: Kind
+    at: datetime
+    why: str
+    #: Given in a preview, and for what survives.
+    text: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forgotten:
+    mode: str
+    erase: bool
+    count: int
+    #: The first of them, as far as the viewer may know of them.
+    items: list[Affected]
+    #: Other facts from the same words. They stay unless they are named too.
+    spared: list[Affected] = field(default_factory=list)
+    #: Memories that say something like it, and stay unless they are named too.
+    similar: list[Affected] = field(default_factory=list)
+    #: Copies that Deltos cannot reach, and how to remove them.
+    out_of_reach: list[str]
+    erasure: Literal["done", "pending"] | None = None
+    changeset: int | None = None
+    run: str | None = None
+
+
+@operation("forget", Effect.DESTROYS, for_viewers=True)
+def forget(call: Call, params: Forget) -> Forgotten:
+    """Never serve something again: the record, its words, their echoes and all derived from it.
+
+    It stays forgotten through re-import, restore and sync.
+    """
+    ways = [way for way in (params.what, params.about, params.person, params.session) if way]
+    if len(ways) != 1:
+        raise InvalidInput(
+            "name what to forget in one way: refs, a description, a person or a session"
+        )
+    call = call.as_peer(params.peer)
+    replay(call.store, call.settings)  # so that no waiting turn escapes
+    result = _forget_all(call, params) if params.person or params.session else _forget(call, params)
+    if params.apply and params.erase:
+        return replace(result, erasure="pending" if call.store.erasure_pending() else "done")
+    return result
+
+
+def _forget(call: Call, params: Forget) -> Forgotten:
+    with call.write("erase" if params.erase else "forget", apply=params.apply) as change:
+        gate = change.gate
+        asking = call.turn.withhold(change) if call.turn else []
+        found = _plan(change, params, call.workspace(params.workspace), asking)
+        roots = [record for record, _ in found.roots.values()]
+        if params.erase:
+            roots += _forgotten_with(change, roots)
+        taken = change.withdraw(
+            roots, erase=params.erase, spared=found.spared, event_id=params.event_id
+        )
+        latest = list({(r.workspace, r.name): r for r in taken}.values())
+        why = {record.name: reason for record, reason in found.roots.values()}
+        seen = [record for record in latest if gate.sees(record)]
+        result = Forgotten(
+            mode=params.mode,
+            erase=params.erase,
+            count=len(seen),
+            items=[
+                _affected(r, why.get(r.name, "derived from it"), shown=not params.apply)
+                for r in seen[:_LISTED]
+            ],
+            spared=_survivors(gate, found.spared, "from the same words"),
+            similar=_survivors(gate, found.similar, "says something like it"),
+            out_of_reach=_out_of_reach(seen, params.erase),
+        )
+    return replace(result, changeset=change.id)
+
+
+def _plan(change: Changeset, params: Forget, workspace: str, asking: list[Record]) -> Plan:
+    in_words = any(len(each.split()) > 1 for each in params.what)
+    if params.about or in_words:
+        targets = described(change.gate, params.about or " ".join(params.what), workspace)
+        return plan(change, targets, asking, as_sources=False)
+    return plan(change, [change.gate.locate(ref, workspace) for ref in params.what], asking)
+
+
+def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
+    """Erasing what was forgotten earlier erases all that went with it then."""
+    graves = (change.tombstones.of(r.workspace, r.name) for r in records)
+    return rows.select(
+        change.db,
+        f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {rows.EACH})",
+        rows.each({grave.event for grave in graves if grave}),
+    )
+
+
+def _forget_all(call: Call, params: Forget) -> Forgotten:
+    if not call.viewer.is_operator:
+        raise Forbidden("only the operator can forget a whole person or session")
+    if params.person:
+        pages = wholesale.of_person(call.store, params.person, params.workspace)
+    else:
+        pages = wholesale.of_session(call.store, params.session or "")
+    names: set[tuple[str, str]] = set()
+    first: list[Record] = []
+
+    def withdraw(change: Changeset, page: list[Record]) -> None:
+        for record in reversed(change.withdraw(page, erase=params.erase)):
+            if (record.workspace, record.name) not in names and len(first) < _LISTED:
+                first.append(record)
+            names.add((record.workspace, record.name))
+        call.progress("Forgetting", len(names), None)
+
+    intent = call.intent("erase" if params.erase else "forget", apply=params.apply)
+    run = call.store.write_each(intent, pages, withdraw)
+    return Forgotten(
+        mode=params.mode,
+        erase=params.erase,
+        count=len(names),
+        items=[_affected(record, "asked for", shown=not params.apply) for record in first],
+        out_of_reach=_out_of_reach(first, params.erase),
+        run=run if params.apply else None,
+    )
+
+
+def _affected(record: Record, why: str, *, shown: bool) -> Affected:
+    readable = shown and record.standing is not Standing.FORGOTTEN
+    return Affected(
+        record.ref, record.kind, record.at, why, shorten(record.text, 160) if readable else None
+    )
+
+
+def _survivors(gate: Gate, records: Iterable[Record], why: str) -> list[Affected]:
+    return [_affected(r, why, shown=True) for r in records if gate.sees(r)][:10]
+
+
+def _out_of_reach(taken: Sequence[Record], erase: bool) -> list[str]:
+    notes = []
+    if sessions := sorted(
+        {r.session for r in taken if r.session and r.source.startswith("hermes")}
+    ):
+        notes.append(
+            "Hermes keeps its own history. Remove it there with `hermes sessions delete ID`, "
+            f"for: {', '.join(sessions[:10])}"
+        )
+    if any(record.source in (MIRROR_SOURCE, "hermes-markdown") for record in taken):
+        notes.append(
+            "It is also in Hermes's USER.md or MEMORY.md. "
+            "Remove it with Hermes's `memory` tool, or edit the file."
+        )
+    elif any(record.kind in CONVERSATIONAL for record in taken):
+        notes.append("If Hermes noted it in USER.md or MEMORY.md in other words, remove it there.")
+    notes.append(
+        "Backups and exports that you made still hold the text. Deltos will not serve it from a "
+        "restored backup, but only deleting those files removes it."
+    )
+    if not erase:
+        notes.append("The text stays in the database file, unserved, until it is erased (--erase).")
+    return notes

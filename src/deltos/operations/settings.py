@@ -1,0 +1,37 @@
+"""Showing and changing settings."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..model.errors import BadSettings
+from ..model.settings import Settings
+from ..runtime import settings_file
+from ..text.secrets import remove_secrets
+from .base import Call, Effect, Params, Positional, operation
+
+
+class Config(Params):
+    key: Annotated[str | None, Positional()] = Field(None, description="A setting; all if left out")
+    value: Annotated[str | None, Positional()] = Field(None, description="Its new value")
+    unset: bool = Field(False, description="Put the setting back to its default")
+
+
+class Values(dict[str, Any]):
+    """Settings by name, with any password masked."""
+
+
+@operation("config", Effect.WRITES)
+def config(call: Call, params: Config) -> Values:
+    """Show the settings, or change one: `config context_budget 3000`."""
+    key, path = params.key, call.engine.path
+    if key is not None and key not in Settings.model_fields and not params.unset:
+        raise BadSettings(settings_file.unknown(key))
+    if key and params.unset:
+        settings = settings_file.update(path, {}, unset=key)
+    elif key and params.value is not None:
+        settings = settings_file.update(path, {key: settings_file.from_text(key, params.value)})
+    else:
+        settings = call.settings
+    values = settings.model_dump(mode="json", include={key} if key else None)
+    return Values({k: remove_secrets(v) if isinstance(v, str) else v for k, v in values.items()})

@@ -1,0 +1,1 @@
+"""Operations that make sense only at a terminal, such as installing or serving."""

@@ -1,0 +1,73 @@
+"""`deltos`, and `hermes deltos`."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ..model.errors import DeltosError
+from ..operations.base import BadParameter, Call, to_json
+from ..runtime.engine import Engine
+from ..runtime.home import Home
+from ..text.quoting import visible
+from . import parser
+from .commands.install import upgrade_before_migrating
+from .output import progress_bar
+from .views import show
+
+
+def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
+    """Exit 0 for success, 1 for a failure, 2 for arguments that make no sense."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a console that lacks a character shows "?"
+    top = parser.build(prog)
+    argv = sys.argv[1:] if argv is None else argv
+    if not argv:
+        top.print_help()
+        return 0
+    namespace = top.parse_args(argv)
+    command, as_json = namespace.command, getattr(namespace, "json", False)
+    path = Path(namespace.db) if namespace.db else Home.default().store
+    try:
+        with closing(Engine(path)) as engine:
+            upgrade_before_migrating(engine.path)
+            with progress_bar() as progress:
+                result = command.invoke(
+                    Call(engine, progress=progress), parser.arguments(command, namespace)
+                )
+        if as_json:
+            print_json(to_json(result))
+        else:
+            show(result)
+        sys.stdout.flush()
+    except BadParameter as error:
+        _complain(f"{parser.spelling(command, error.name)}: {error.problem}", error.code, as_json)
+        return 2
+    except DeltosError as error:
+        _complain(str(error), error.code, as_json)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # `deltos messages | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        _complain(f"{error.filename or 'a file'}: {error.strerror or error}", "io_error", as_json)
+        return 1
+    return 1 if command.failed(result) else 0
+
+
+def print_json(value: object) -> None:
+    """Unescaped where the console can show it, and still exact where it cannot."""
+    in_utf8 = (sys.stdout.encoding or "utf8").lower().replace("-", "") == "utf8"
+    print(json.dumps(value, indent=2, ensure_ascii=not in_utf8))
+
+
+def _complain(message: str, code: str, as_json: bool) -> None:
+    print(f"deltos: {visible(message)}", file=sys.stderr)
+    if as_json:
+        print_json({"error": {"code": code, "message": message}})

@@ -1,0 +1,86 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from deltos import Memory
+from deltos.model.errors import ModelUnavailable
+from deltos.model.settings.core import DEFAULT_MODEL
+from deltos.recall.meaning import models
+from deltos.runtime.home import Home
+from deltos.store.store import Store
+
+from .support.chat import Chats
+from .support.cli import Cli
+from .support.hermes import RealHermes
+from .support.needs import missing, need_module
+from .support.scripted_model import ScriptedModel
+
+MODELS = Path(__file__).parent.parent / ".cache" / "models"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's own Hermes home, state or settings. Search is by words."""
+    for name in [name for name in os.environ if name.startswith(("DELTOS_", "HERMES_", "RUSHDB_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("DELTOS_MODELS", str(tmp_path / "no-models"))
+    monkeypatch.setenv("DELTOS_SEMANTIC", "off")
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path / "hermes")
+
+
+@pytest.fixture
+def memory(home):
+    """The home's store, through the public API."""
+    with Memory.open(home.store) as opened:
+        yield opened
+
+
+@pytest.fixture
+def store(home):
+    opened = Store.open(home.store)
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def cli(capsys):
+    """The command line, in this process, on the home's store."""
+    return Cli(capsys)
+
+
+@pytest.fixture
+def chats(home):
+    """Conversations with the provider, called as Hermes calls it."""
+    return Chats(home)
+
+
+@pytest.fixture
+def semantic(monkeypatch):
+    """Turns on search by meaning, with the real model."""
+    need_module("fastembed", "the 'semantic' extra")
+    monkeypatch.setenv("DELTOS_MODELS", str(MODELS))
+    monkeypatch.setenv("DELTOS_SEMANTIC", "on")
+    try:
+        models.fetch(DEFAULT_MODEL)
+    except ModelUnavailable as error:
+        missing(str(error))
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def hermes(home, model, tmp_path):
+    """The real `hermes` command, with Deltos installed, talking to the scripted model."""
+    need_module("hermes_cli", "hermes-agent")
+    return RealHermes(home, model, tmp_path)
