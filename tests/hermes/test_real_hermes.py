@@ -81,7 +81,8 @@ def test_hermes_own_manager_routes_turns_and_tools(hermes):
             first.shutdown_all()
             for made in (manager("two", "U1"), manager("three", "U2")):
                 found = json.loads(made.handle_tool_call("memory_search", {"query": "kiln"}))
-                print(len(found["results"]), "Thursdays" in made.prefetch_all("When is the kiln fired?"))
+                block = made.prefetch_all("When is the kiln fired?")
+                print(len(found["results"]), "Thursdays" in block)
             heavy = ("deltos", "numpy", "fastembed", "psycopg", "fastapi")
             print([m for m in sys.modules if m in heavy or ".delivery" in m or ".policies" in m])
         """)

@@ -1,0 +1,1 @@
+"""Short stories that run through the real code and check what they show."""
