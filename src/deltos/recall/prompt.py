@@ -108,15 +108,17 @@ def read_prompt(text: str) -> Prompt:
 
 
 def _focus(text: str) -> str:
-    """In a long prompt, the request is in its questions and at its two ends."""
+    """In a long prompt, the request is in its questions, or else at its two ends."""
     if len(text) <= _FOCUS_CHARS:
         return text
     sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()]
     last = len(sentences) - 1
-    questions = [i for i in range(last, -1, -1) if sentences[i].endswith(("?", "？"))]
+    questions = [i for i in range(last, -1, -1) if sentences[i].endswith(("?", "？"))][:2]
+    if questions and not _POINTS_BACK.isdisjoint(words(sentences[questions[0]])):
+        questions.append(max(0, questions[0] - 1))
     chosen: dict[int, str] = {}
     room = _FOCUS_CHARS
-    for i in dict.fromkeys((*questions[:2], last, 0)):
+    for i in dict.fromkeys(questions or (last, 0)):
         if room > 40:
             chosen[i] = sentences[i][-room:] if i else sentences[i][:room]
             room -= len(chosen[i])
@@ -131,7 +133,9 @@ def _language(written: list[str], folded: str) -> tuple[Language, frozenset[str]
     foreign_letters = sum(not word.isascii() for word in written)
     if english and english >= other and 2 * foreign_letters <= len(written) - english:
         return Language.ENGLISH, frozenset()
-    if other and not stop.issuperset(written):
+    # One such word among bare keywords is no sign: "son birthday", "Plan C".
+    convincing = other > 1 or (other and (foreign_letters or "?" in folded))
+    if convincing and not stop.issuperset(written):
         return Language.OTHER, stop
     return (Language.OTHER if foreign_letters else Language.UNKNOWN), frozenset()
 

@@ -1,0 +1,83 @@
+import sqlite3
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from deltos import Memory, errors
+
+
+def make_database(path, *statements):
+    db = sqlite3.connect(path, isolation_level=None)
+    for statement in statements:
+        db.execute(statement)
+    db.close()
+
+
+def snapshot(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_another_program_s_database_is_refused_untouched(tmp_path, journal):
+    make_database(
+        tmp_path / "other.db", f"PRAGMA journal_mode = {journal}", "CREATE TABLE notes (text)"
+    )
+    before = snapshot(tmp_path)
+
+    with pytest.raises(errors.NotAStore):
+        Memory.open(tmp_path / "other.db")
+    assert snapshot(tmp_path) == before
+
+
+def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
+    (tmp_path / "letter.txt").write_text("Dear diary, " * 100)
+    before = snapshot(tmp_path)
+
+    with pytest.raises(errors.Unavailable, match="not a Deltos store"):
+        Memory.open(tmp_path / "letter.txt")
+    assert snapshot(tmp_path) == before
+
+
+def test_a_store_from_a_newer_release_is_refused_untouched(home):
+    Memory.open(home.store).close()
+    make_database(home.store, "PRAGMA user_version = 999")
+    before = snapshot(home.store.parent)
+
+    with pytest.raises(errors.NewerStore, match="Upgrade"):
+        Memory.open(home.store)
+    assert snapshot(home.store.parent) == before
+
+
+def test_processes_that_create_one_store_at_once_all_get_it(home):
+    script = "import sys; from deltos import Memory; Memory.open(sys.argv[1]).put(sys.argv[2])"
+    racers = [
+        subprocess.Popen([sys.executable, "-c", script, home.store, f"Racer {i}"]) for i in range(4)
+    ]
+
+    assert [racer.wait() for racer in racers] == [0] * 4
+    with Memory.open(home.store) as memory:
+        assert memory.run("status")["counts"]["typed_records"] == 4
+        assert memory.verify().warnings == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Unix permissions")
+def test_only_the_owner_can_read_what_deltos_writes(memory, home, tmp_path):
+    memory.forget(memory.put("Gone").ref, apply=True)
+    memory.backup(home.store.with_name("backup.db"))
+
+    written = [
+        p
+        for folder in (home.store.parent, tmp_path / "state")
+        for p in folder.rglob("*")
+        if p.is_file()
+    ]
+
+    assert len(written) >= 5
+    assert {stat.S_IMODE(path.stat().st_mode) for path in written} == {0o600}
+
+
+def test_a_path_may_hold_any_characters(tmp_path):
+    with Memory.open(tmp_path / "a b?c#d%20é" / "memory.db") as memory:
+        assert memory.read(memory.put("Here").ref).text == "Here"
