@@ -86,9 +86,8 @@ def test_saying_it_anew_is_a_new_memory(chats, memory, collector):
     chat.end()
 
     assert again["id"] != collector["id"]
-    assert [item.text for item in memory.recall("stamps").items][:2] == [
-        "Collects stamps",
-        "I collect stamps",
+    assert [(item.text, item.repeats) for item in memory.recall("stamps").items] == [
+        ("Collects stamps", 2)
     ]
 
 

@@ -88,7 +88,8 @@ def test_hermes_own_history_says_how_many_turns_were_undone(chats, memory, home)
         chat.say(text)
     with sqlite3.connect(home.history) as db:
         db.execute(
-            "CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, role, content, active, compacted)"
+            "CREATE TABLE messages"
+            " (id INTEGER PRIMARY KEY, session_id, role, content, active, compacted)"
         )
         db.executemany(
             "INSERT INTO messages VALUES (NULL, 's', 'user', ?, ?, 0)",
@@ -147,8 +148,8 @@ def test_a_quoted_block_is_not_stored_again(chats, memory, wrap):
 @pytest.mark.parametrize(
     "wrapped",
     [
-        '[IMPORTANT: The user has invoked the "tides" skill, indicating they want you to follow its '
-        "instructions. The full skill content is loaded below.]\n\n"
+        '[IMPORTANT: The user has invoked the "tides" skill, indicating they want you to '
+        "follow its instructions. The full skill content is loaded below.]\n\n"
         + "Consult the almanac. " * 600
         + "\n\nThe user has provided the following instruction alongside the skill invocation: {}",
         '[Replying to: "the almanac [page 3]"]\n\n{}',

@@ -141,7 +141,8 @@ def test_typed_search_reports_every_exclusion(memory):
 
 def test_typed_search_counts_refs_in_its_budget_and_labels_a_hypothesis(memory):
     ref = memory.put("It is the gutter", name="leak", kind="hypothesis", aliases=["Case 7"]).ref
-    expected = f'Hypothesis: It is the gutter (ref: {{"record":"leak","version":"{ref.version}","workspace":"default"}})'
+    exact = f'{{"record":"leak","version":"{ref.version}","workspace":"default"}}'
+    expected = f"Hypothesis: It is the gutter (ref: {exact})"
 
     def context(query, room):
         return memory.search(query, with_refs=True, max_context_chars=room).context

@@ -38,7 +38,7 @@ class Conversation:
         self.turn_number: int | None = None
         self.turns_started = self.turns_stored = 0
         self._session = session
-        self._profile = profile
+        self.profile = profile
         self._title = title
         self._directory, self._repository = (
             host.working_directory() if place.is_local else (None, None)
@@ -164,7 +164,7 @@ class Conversation:
             audience=viewer.audience,
             created_at=now,
             updated_at=now,
-            profile_id=self._profile,
+            profile_id=self.profile,
             platform=self.place.platform,
             external_id=self.place.chat_id or self.place.user_id,
             title=self._title,

@@ -11,6 +11,7 @@ DeltosError
 │   ├── VersionConflict, KindConflict, AliasConflict, EventConflict, StaleEpoch
 │   └── SourceRevoked, StaleParent
 ├── MissingExtra            an optional package is needed
+├── RemoteFailure           a remote could not be used; local memory is unaffected
 └── Unavailable             nothing can be said about the contents
     ├── NotAStore, NewerStore, StoreDamaged, StoreBusy, Quarantined
     └── LedgerTampered, AuthorityMismatch, ModelUnavailable
@@ -107,6 +108,10 @@ class MissingExtra(DeltosError):
             f"{purpose} needs the '{extra}' extra. In the Deltos checkout, run: "
             f'pip install ".[{extra}]"'
         )
+
+
+class RemoteFailure(DeltosError):
+    code = "remote_failure"
 
 
 class Unavailable(DeltosError):

@@ -41,15 +41,10 @@ def separate(change: Changeset, alias: str) -> None:
     """Unlink `alias`. If anything was filed under it, it goes back to a peer of its own."""
     people, roster = change.gate.people, change.roster
     roster.unlink(alias)
-    filed = change.db.execute(
-        """SELECT 1 FROM members WHERE handle = ?1
-           UNION ALL SELECT 1 FROM versions WHERE subject = ?1""",
-        (alias,),
-    ).fetchone()
     if alias == OWNER:
         roster.ensure(OWNER)
         roster.link(OWNER, OWNER, source="builtin", verified=True)
-    elif filed and people.find(alias) is None:
+    elif roster.is_in_use(alias) and people.find(alias) is None:
         first_peer = alias.replace(":", "-", 1)
         unused = people.peer_row(first_peer) and people.handles(first_peer) == {first_peer}
         peer = roster.ensure(first_peer if unused else _new_peer_id(people, alias), alias)

@@ -31,7 +31,10 @@ def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
     exact: dict[tuple[object, ...], Group] = {}
     leaders: list[Group] = []
     for entry in entries:
-        words = frozenset(entry.terms.split()[1:]) - _filler() or frozenset([entry.terms])
+        words = frozenset(entry.terms.split()[1:]) - _filler()
+        if not (words or entry.mask):
+            continue  # "Noted." says nothing, however good its neighbours are
+        words = words or frozenset([entry.terms])
         key = (words, entry.who, entry.traits & _NEGATED)
         if key in exact:
             exact[key].entries.append(entry)

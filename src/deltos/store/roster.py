@@ -56,6 +56,25 @@ class Roster:
             )
         return peer
 
+    def remove_peer(self, peer_id: str) -> bool:
+        """Unless something is filed under one of its names. Its aliases are left."""
+        if not self._people.peer_row(peer_id) or any(
+            map(self.is_in_use, self._people.handles(peer_id))
+        ):
+            return False
+        self._notes.note(Entity.PEER, peer_id)
+        self._db.execute("DELETE FROM peers WHERE id = ?", (peer_id,))
+        return True
+
+    def is_in_use(self, handle: str) -> bool:
+        (used,) = self._db.execute(
+            """SELECT EXISTS (SELECT 1 FROM versions WHERE subject = ?1)
+                   OR EXISTS (SELECT 1 FROM members m WHERE handle = ?1
+                              AND EXISTS (SELECT 1 FROM versions WHERE session = m.session))""",
+            (handle,),
+        ).fetchone()
+        return bool(used)
+
     def link(
         self,
         alias: str,
@@ -128,6 +147,16 @@ class Roster:
                 *(s.repository, s.pinned, s.ended, _clean(s.metadata_json)),
             ),
         )
+        return True
+
+    def remove_session(self, session_id: str) -> bool:
+        """With its members, unless it has a record."""
+        has_records = self._db.execute("SELECT 1 FROM versions WHERE session = ?", (session_id,))
+        if has_records.fetchone() or not self._people.session(session_id):
+            return False
+        self._notes.add(Entity.SESSION, session_id)
+        self._db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+        self._db.execute("DELETE FROM members WHERE session = ?", (session_id,))
         return True
 
     def end_session(self, session_id: str) -> None:

@@ -127,7 +127,7 @@ def _relinked(change: Changeset, old: Record, copies: dict[str, Record]) -> tupl
 
 
 def _revert_entity(change: Changeset, entry: Entry, touched: Change) -> None:
-    db, key, before = change.db, touched.key, touched.before
+    key, before = touched.key, touched.before
     match touched.entity:
         case Entity.ALIAS:
             _refuse_if_changed_later(change, entry, touched)
@@ -136,23 +136,20 @@ def _revert_entity(change: Changeset, entry: Entry, touched: Change) -> None:
                 change.roster.put_alias(
                     Alias(alias, peer, source, confidence, bool(verified), from_micros(at))
                 )
-            elif not _in_use(change, key) or entry.action not in (IMPORT, "turn"):
+            elif not change.roster.is_in_use(key) or entry.action not in (IMPORT, "turn"):
                 change.roster.unlink(key)
         case Entity.PEER if before:
             peer, name, kind, at, metadata = before
             change.roster.put_peer(Peer(peer, name, PeerKind(kind), from_micros(at), metadata))
-        case Entity.PEER if not any(_in_use(change, h) for h in change.gate.people.handles(key)):
-            change.notes.note(Entity.PEER, key)
-            db.execute("DELETE FROM peers WHERE id = ?", (key,))
-            for alias_row in change.gate.people.aliases(of=key):
-                if alias_row.peer_id == key:
-                    change.roster.unlink(alias_row.alias)
+        case Entity.PEER:
+            if change.roster.remove_peer(key):
+                for alias_row in change.gate.people.aliases(of=key):
+                    if alias_row.peer_id == key:
+                        change.roster.unlink(alias_row.alias)
         case Entity.PIN if before:
             change.roster.pin(key, bool(before[0]))
-        case Entity.SESSION if not rows.first(db, "session = ?", key):
-            change.notes.add(Entity.SESSION, key)
-            db.execute("DELETE FROM sessions WHERE id = ?", (key,))
-            db.execute("DELETE FROM members WHERE session = ?", (key,))
+        case Entity.SESSION:
+            change.roster.remove_session(key)
         case _:
             pass
 
@@ -166,14 +163,3 @@ def _refuse_if_changed_later(change: Changeset, entry: Entry, touched: Change) -
             raise Conflict(
                 f"changeset {later.id} changed the alias {touched.key!r} again; undo that first"
             )
-
-
-def _in_use(change: Changeset, handle: str) -> bool:
-    return bool(
-        change.db.execute(
-            """SELECT EXISTS (SELECT 1 FROM versions WHERE subject = ?1)
-                   OR EXISTS (SELECT 1 FROM members m WHERE handle = ?1
-                              AND EXISTS (SELECT 1 FROM versions WHERE session = m.session))""",
-            (handle,),
-        ).fetchone()[0]
-    )

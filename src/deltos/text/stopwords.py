@@ -29,7 +29,7 @@ FILLER = word_set("""
     nice good fine well oh wow lol haha really actually anyway maybe still ever yet now already
     tell told say said know remember remind recall mention mentioned think wonder wondering
     let get got go going continue like want need help give kind type sort thing things something
-    anything many much long often one way btw fyi note earlier previous previously conversation
+    anything many much long often one way btw fyi note noted earlier previous previously conversation
     chat talked discussed might must shall may usually currently
 """)
 
