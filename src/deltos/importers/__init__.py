@@ -1,0 +1,1 @@
+"""Moving in: one reader per source, one plan, one writer."""

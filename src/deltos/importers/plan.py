@@ -1,0 +1,185 @@
+"""A source, read to its end and checked, before anything is written."""
+
+import json
+import pickle
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..capture.cleaning import CUT_MARK, MAX_MESSAGE_CHARS
+from ..model.people import EVERYONE, PeerKind
+from ..model.records import Content, Details, Kind
+from ..model.time import from_micros, to_micros
+from ..store.validation import sanitised
+from ..text.folding import storable
+from ..text.secrets import remove_secrets
+from .files import BadSource
+from .identities import IdentityMap
+from .items import (
+    Account,
+    Card,
+    Conversation,
+    Fact,
+    Item,
+    Link,
+    Message,
+    Person,
+    Remark,
+    Source,
+    Summary,
+)
+
+Progress = Callable[[str, int, int | None], None]
+K = TypeVar("K", Fact, Card, Summary)
+
+_CARRIER = Content(kind=Kind.MESSAGE, text="", author="", audience=EVERYONE, at=from_micros(0))
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA cache_size = -16000;
+CREATE TABLE messages (session, id, author, role, at, text, line, metadata);
+CREATE UNIQUE INDEX origins ON messages (session, id);
+CREATE TABLE conversations (id PRIMARY KEY, value);
+CREATE TABLE knowledge (kind, value);
+BEGIN;
+"""
+
+
+class Plan:
+    """What an import would bring, without secrets.
+
+    People are held in memory. The rest is in a nameless temporary database, which goes when
+    the plan is closed or the process dies, so that a source of any size is read only once.
+    """
+
+    def __init__(self, source: Source, identities: IdentityMap, progress: Progress) -> None:
+        self.source = source
+        self.people: dict[str, Person] = {}
+        self.accounts: dict[str, Account] = {}
+        self.links: dict[str, Link] = {}
+        self.remarks: Counter[str] = Counter()
+        self._identities = identities
+        self._db = sqlite3.connect("", isolation_level=None)
+        try:
+            self._db.executescript(_SCHEMA)
+            for done, item in enumerate(source.items):
+                self._add(item)
+                if done % 1000 == 0:
+                    progress(f"Reading {source.label}", done, None)
+            self._db.execute(
+                "INSERT OR IGNORE INTO conversations SELECT DISTINCT session, NULL FROM messages"
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def count(self, kind: type) -> int:
+        tables = {Message: "messages", Conversation: "conversations"}
+        table = tables.get(kind, f"knowledge WHERE kind = '{kind.__name__}'")
+        return int(self._db.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+
+    def messages(self) -> Iterator[Message]:
+        """In the source's order."""
+        for row in self._db.execute("SELECT * FROM messages ORDER BY rowid"):
+            session, id_, author, role, at, text, line, metadata = row
+            metadata = metadata and json.loads(metadata)
+            yield Message(session, id_, author, role, from_micros(at), text, line, metadata)
+
+    def knowledge(self, kind: type[K]) -> Iterator[K]:
+        found = self._db.execute("SELECT value FROM knowledge WHERE kind = ?", (kind.__name__,))
+        return (pickle.loads(value) for (value,) in found)
+
+    def conversations(self) -> Iterator[Conversation]:
+        """Each with everyone who wrote in it among its members, and with its times."""
+        for session, value in self._db.execute("SELECT * FROM conversations ORDER BY rowid"):
+            yield self._completed(pickle.loads(value) if value else Conversation(id=session))
+
+    def _completed(self, given: Conversation) -> Conversation:
+        members = dict(given.members)
+        moments = [moment for moment in (given.started, given.updated) if moment]
+        for author, role, first, last in self._db.execute(
+            """SELECT author, max(role), min(at), max(at) FROM messages WHERE session = ?
+               GROUP BY author ORDER BY min(rowid)""",
+            (given.id,),
+        ):
+            members.setdefault(author, "participant" if role == "user" else "assistant")
+            moments += from_micros(first), from_micros(last)
+        for handle, role in members.items():
+            person = self.people.get(handle)
+            if role == "participant" and person and person.kind is PeerKind.AI:
+                members[handle] = "assistant"
+        started, updated = min(moments, default=None), max(moments, default=None)
+        return replace(given, members=members, started=started, updated=updated)
+
+    def _add(self, item: Item) -> None:
+        match item:
+            case Message():
+                self._add_message(item)
+            case Person():
+                self.people[item.handle] = self._identities.applied_to(item)
+            case Account(speaker):
+                self.accounts.setdefault(speaker.handle, item)
+                if self._identities.peer_for(speaker.handle):
+                    self._add(Person(speaker.handle, speaker.name))
+            case Link():
+                self.links[item.alias] = item
+            case Conversation():
+                title = item.title and self._kept(item.title)
+                value = pickle.dumps(replace(item, title=title, metadata=_clean(item.metadata)))
+                self._db.execute("REPLACE INTO conversations VALUES (?, ?)", (item.id, value))
+            case Card():
+                if lines := tuple(filter(None, map(self._kept, item.lines))):
+                    self._add_knowledge(replace(item, lines=lines))
+            case Fact() | Summary():
+                if text := self._kept(item.text):
+                    self._add_knowledge(replace(item, text=text))
+                else:
+                    self.remarks["empty facts or summaries were left out"] += 1
+            case Remark(text):
+                self.remarks[text] += 1
+
+    def _add_knowledge(self, item: Fact | Card | Summary) -> None:
+        if isinstance(item, Fact):
+            item = replace(item, metadata=_clean(item.metadata))
+        row = type(item).__name__, pickle.dumps(item)
+        self._db.execute("INSERT INTO knowledge VALUES (?, ?)", row)
+
+    def _add_message(self, m: Message) -> None:
+        text = self._kept(m.text)
+        if not text:
+            self.remarks["messages without text were left out"] += 1
+            return
+        metadata = json.dumps(_clean(m.metadata)) if m.metadata else None
+        row = m.session, m.id, m.author, m.role, to_micros(m.at), text, m.line, metadata
+        added = self._db.execute("INSERT OR IGNORE INTO messages VALUES (?,?,?,?,?,?,?,?)", row)
+        if added.rowcount:
+            return
+        author, earlier, line = self._db.execute(
+            "SELECT author, text, line FROM messages WHERE session = ? AND id = ?", row[:2]
+        ).fetchone()
+        if (author, earlier) != (m.author, text):
+            cause = f"the id {m.id!r} is used for two different messages of session {m.session!r}"
+            first = f"; the first is on line {line}" if line and line != m.line else ""
+            raise BadSource(self.source.where, cause + first, m.line)
+        self.remarks["messages that the source holds twice were taken once"] += 1
+
+    def _kept(self, given: str) -> str:
+        # Secrets go before the cut, which could otherwise leave half of one unrecognised.
+        whole = storable(given.strip()[: 2 * MAX_MESSAGE_CHARS])
+        text = remove_secrets(whole)
+        if text != whole:
+            self.remarks["texts had a secret removed"] += 1
+        if len(text) > MAX_MESSAGE_CHARS and text[MAX_MESSAGE_CHARS:] != CUT_MARK:
+            self.remarks[f"texts were cut at {MAX_MESSAGE_CHARS:,} characters"] += 1
+            return text[:MAX_MESSAGE_CHARS] + CUT_MARK
+        return text.strip()
+
+
+def _clean(metadata: Any) -> Any:
+    if not metadata:
+        return {}
+    return sanitised(replace(_CARRIER, details=Details(metadata=metadata))).details.metadata

@@ -1,0 +1,286 @@
+"""Turning a plan into changes. Each step is additive, and does nothing the second time."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from ..knowledge import cards, facts
+from ..model.people import ASSISTANT, Audience
+from ..model.records import (
+    MAX_PARENTS,
+    NO_DETAILS,
+    Details,
+    Draft,
+    Kind,
+    Parent,
+    Record,
+    Relation,
+    Standing,
+    Status,
+)
+from ..model.refs import DEFAULT_WORKSPACE
+from ..model.settings import Settings
+from ..store import rows
+from ..store.changeset import Changeset
+from ..text.folding import normalise
+from .introductions import Introductions
+from .items import Card, Conversation, Fact, Message, Origin, Summary
+from .plan import Plan
+from .tally import Fate, Tally
+
+Step = Callable[[Changeset], object]
+
+
+class Writer:
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.tally = Tally(remarks=plan.remarks.copy())
+        self._plan = plan
+        self._source = plan.source.label
+        self._introductions = Introductions(settings, self.tally)
+        self._audiences: dict[str, Audience] = {}
+        self._shared: dict[Audience, Audience] = {}
+        #: Sessions that held messages before, and of those, the ones from other sources.
+        self._occupied: set[str] = set()
+        self._captured: dict[str, dict[str | None, list[int]]] = {}
+        self._twins: dict[Origin, int] = {}
+        self._forgotten: dict[str, dict[str, datetime]] = defaultdict(dict)
+
+    def __len__(self) -> int:
+        plan = self._plan
+        stored = map(plan.count, (Conversation, Message, Fact, Card, Summary))
+        return len(plan.people) + len(plan.accounts) + len(plan.links) + sum(stored)
+
+    def __iter__(self) -> Iterator[Step]:
+        """Messages are the first records, so an empty store numbers them as the source does."""
+        plan, introduce = self._plan, self._introductions
+        yield from (partial(introduce.person, person=each) for each in plan.people.values())
+        yield from (partial(introduce.link, link=each) for each in plan.links.values())
+        yield from (partial(introduce.account, account=each) for each in plan.accounts.values())
+        yield from (partial(self._conversation, each) for each in plan.conversations())
+        yield from (partial(self._message, each) for each in plan.messages())
+        yield from (partial(self._fact, each) for each in plan.knowledge(Fact))
+        yield from (partial(self._card, each) for each in plan.knowledge(Card))
+        yield from (partial(self._summary, each) for each in plan.knowledge(Summary))
+
+    def _conversation(self, given: Conversation, change: Changeset) -> None:
+        audience = self._introductions.conversation(change, given)
+        self._audiences[given.id] = self._shared.setdefault(audience, audience)
+        if rows.first(change.db, "session = ?", given.id):
+            self._occupied.add(given.id)
+
+    def _message(self, message: Message, change: Changeset) -> None:
+        draft = Draft(
+            kind=Kind.MESSAGE,
+            text=message.text,
+            author=message.author,
+            role=message.role,
+            audience=self._audiences[message.session],
+            at=message.at,
+            session=message.session,
+            source=self._source,
+            source_id=message.id,
+            details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
+        )
+        fate = self._fate_of_message(change, draft, (message.session, message.id))
+        if fate is Fate.NEW:
+            change.put(draft)
+        elif fate is Fate.FORGOTTEN:
+            self._forgotten[message.session][message.id] = message.at
+        self.tally.add("messages", fate)
+
+    def _fate_of_message(self, change: Changeset, draft: Draft, origin: Origin) -> Fate:
+        if stored := change.by_origin(draft):
+            if stored.standing is Standing.FORGOTTEN:
+                return Fate.FORGOTTEN
+            if stored.text != draft.text:
+                self.tally.remark("messages were left out: their session and id are taken")
+            return Fate.KNOWN
+        if change.tombstones.covers(draft):
+            return Fate.FORGOTTEN
+        if origin[0] in self._occupied and (
+            twins := self._others(change, origin[0]).get(change.tombstones.fingerprint(draft))
+        ):
+            self._twins[origin] = twins.pop(0)
+            return Fate.KNOWN
+        return Fate.NEW
+
+    def _others(self, change: Changeset, session: str) -> dict[str | None, list[int]]:
+        """The session's messages that came another way, such as live, by their words."""
+        if session not in self._captured:
+            found = self._captured[session] = {}
+            where = "session = ? AND kind = 'message' AND source <> ? AND standing = 0 ORDER BY id"
+            for record in rows.select(change.db, where, session, self._source):
+                found.setdefault(change.tombstones.fingerprint(record), []).append(record.id)
+        return self._captured[session]
+
+    def _stored_message(self, change: Changeset, origin: Origin) -> Record | None:
+        if origin in self._twins:
+            found = rows.first(change.db, "id = ?", self._twins[origin])
+        else:
+            where = "session = ? AND source_id = ? AND source = ? AND text <> ''"
+            found = rows.first(change.db, where, *origin, self._source)
+        return found if found and change.gate.refusal(found) is None else None
+
+    def _fact(self, fact: Fact, change: Changeset) -> None:
+        draft = _draft_of(fact)
+        fate = _fate_of_fact(change, draft)
+        if fate is Fate.NEW and any(
+            id_ in self._forgotten.get(session, ()) for session, id_ in fact.evidence
+        ):
+            fate = Fate.FORGOTTEN
+        if fate is Fate.NEW:
+            found = (self._stored_message(change, origin) for origin in fact.evidence)
+            self._put(change, _resting_on(change, draft, list(filter(None, found))[:MAX_PARENTS]))
+        self.tally.add("facts", fate)
+
+    def _card(self, card: Card, change: Changeset) -> None:
+        """New lines go after those that are there. A line that was ever there is not new."""
+        about = rows.each(change.gate.people.handles(card.subject))
+        where = f"subject IN {rows.EACH} AND kind = 'card' AND +workspace = ? AND text <> ''"
+        earlier = rows.select(change.db, where, about, DEFAULT_WORKSPACE)
+        seen = {normalise(line.text) for line in earlier}
+        position = max((line.details.position or 0 for line in earlier), default=-1) + 1
+        added = 0
+        for text in card.lines:
+            if normalise(text) not in seen and (fact := self._fact_for(change, card, text)):
+                seen.add(normalise(text))
+                change.put(_line_for(fact, card, position + added))
+                added += 1
+        self.tally.add("cards", Fate.NEW if added else Fate.KNOWN)
+        if added and len(card.lines) > cards.MAX_CARD_LINES:
+            self.tally.remark(
+                f"cards have more than {cards.MAX_CARD_LINES} lines; `deltos maintain` tidies them"
+            )
+
+    def _fact_for(self, change: Changeset, card: Card, text: str) -> Record | None:
+        """The fact that a line shows, made if need be; or none, if that was taken back."""
+        gate, usable = change.gate, (Status.ACTIVE, Status.PENDING)
+        if fact := facts.identical(gate, text, card.subject, card.audience, statuses=usable):
+            return fact
+        if facts.identical(gate, text, card.subject, None, statuses=[Status.RETRACTED]):
+            self.tally.remark("card lines were left out, because their facts are retracted")
+            return None
+        digest = hashlib.sha256(f"{card.subject}\0{normalise(text)}".encode()).hexdigest()
+        draft = _draft_of(
+            Fact(
+                name=f"card-fact-{digest[:16]}",
+                text=text,
+                subject=card.subject,
+                observer=card.observer,
+                audience=card.audience,
+                at=card.at,
+                source=card.source,
+            )
+        )
+        return self._put(change, draft) if _fate_of_fact(change, draft) is Fate.NEW else None
+
+    def _summary(self, summary: Summary, change: Changeset) -> None:
+        found = (self._stored_message(change, (summary.session, i)) for i in summary.covers or ())
+        ends = list(filter(None, found))
+        draft = Draft(
+            kind=Kind.SUMMARY,
+            name=summary.name,
+            text=summary.text,
+            author=ASSISTANT,
+            audience=self._audiences[summary.session],
+            at=ends[-1].at if ends else summary.at,
+            session=summary.session,
+            source=summary.source,
+            source_id=summary.name,
+            details=Details(metadata={"model": summary.model} if summary.model else {}),
+            parents=tuple({Parent(end.ref, Relation.NAVIGATES) for end in ends}),
+        )
+        fate = _fate_by_name(change, draft)
+        if fate is Fate.NEW and any(
+            len(ends) < 2 or ends[0].at <= at <= ends[1].at
+            for at in self._forgotten.get(summary.session, {}).values()
+        ):
+            fate = Fate.FORGOTTEN
+        if fate is Fate.NEW:
+            change.roster.ensure(ASSISTANT)
+            self._put(change, draft)
+        self.tally.add("summaries", fate)
+
+    def _put(self, change: Changeset, draft: Draft) -> Record:
+        status = facts.screened(draft.text, draft.status)
+        if status is not draft.status:
+            self.tally.remark("facts or summaries read like instructions, and wait for review")
+        # An undone import leaves an empty version behind where something was derived from it.
+        husk = rows.head(change.db, draft.workspace, draft.name or "")
+        return change.put(replace(draft, status=status), expected=husk.version if husk else None)
+
+
+def _draft_of(fact: Fact) -> Draft:
+    return Draft(
+        kind=Kind.FACT,
+        name=fact.name,
+        text=fact.text,
+        author=fact.observer,
+        subject=fact.subject,
+        observer=fact.observer,
+        audience=fact.audience,
+        at=fact.at,
+        status=fact.status,
+        session=fact.session,
+        source=fact.source,
+        source_id=fact.name,
+        details=Details(
+            category=fact.category,
+            confidence=fact.confidence,
+            aliases=fact.aliases,
+            metadata=fact.metadata,
+        ),
+    )
+
+
+def _line_for(fact: Record, card: Card, position: int) -> Draft:
+    return Draft(
+        kind=Kind.CARD,
+        text=fact.text,
+        author=card.observer,
+        subject=card.subject,
+        observer=card.observer,
+        audience=fact.audience,
+        at=fact.at,
+        source=card.source,
+        details=Details(position=position),
+        parents=(Parent(fact.ref),),
+    )
+
+
+def _resting_on(change: Changeset, draft: Draft, evidence: list[Record]) -> Draft:
+    """What Carol said about Alice in private stays with Carol."""
+    within = change.gate.people.within
+    audience = draft.audience
+    if evidence and not any(within(audience, message.audience) for message in evidence):
+        audience = evidence[0].audience
+    parents = {
+        Parent(m.ref, Relation.DERIVES if within(audience, m.audience) else Relation.CITES): None
+        for m in evidence
+    }
+    return replace(draft, audience=audience, parents=tuple(parents))
+
+
+def _fate_by_name(change: Changeset, draft: Draft) -> Fate:
+    assert draft.name is not None
+    if change.tombstones.of(draft.workspace, draft.name):
+        return Fate.FORGOTTEN
+    if any(version.text for version in rows.versions_of(change.db, draft.workspace, draft.name)):
+        return Fate.KNOWN
+    return Fate.FORGOTTEN if change.tombstones.covers(draft) else Fate.NEW
+
+
+def _fate_of_fact(change: Changeset, draft: Draft) -> Fate:
+    """The same words, corrected or retracted here under any name, count as known."""
+    if (fate := _fate_by_name(change, draft)) is not Fate.NEW:
+        return fate
+    words = normalise(draft.text)
+    for old in rows.select(change.db, "likeness = ? AND standing = 2", rows.likeness(draft.text)):
+        if normalise(old.text) == words and change.gate.people.same(old.subject, draft.subject):
+            head = rows.head(change.db, old.workspace, old.name)
+            if head and (head.status is Status.RETRACTED or normalise(head.text) != words):
+                return Fate.KNOWN
+    return Fate.NEW
