@@ -1,0 +1,262 @@
+"""The JSON form in which a store's contents travel: in an export, and between machines.
+
+`encode` makes one JSON object of an entry, `decode` checks one, and `apply` takes it into a
+changeset. Entries may arrive in any order, except that a key goes before the events that use
+it. Local ids, standings and the journal never travel, and neither does forgotten text.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..model.errors import InvalidInput
+from ..model.events import Event
+from ..model.people import Alias, Audience, Peer, Session
+from ..model.records import (
+    MAX_PARENTS,
+    MAX_TEXT_BYTES,
+    NO_DETAILS,
+    Content,
+    Details,
+    Parent,
+    Record,
+    Standing,
+)
+from ..model.refs import Ref, check_name
+from ..model.time import aware, from_micros, iso, to_micros
+from ..text.folding import storable
+from . import ledger, rows
+from .changeset import Changeset
+from .gate import Gate
+from .tombstones import Tombstones
+
+#: Raised when a reader of the earlier form would misread the new one.
+FORMAT = 1
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Version(Content):
+    """A record's version, with its place among the others."""
+
+    name: str
+    version: str
+    written: datetime
+    basis: str | None = None  # where it is not the version itself
+    parents: tuple[Parent, ...] = ()
+    replaces: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    session: str
+    handle: str
+    role: str
+    joined_at: datetime
+    chat: Audience | None = None  # the group that it opens
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """What the fingerprints in a store's events were made with."""
+
+    key: str
+
+
+Entry = Version | Event | Peer | Alias | Session | Membership | Key
+
+_TYPES: dict[str, type] = {
+    "version": Version,
+    "event": Event,
+    "peer": Peer,
+    "alias": Alias,
+    "session": Session,
+    "member": Membership,
+    "key": Key,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+_CONTENT = [field.name for field in fields(Content)]
+#: These fields identify something. Any other string is free text.
+_IDS = frozenset(
+    """id name version basis workspace author subject observer role session source handle
+    alias peer_id profile_id key old new""".split()
+)
+
+
+def version_of(gate: Gate, record: Record) -> Version:
+    """`record` as it travels. Of a forgotten one, a fingerprint stands in for the content.
+
+    This is ungated: the caller decides who may have it.
+    """
+    if record.standing is Standing.FORGOTTEN:
+        fingerprint = Tombstones(gate.db, gate.people).fingerprint(record)
+        record = replace(record, text="", details=Details(fingerprint=fingerprint))
+    return Version(
+        **{name: getattr(record, name) for name in _CONTENT},
+        name=record.name,
+        version=record.version,
+        written=record.written,
+        basis=None if record.basis == record.version else record.basis,
+        parents=rows.parents(gate.db, record),
+        replaces=rows.replaced_by(gate.db, record),
+    )
+
+
+def session_of(gate: Gate, session: Session) -> Session:
+    """`session` as it travels. Its title may repeat what was forgotten in it, and then stays."""
+    if session.title or session.metadata_json != "{}":
+        forgotten = "SELECT 1 FROM versions WHERE session = ? AND standing = 3"
+        if gate.db.execute(forgotten, (session.id,)).fetchone():
+            return replace(session, title=None, metadata_json="{}")
+    return session
+
+
+def memberships(gate: Gate, where: str = "1", *values: object) -> list[Membership]:
+    found = gate.db.execute(f"SELECT * FROM members WHERE {where}", values)
+    return [
+        Membership(session, handle, role, from_micros(at), chat and Audience(chat))
+        for session, handle, role, at, chat in found
+    ]
+
+
+def keys(gate: Gate) -> list[Key]:
+    return [Key(key) for key in Tombstones(gate.db, gate.people).keys]
+
+
+def encode(entry: Entry) -> Json:
+    """Plain JSON values, with a `type`. Times are ISO 8601, and nulls are left out."""
+    body: Json = {"type": _NAMES[type(entry)]}
+    if isinstance(entry, Event):
+        return {**body, **json.loads(entry.to_json()), "at": iso(from_micros(entry.at))}
+    for field in fields(entry):
+        value = getattr(entry, field.name)
+        if isinstance(value, Details):
+            value = json.loads(rows.dump_details(value) or "null")
+        elif isinstance(value, tuple):
+            value = [_link(each) if isinstance(each, Parent) else each for each in value] or None
+        if value is not None:
+            body[field.name] = iso(value) if isinstance(value, datetime) else value
+    return body
+
+
+def decode(body: object) -> Entry:
+    """Raises `InvalidInput`, naming the field. Keys that it does not know are ignored."""
+    name = body.get("type") if isinstance(body, Mapping) else None
+    if not (isinstance(body, Mapping) and isinstance(name, str) and name in _TYPES):
+        raise InvalidInput(f"an entry is an object whose type is one of {', '.join(_TYPES)}")
+    try:
+        if name == "event":
+            body = {**body, "at": to_micros(_adapter(datetime).validate_python(body.get("at")))}
+        entry: Entry = _checked(_adapter(_TYPES[name]).validate_python(body))
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "at"
+        raise InvalidInput(f"{field} of this {name}: {first['msg']}") from error
+    except OverflowError as error:
+        raise InvalidInput(f"a time of this {name} is out of range") from error
+    return entry
+
+
+def apply(change: Changeset, entry: Entry) -> bool:
+    """Take `entry` in, and say whether it was news.
+
+    A peer or alias overwrites the one of its name, so the caller settles such conflicts first.
+    """
+    people, roster = change.gate.people, change.roster
+    match entry:
+        case Version():
+            return change.adopt(_record(entry), entry.parents, entry.replaces) is not None
+        case Event():
+            is_new = ledger.stored_event(change.db, entry.id) is None
+            change.learn(entry)
+        case Peer():
+            is_new = people.peer_row(entry.id) != entry
+            roster.put_peer(entry)
+        case Alias():
+            is_new = people.alias(entry.alias) != entry
+            roster.put_alias(entry)
+        case Session():
+            is_new = roster.open_session(entry)
+        case Membership(session, handle, role, joined_at, chat):
+            is_new = roster.join(session, handle, chat or Audience.person(handle), role, joined_at)
+        case Key(key):
+            is_new = key not in change.tombstones.keys
+            change.tombstones.add_key(key)
+    return is_new
+
+
+def _link(parent: Parent) -> Json:
+    return {"ref": parent.ref, "relation": parent.relation}
+
+
+def _record(version: Version) -> Record:
+    return Record(
+        **{name: getattr(version, name) for name in _CONTENT},
+        id=0,
+        name=version.name,
+        version=version.version,
+        basis=version.basis or version.version,
+        written=version.written,
+        standing=Standing.CURRENT,
+        derived=False,
+    )
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _checked(value: Any) -> Any:
+    """What types cannot say. Returns `value` with its times in UTC."""
+    changed = {}
+    for field in fields(value):
+        name, item = field.name, getattr(value, field.name)
+        if isinstance(item, str):
+            _check_string(name, item)
+        elif isinstance(item, datetime):
+            if not 1900 <= item.year < 9000:
+                raise InvalidInput(f"{name} must be between the years 1900 and 8999")
+            if item.utcoffset() is None or item.utcoffset():
+                changed[name] = aware(item)
+        elif isinstance(item, Details) and item is not NO_DETAILS:
+            changed[name] = _checked(item)
+        elif isinstance(item, tuple):
+            _check_each(name, item)
+        elif isinstance(item, float) and item - item != 0:
+            raise InvalidInput(f"{name} must be a finite number")
+    return replace(value, **changed) if changed else value
+
+
+def _check_each(name: str, items: tuple[Any, ...]) -> None:
+    if name == "parents" and len(items) > MAX_PARENTS:
+        raise InvalidInput(f"{len(items)} parents were given; the limit is {MAX_PARENTS}")
+    for item in items:
+        if isinstance(item, str):
+            _check_string(name, item)
+        elif isinstance(item, tuple):
+            _check_each(name, item)
+        else:
+            _checked(item)
+
+
+def _check_string(name: str, text: str) -> None:
+    if name == "text":
+        if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+            raise InvalidInput(f"the text is longer than {MAX_TEXT_BYTES:,} bytes")
+    elif name in _IDS and text:
+        check_name(text, name)
+    elif name in ("id", "name", "version", "workspace", "alias", "peer_id", "handle", "key"):
+        raise InvalidInput(f"{name} cannot be empty")
+    elif storable(text) != text:
+        raise InvalidInput(f"{name} holds a NUL or half of a surrogate pair")
+    elif isinstance(text, Audience):
+        Audience.parse(text)
+    elif isinstance(text, Ref) and not (text.record and text.version):
+        raise InvalidInput(f"{str(text)[:60]!r} is not a whole ref")
