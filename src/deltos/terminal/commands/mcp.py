@@ -1,0 +1,24 @@
+"""`deltos mcp`."""
+
+from contextlib import closing
+from importlib.util import find_spec
+
+from ...model.errors import MissingExtra
+from ...model.people import OWNER, Viewer
+from ...operations.base import Call, Effect, operation
+from ...operations.tokens import Confinement
+from ...runtime.engine import Engine
+
+
+@operation("mcp", Effect.WRITES)
+def mcp(call: Call, params: Confinement) -> None:
+    """Give this memory to an MCP client over stdio, as the owner or as --peer."""
+    if not find_spec("mcp"):
+        raise MissingExtra("mcp", "`deltos mcp`")
+
+    from ...mcp.server import serve
+
+    grant = params.grant(call, "mcp")
+    viewer = Viewer(grant.peer or OWNER, workspace=grant.workspace)
+    with closing(Engine(call.engine.path, resident=True)) as engine:
+        serve(Call(engine, viewer, actor="mcp", by_model=True, read_only=grant.read_only))

@@ -1,0 +1,98 @@
+"""The routes under /v1. Each runs one operation, with the body as its arguments."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic_core import from_json, to_json
+
+from ..model.errors import Unavailable
+from ..model.people import OPERATOR
+from ..model.results import Outcome
+from ..operations import catalog
+from ..operations.base import Call, Effect, Operation
+from ..operations.status import status
+from ..runtime.warming import warm
+from . import openapi
+from .protocol import PREFIX, Malformed, path_of
+from .site import Site, body_of
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+#: All that `--read-only` serves, with status.
+SEARCHING = ("recall", "context", "typed-search")
+#: Nothing here takes a file's path or changes a setting.
+SERVED = (
+    *SEARCHING,
+    *("read", "validate", "explain", "around", "facts", "card show", "sessions", "messages"),
+    *("fact add", "put", "learn", "correct", "retract", "share", "card set", "forget"),
+    *("peers", "peer add", "history", "undo"),
+)
+
+
+def router(site: Site) -> APIRouter:
+    operations = [catalog.find(name) for name in (SEARCHING if site.read_only else SERVED)]
+    routes = APIRouter()
+    for operation in operations:
+        routes.add_route(path_of(operation.name), _endpoint(site, operation), ["POST"])
+
+    async def report(request: Request) -> Response:
+        call = site.call_for(request)
+        with site.reading.place():
+            return await site.reading.run(lambda: as_json(_status(call)))
+
+    async def describe(request: Request) -> Response:
+        site.bearer(request)
+        with site.reading.place():
+            return await site.reading.run(lambda: as_json(openapi.describe(tuple(operations))))
+
+    routes.add_route(f"{PREFIX}/status", report, ["GET", "POST"])
+    routes.add_route(f"{PREFIX}/openapi.json", describe, ["GET"])
+    return routes
+
+
+def as_json(value: object, code: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(value, fallback=str), code, headers, "application/json")
+
+
+def _endpoint(site: Site, operation: Operation[Any, Any]) -> Endpoint:
+    lane = site.reading if operation.effect is Effect.READS else site.writing
+
+    def answer(call: Call, body: bytes) -> Response:
+        result = site.ceilings.invoke(operation, call, _arguments(body))
+        outcome = getattr(result, "status", None)
+        if outcome is Outcome.UNAVAILABLE:
+            raise Unavailable(result.reason)
+        if outcome is Outcome.DEGRADED:  # another program may have fetched the model, or imported
+            warm(site.engine)
+        return as_json(result)
+
+    async def endpoint(request: Request) -> Response:
+        call = site.call_for(request)
+        with lane.place():
+            body = await body_of(request, site.ceilings.body_bytes)
+            return await lane.run(partial(answer, call, body))
+
+    return endpoint
+
+
+def _arguments(body: bytes) -> dict[str, object]:
+    try:
+        text = body.decode(json.detect_encoding(body))  # Windows tools write a BOM, or UTF-16
+        arguments = from_json(text, allow_inf_nan=False) if text.strip() else {}
+    except UnicodeDecodeError as error:
+        raise Malformed(f"the body is not UTF-8: byte {error.start} cannot be read") from None
+    except ValueError as error:
+        raise Malformed(f"the body is not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise Malformed('the body must be one JSON object, such as {"query": "…"}')
+    return arguments
+
+
+def _status(call: Call) -> Mapping[str, object]:
+    """Counts and concerns tell of other people, so only the operator gets them."""
+    with call.read():
+        pass
+    return status(call) if call.viewer == OPERATOR else {"status": "ok"}

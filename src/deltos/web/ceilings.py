@@ -1,0 +1,53 @@
+"""The most that one request may send and ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..model.results import Item, Recalled
+from ..operations.base import BadParameter, Call, Operation, parse
+from ..text.quoting import shorten
+
+
+@dataclass(frozen=True, slots=True)
+class Ceilings:
+    body_bytes: int
+    results: int
+    #: Of a context, and of each text that `recall` returns.
+    chars: int
+
+    def invoke(
+        self, operation: Operation[Any, Any], call: Call, arguments: Mapping[str, object]
+    ) -> Any:
+        """Asking for more than a ceiling is refused. A default above one is lowered to it."""
+        params = parse(operation.params, arguments)
+        lowered = {}
+        for name, most in self._by_parameter().items():
+            if name not in operation.params.model_fields:
+                continue
+            value = getattr(params, name)
+            if (call.settings.context_budget if value is None else value) > most:
+                if arguments.get(name) is not None:
+                    raise BadParameter(name, f"this server allows at most {most:,}")
+                lowered[name] = most
+        result = operation.invoke(call, {**arguments, **lowered})
+        if isinstance(result, Recalled):
+            return replace(result, items=[self._cut(item) for item in result.items])
+        return result
+
+    def _by_parameter(self) -> dict[str, int]:
+        return {
+            "limit": self.results,
+            "top_k": self.results,
+            "budget": self.chars,
+            "max_context_chars": self.chars,
+        }
+
+    def _cut(self, item: Item) -> Item:
+        fits = len(item.text) <= self.chars
+        return item if fits else replace(item, text=shorten(item.text, self.chars))
+
+
+#: A record's text may be 1 MiB, and JSON's escapes can triple text that is not ASCII.
+FULL = Ceilings(body_bytes=4 << 20, results=1000, chars=1 << 20)
+READ_ONLY = Ceilings(body_bytes=16 << 10, results=20, chars=8000)
