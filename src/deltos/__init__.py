@@ -18,11 +18,18 @@ if TYPE_CHECKING:
     from .model.errors import DeltosError
     from .model.refs import Ref
     from .model.results import Item
+    from .web.client import Client
 
-__all__ = ["DeltosError", "Item", "Memory", "Ref", "errors", "register"]
+__all__ = ["Client", "DeltosError", "Item", "Memory", "Ref", "errors", "register"]
 __version__ = VERSION
 
 _HOMES = {
+    "Client": ".web.client",
+    "Delivery": ".api.delivery",
+    "Feed": ".api.feed",
+    "FileSink": ".delivery.sinks",
+    "HttpSink": ".delivery.sinks",
+    "Registry": ".api.registry",
     "DeltosError": ".model.errors",
     "Item": ".model.results",
     "Memory": ".api.memory",

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deltos.hermes.provider import DeltosProvider
-from deltos.hermes.tools import MAX_RESULT_CHARS
+from deltos.text.answers import MAX_RESULT_CHARS
 
 
 def test_an_identical_fact_returns_the_existing_one(chats):

@@ -37,6 +37,8 @@ class Conversation:
         #: As Hermes counts them, and as this object has seen them.
         self.turn_number: int | None = None
         self.turns_started = self.turns_stored = 0
+        #: Compression "ends" a session in the middle of a turn, when nothing may wait.
+        self.compressing = False
         self._session = session
         self.profile = profile
         self._title = title
@@ -56,17 +58,20 @@ class Conversation:
         return self.place.viewer(self._session, self.speaker)
 
     def switch(self, session: str, *, keeps_title: bool) -> None:
+        self.compressing = False
         self._title = self._title if keeps_title else None
         self._session = session
 
     def begin(self, said: str) -> None:
         with self._lock:
             self.turns_started += 1
+            self.compressing = False
             self._open = [*self._open[1 - _MOST_OPEN_TURNS :], self._new_turn(said, self.speaker)]
 
     def finish(self, said: str, reply: str, session: str, speaker: Speaker | None) -> Turn:
         """The open turn that these words end. Earlier open ones were interrupted."""
         with self._lock:
+            self.compressing = False
             matching = [i for i, turn in enumerate(self._open) if turn.said == said]
             unspoken = [i for i, turn in enumerate(self._open) if not turn.said]
             place = next(iter(matching or unspoken), len(self._open) - 1)

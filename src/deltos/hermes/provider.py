@@ -268,6 +268,7 @@ class DeltosProvider(MemoryProvider):
         done = False
         with self.caught("on_pre_compress"):
             if running := self._capturing():
+                running.conversation.compressing = True
                 running.recorder.compress()
             done = True
         if require_checkpoint and not done:

@@ -11,6 +11,7 @@ from ..capture.spool import replay
 from ..forgetting import wholesale
 from ..forgetting.plan import Plan, described, plan
 from ..model.errors import Forbidden, InvalidInput
+from ..model.people import OPERATOR
 from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, Standing
 from ..model.refs import Ref
 from ..store import rows
@@ -131,7 +132,7 @@ def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record
 
 
 def _forget_all(call: Call, params: Forget) -> Forgotten:
-    if not call.viewer.is_operator:
+    if call.viewer != OPERATOR:
         raise Forbidden("only the operator can forget a whole person or session")
     if params.person:
         pages = wholesale.of_person(call.store, params.person, params.workspace)

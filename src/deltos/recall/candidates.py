@@ -21,6 +21,7 @@ _POOL = 320
 _BY_WORDS, _BY_AUTHOR, _BY_KIND, _BY_PERIOD = 24, 20, 12, 12
 _NEAREST, _BY_MEANING, _MEANING_SEEDS = 200, 60, 14
 _QUESTIONS_AS_SEEDS = 6
+_SESSIONS_OPENED, _SESSIONS_READ, _SESSION_REACH = 12, 4, 10
 K1, B = 1.2, 0.6
 
 _LIGHT = (
@@ -94,6 +95,7 @@ def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gath
         chosen.update(entry.id for entry in by_meaning[:_BY_MEANING] + theirs[: _BY_MEANING // 2])
     chosen.update(entry.id for entry in seeds)
     chosen.update(_around(scope, seeds))
+    chosen.update(_same_sessions(query, scope, seeds))
     candidates = list(_fetch(scope, chosen, whole=True).values())
     _match_exactly(query, scope, candidates)
     seen.update({entry.id: entry for entry in candidates})
@@ -199,6 +201,30 @@ def _around(scope: Scope, seeds: list[Entry]) -> list[int]:
           AND e.position BETWEEN json_extract(j.value, '$[1]') - 2
                              AND json_extract(j.value, '$[1]') + 2""",
         (json.dumps(list(places)),),
+    )
+    return [entry_id for (entry_id,) in rows]
+
+
+def _same_sessions(query: Query, scope: Scope, seeds: list[Entry]) -> list[int]:
+    """More from the people asked about in the best sessions: an answer may share no word."""
+    best: dict[str | None, Entry] = {}
+    for seed in sorted(seeds, key=lambda seed: seed.bm25, reverse=True):
+        if seed.position is not None:
+            best.setdefault(seed.session, seed)
+    places = [
+        (seed.session, seed.position, rank < _SESSIONS_READ)
+        for rank, seed in enumerate(best.values())
+    ]
+    rows = scope.db.execute(
+        f"""SELECT e.id FROM json_each(?1) j CROSS JOIN entries e
+              ON e.session = json_extract(j.value, '$[0]') AND e.position = 0
+            UNION ALL
+            SELECT e.id FROM json_each(?1) j CROSS JOIN entries e
+              ON e.session = json_extract(j.value, '$[0]')
+             AND e.position BETWEEN json_extract(j.value, '$[1]') - {_SESSION_REACH}
+                                AND json_extract(j.value, '$[1]') + {_SESSION_REACH}
+            WHERE json_extract(j.value, '$[2]') AND e.who IN (SELECT value FROM json_each(?2))""",
+        (json.dumps(places[:_SESSIONS_OPENED]), each(query.about)),
     )
     return [entry_id for (entry_id,) in rows]
 

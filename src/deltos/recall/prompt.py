@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..text.dates import period_words
 from ..text.folding import fold, storable
-from ..text.stopwords import ENGLISH, FILLER, OTHER_LANGUAGES, UNSPACED, word_set
+from ..text.stopwords import ENGLISH, FILLER, MEASURES, OTHER_LANGUAGES, UNSPACED, word_set
 from ..text.terms import is_unspaced, pairs, terms_of, words
 
 #: Of a longer prompt, only this many characters at each end are read.
@@ -86,6 +87,11 @@ def read_prompt(text: str) -> Prompt:
     written = words(focus)
     language, stop = _language(written, folded)
     found = _topic_words(written, stop)
+    wants_time, wants_amount = bool(_WHEN.search(folded)), bool(_AMOUNT.search(folded))
+    dating = set(words(period_words(focus)))
+    for term, word in found.items():
+        if word.written in dating or ((wants_time or wants_amount) and word.written in MEASURES):
+            found[term] = Word(term, word.written, FILLER_EMPHASIS)
     if focus != text:
         for word in _topic_words(words(text), stop).values():
             found.setdefault(
@@ -98,8 +104,8 @@ def read_prompt(text: str) -> Prompt:
         first_person=not _FIRST_PERSON.isdisjoint(written),
         points_back=not _POINTS_BACK.isdisjoint(written),
         asks="?" in folded or folded.startswith(("wh", "how", "and ", "tell ")),
-        wants_time=bool(_WHEN.search(folded)),
-        wants_amount=bool(_AMOUNT.search(folded)),
+        wants_time=wants_time,
+        wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
         wants_latest=bool(_LATEST.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),

@@ -46,6 +46,16 @@ class Query:
     now: datetime
 
     @property
+    def topic(self) -> str:
+        """The prompt without names. People seldom say their own, so these would mislead a model."""
+        if not self.names_someone:
+            return self.prompt.text
+        kept = (
+            word for word in self.prompt.text.split() if set(self.names).isdisjoint(terms(word))
+        )
+        return " ".join(kept) or self.prompt.text
+
+    @property
     def weight(self) -> float:
         return sum(term.weight for term in self.terms) or 1.0
 

@@ -56,6 +56,12 @@ def find_period(text: str, today: date) -> Period | None:
     return None
 
 
+def period_words(text: str) -> str:
+    """The part of `text` that names a period, if any does."""
+    lowered = text.lower()
+    return next((match[0] for pattern, _ in _READERS if (match := pattern.search(lowered))), "")
+
+
 def _around(day: date, margin: int = 0) -> Period:
     return Period(day - timedelta(margin), day + timedelta(margin))
 

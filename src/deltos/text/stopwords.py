@@ -28,9 +28,17 @@ FILLER = word_set("""
     hi hey hello bye goodbye thanks thank thx ok okay yes yeah yep nope please sure cool great
     nice good fine well oh wow lol haha really actually anyway maybe still ever yet now already
     tell told say said know remember remind recall mention mentioned think wonder wondering
-    let get got go going continue like want need help give kind type sort thing things something
-    anything many much long often one way btw fyi note noted earlier previous previously conversation
-    chat talked discussed might must shall may usually currently
+    let get got go going continue like want need help give kind kinds type types sort thing things
+    something anything many much long often one way btw fyi note noted earlier previous previously
+    conversation chat talked discussed might must shall may usually currently recently recent
+    suggest suggestion suggestions recommend recommendation recommendations tip tips advice ideas
+    total different ago past since likely describe according soon upcoming lately bit
+""")
+
+#: In a question about a time or an amount, these only say how to count.
+MEASURES = word_set("""
+    number amount times day days week weeks month months year years hours minutes passed take
+    took spend spent last first
 """)
 
 _OTHERS = {

@@ -60,7 +60,7 @@ class EmbeddedQuery:
         self._terms = sorted(query.terms, key=lambda term: -term.weight)[:_SOFT_QUERY_WORDS]
         self._cosines: dict[int, float] = {}
         self._passages: dict[int, int] = {}
-        self._vector: Vectors = embedder.embed([query.prompt.text], urgent=True)[0]
+        self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
         cache.refresh(db, words=-(-len(self._vector) // 64))
         self._words = self._word_vectors(embedder)
 
