@@ -87,7 +87,7 @@ def embed(path: Path) -> None:
     store.close()
 
 
-class _RememberingEmbedder:
+class RememberingEmbedder:
     name = DEFAULT_MODEL
 
     def __init__(self) -> None:
@@ -111,4 +111,4 @@ class _RememberingEmbedder:
         return np.frombuffer(row[0], np.float16).astype(np.float32)
 
 
-_remembering = cache(_RememberingEmbedder)
+_remembering = cache(RememberingEmbedder)

@@ -16,6 +16,8 @@ MAX_DEPTH = 64
 #: The source of turns captured as they happen, and of entries of Hermes's own memory files.
 LIVE_SOURCE = "hermes"
 MIRROR_SOURCE = "hermes-memory"
+#: The source of forgotten text that the operator has admitted again.
+READMITTED_SOURCE = "readmitted"
 
 Condition = str | bool | int
 

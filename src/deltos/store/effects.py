@@ -72,7 +72,7 @@ class Effects:
         while fresh:
             level = {}
             for record in fresh:
-                whole = record.standing < Standing.REPLACED
+                whole = self._falls_whole(record)
                 versions = rows.versions_of(self._db, *_name(record)) if whole else [record]
                 level.update({v.id: v for v in versions if v.id not in taken})
             taken.update(level)
@@ -89,7 +89,7 @@ class Effects:
     ) -> list[Record]:
         taken = self.reach(roots, set(spared))
         for record in taken:
-            if record.standing < Standing.REPLACED or self.tombstones.of(*_name(record)):
+            if self._falls_whole(record):
                 self.tombstones.add(self.tombstones.describe(record), grave, at)
             self._set_standing(record.id, Standing.FORGOTTEN)
         for workspace, name in spared:
@@ -97,6 +97,9 @@ class Effects:
         if grave.erased and taken:
             self._blank(taken)
         return taken
+
+    def _falls_whole(self, record: Record) -> bool:
+        return record.standing < Standing.REPLACED or self.tombstones.of(*_name(record)) is not None
 
     def _twins(self, event: Event) -> list[Record]:
         """Copies of the forgotten records under other names: imported twice, or elsewhere."""

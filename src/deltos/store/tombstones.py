@@ -1,13 +1,14 @@
 """Knowing a forgotten record when it is offered again, without keeping its words."""
 
 import hmac
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from sqlite3 import Connection
 
 from ..model.events import Tombstone
-from ..model.records import CONVERSATIONAL, Content, Kind, Record
+from ..model.records import CONVERSATIONAL, READMITTED_SOURCE, Content, Kind, Record
 from ..model.time import from_micros
 from ..text.folding import normalise
 from . import meta, rows
@@ -36,6 +37,9 @@ class Tombstones:
     def __init__(self, db: Connection, people: Directory) -> None:
         self._db = db
         self._people = people
+        #: Whether the sender of an arriving version had applied the event with this id. It has
+        #: then found the version to be new, which no clock may overrule. Sync sets this.
+        self.was_weighed: Callable[[str], bool] = lambda event: False
 
     @cached_property
     def keys(self) -> list[str]:
@@ -135,6 +139,7 @@ class Tombstones:
                 likeness.grave
                 for likeness in self.by_words(record)
                 if is_twin(record, likeness.source, likeness.forgotten_at)
+                and not self.was_weighed(likeness.grave.event)
             ),
             None,
         )
@@ -159,4 +164,5 @@ def is_twin(record: Record, source: str, forgotten_at: datetime) -> bool:
     What was said after the forgetting is new. So is a second "yes" that the same source
     put in the same session; the same message by way of another source is not.
     """
-    return record.at <= forgotten_at and (record.kind in _STATEMENTS or record.source != source)
+    said = record.written if record.source == READMITTED_SOURCE else record.at
+    return said <= forgotten_at and (record.kind in _STATEMENTS or record.source != source)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..model.errors import Conflict
 from ..model.events import Verb
 from ..model.people import Alias, Peer, PeerKind
-from ..model.records import Draft, Parent, Record, Standing, Status
+from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Standing, Status
 from ..model.time import from_micros
 from . import journal, ledger, rows
 from .changeset import Changeset
@@ -108,7 +108,7 @@ def _readmit(change: Changeset, event_id: str) -> list[Record]:
                 observer=old.observer,
                 role=old.role,
                 session=old.session,
-                source="readmitted",
+                source=READMITTED_SOURCE,
                 details=old.details,
                 parents=links,
             )

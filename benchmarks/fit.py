@@ -1,0 +1,257 @@
+"""Fit the ranking and the gate, and write src/deltos/recall/weights.json.
+
+    ./dev bench fit CASES.jsonl.xz ... [--write]
+
+The ranking is one linear score under a listwise softmax loss; the gate is a logistic
+regression. Both are cross-validated by conversation, in five folds.
+"""
+
+import argparse
+import json
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from deltos.model.people import Viewer
+from deltos.recall import features, relevance, weights
+from deltos.recall.prompt import read_prompt
+from deltos.recall.ranking import Ranking, rank
+from deltos.recall.scope import NO_FILTERS
+from deltos.runtime.engine import Engine
+
+from . import everyday
+from .cases import Case, Question, loaded, read_cases
+from .measure import print_table, scratch
+from .prompts import off_topic_prompts
+
+Array = NDArray[np.float64]
+
+FOLDS = 5
+_RANKING_PENALTY, _GATE_PENALTY = 2e-4, 2e-4
+#: Staying silent when memory was needed costs this many times a needless injection.
+_COST_OF_SILENCE = 2.0
+#: Asking about something that the store lacks should be silent too, but matters less.
+_WEIGHT_OF_UNANSWERABLE = 0.15
+_OFF_TOPIC_PER_SET = 900
+
+
+@dataclass(frozen=True)
+class Example:
+    """One question's candidates, or one prompt's evidence for the gate."""
+
+    data_set: str
+    fold: int
+    rows: Array
+    labels: Array
+    weight: float = 1.0
+
+
+def rankings(
+    case: Case, folder: Path, semantic: bool, prompts: Sequence[str]
+) -> Iterator[tuple[Ranking, dict[int, str]]]:
+    with loaded(case, folder, semantic=semantic):
+        engine = Engine(folder / case.name / "memory.db")
+        with engine.store().read(Viewer(case.asker), case.now) as gate:
+            source_ids = dict(gate.db.execute("SELECT id, source_id FROM versions"))
+            for prompt in prompts:
+                ranking = rank(read_prompt(prompt), gate, NO_FILTERS, engine.meaning(), 10)
+                if semantic == bool(ranking.sense):
+                    yield ranking, source_ids
+        engine.close()
+
+
+def ranking_examples(
+    sets: dict[str, list[Case]], folder: Path, semantic: bool
+) -> Iterator[Example]:
+    for name, cases in sets.items():
+        # Small sets count for more than their size, but not for as much as large ones.
+        weight = sum(len(case.questions) for case in cases) ** -0.5
+        for number, case in enumerate(cases):
+            asked = {read_prompt(question.text).text: question for question in case.questions}
+            for ranking, ids in rankings(case, folder, semantic, [q.text for q in case.questions]):
+                evidence = asked[ranking.query.prompt.text].evidence
+                rows = np.array([each.features for each in ranking.scored]).reshape(
+                    -1, len(ranking.model.names)
+                )
+                labels = np.array([ids[each.entry.id] in evidence for each in ranking.scored])
+                yield Example(name, number % FOLDS, rows, labels / len(evidence), weight)
+
+
+def fit_ranking(examples: Sequence[Example]) -> Array:
+    usable = [example for example in examples if example.labels.any()]
+    rows = np.concatenate([example.rows for example in usable])
+    targets = np.concatenate([example.labels * example.weight for example in usable])
+    targets /= sum(example.weight for example in usable)
+    sizes = [len(example.rows) for example in usable]
+    starts, owner = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
+    totals = np.add.reduceat(targets, starts)
+
+    def loss(w: Array) -> tuple[float, Array]:
+        scores = rows @ w
+        scores -= np.maximum.reduceat(scores, starts)[owner]
+        sums = np.add.reduceat(np.exp(scores), starts)
+        slope = np.exp(scores) * (totals / sums)[owner] - targets
+        return totals @ np.log(sums) - targets @ scores, slope @ rows
+
+    return _minimise(loss, rows.shape[1], _RANKING_PENALTY)
+
+
+def recall_at_ten(example: Example, w: Array) -> float:
+    return float(example.labels[np.argsort(-example.rows @ w)[:10]].sum())
+
+
+def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> Iterator[Example]:
+    rng, off_topic = random.Random(0), off_topic_prompts(held_out=False)
+    for name, cases in sets.items():
+        questions = [question.text for case in cases for question in case.questions]
+        per_case = min(len(off_topic), _OFF_TOPIC_PER_SET // len(cases))
+        for number, case in enumerate(cases):
+            own = [question.text for question in case.questions]
+            others = [text for text in questions if text not in own]
+            groups = (
+                ("questions", own, 1, _COST_OF_SILENCE / len(questions)),
+                ("off-topic", rng.sample(off_topic, per_case), 0, 1 / (per_case * len(cases))),
+                (
+                    "unanswerable",
+                    rng.sample(others, min(len(own), 40, len(others))),
+                    0,
+                    _WEIGHT_OF_UNANSWERABLE / len(questions),
+                ),
+            )
+            label = {
+                text: (kind, value, weight)
+                for kind, texts, value, weight in groups
+                for text in texts
+            }
+            label = {read_prompt(text).text: known for text, known in label.items()}
+            for ranking, _ in rankings(case, folder, semantic, list(label)):
+                if row := relevance.evidence(ranking):
+                    kind, value, weight = label[ranking.query.prompt.text]
+                    yield Example(
+                        f"{name}, {kind}",
+                        number % FOLDS,
+                        np.array([row]),
+                        np.array([value]),
+                        weight,
+                    )
+
+
+def fit_gate(examples: Sequence[Example]) -> Array:
+    rows = np.concatenate([example.rows for example in examples])
+    labels = np.concatenate([example.labels for example in examples])
+    shares = np.array([example.weight for example in examples])
+    shares /= shares.sum()
+
+    def loss(w: Array) -> tuple[float, Array]:
+        scores = rows @ w
+        slope = shares * (1 / (1 + np.exp(-scores)) - labels)
+        return shares @ (np.logaddexp(0, scores) - labels * scores), slope @ rows
+
+    return _minimise(loss, rows.shape[1], _GATE_PENALTY)
+
+
+def is_right(example: Example, w: Array) -> float:
+    return float((example.rows[0] @ w >= 0) == example.labels[0])
+
+
+def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, penalty: float) -> Array:
+    def penalised(w: Array) -> tuple[float, Array]:
+        value, slope = loss(w)
+        return value + penalty * w @ w, slope + 2 * penalty * w
+
+    return minimize(penalised, np.zeros(size), jac=True, method="L-BFGS-B").x
+
+
+def cross_validate(
+    examples: Sequence[Example],
+    fit: Callable[[Sequence[Example]], Array],
+    measure: Callable[[Example, Array], float],
+) -> dict[str, float]:
+    values = defaultdict(list)
+    for fold in range(FOLDS):
+        w = fit([example for example in examples if example.fold != fold])
+        for example in examples:
+            if example.fold == fold:
+                values[example.data_set].append(measure(example, w))
+    return {name: float(np.mean(each)) for name, each in values.items()}
+
+
+def young_stores() -> list[Case]:
+    """The invented history in pieces of one to thirty turns."""
+    pieces = [slice(i, i + size) for size in (1, 3, 10, 30) for i in range(0, 30, max(size, 3))]
+    return [
+        Case(
+            f"everyday-{piece.start}-{piece.stop}",
+            "user",
+            everyday.NOW,
+            everyday.messages(piece),
+            [
+                Question(text, "everyday", frozenset([wanted]))
+                for text, wanted in everyday.questions(piece)
+            ],
+        )
+        for piece in pieces
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", type=Path)
+    parser.add_argument("--stores", type=Path, help="keep the loaded cases here between runs")
+    parser.add_argument("--write", action="store_true", help="replace weights.json")
+    arguments = parser.parse_args()
+    sets = {path.name.partition(".")[0]: list(read_cases(path)) for path in arguments.cases}
+    fitted = json.loads(weights.WEIGHTS_FILE.read_text())
+    fitted["fitted_on"] = {
+        "ranking": {
+            name: f"{sum(len(c.questions) for c in cases)} questions"
+            for name, cases in sets.items()
+        },
+        "gate": "the same, benchmarks/everyday.py, and every other line of benchmarks/off_topic.txt",
+    }
+    results = []
+    with scratch() as temporary:
+        folder = arguments.stores or temporary
+        weights.WEIGHTS_FILE = temporary / "weights.json"  # the gate is fitted on the new ranking
+
+        def adopt(model: str, names: Sequence[str], w: Array) -> None:
+            fitted[model] = dict(zip(names, w.round(2).tolist(), strict=True))
+            weights.WEIGHTS_FILE.write_text(
+                json.dumps(dict(sorted(fitted.items())), indent=2) + "\n"
+            )
+            weights.fitted.cache_clear()
+
+        for model, semantic in (("lexical", False), ("semantic", True)):
+            names = features.LEXICAL + features.SEMANTIC * semantic
+            adopt(model, names, np.zeros(len(names)))
+            examples = list(ranking_examples(sets, folder, semantic))
+            adopt(model, names, fit_ranking(examples))
+            results += [
+                (model, "recall@10", *each)
+                for each in cross_validate(examples, fit_ranking, recall_at_ten).items()
+            ]
+            examples = list(gate_examples({**sets, "everyday": young_stores()}, folder, semantic))
+            adopt(
+                f"{model}_gate",
+                relevance.LEXICAL + relevance.SEMANTIC * semantic,
+                fit_gate(examples),
+            )
+            results += [
+                (model, "gate is right", *each)
+                for each in cross_validate(examples, fit_gate, is_right).items()
+            ]
+        if arguments.write:
+            Path(weights.__file__).with_name("weights.json").write_text(
+                weights.WEIGHTS_FILE.read_text()
+            )
+    print_table(("Model", "Measure", "On", "Cross-validated"), results)
+
+
+if __name__ == "__main__":
+    main()
