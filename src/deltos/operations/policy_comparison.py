@@ -1,0 +1,215 @@
+"""Trying two recall settings on a user's own questions."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from ..model.errors import DeltosError, InvalidInput, Unavailable
+from ..model.results import Block, Outcome, Recalled
+from ..policies.arms import Arm, engine_for
+from ..policies.questions import Question, questions_of, table_rows
+from ..policies.registry import Inspection, require_assessable
+from ..policies.values import Gates, Policy, Protocol, Run, Trial, checked
+from ..store.gate import Gate
+from . import indexing, recalling
+from .base import Call, Effect, InWorkspace, Name, Positional, operation, parse
+from .input_files import json_rows, read_text
+from .policies import InRegistry, registry_of
+
+Chosen = dict[str, bool | int | str]
+_KEYS = "semantic, embedding_model, embedding_url, limit or budget"
+
+
+class _Comparing(InRegistry, InWorkspace):
+    questions: Annotated[Path, Positional()] = Field(
+        description="JSON Lines or CSV: `question`, and `expect` (words), `ref` or `source_id`"
+    )
+    candidate: Chosen = Field(description=f"What to change in the baseline: {_KEYS}")
+    baseline: Chosen = Field({}, description="What to beat; by default the present settings")
+    peer: Name | None = Field(None, description="Ask as this person, where a question names none")
+    name: Name | None = Field(None, description="A name for the policy")
+    repeats: int = Field(3, ge=1, le=25, description="A question's time is the median of this many")
+
+
+class Compare(Gates, _Comparing):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Case:
+    """`None` is unobserved."""
+
+    run: int
+    question: str
+    baseline: bool | None
+    candidate: bool | None
+    note: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    passed: bool
+    policy: Inspection
+    cases: list[Case]
+
+
+@dataclass(slots=True)
+class _Attempts:
+    """What one side made of one question."""
+
+    times: list[float] = field(default_factory=list)
+    answers: list[str | None] = field(default_factory=list)
+    shortfall: str | None = None
+
+    @property
+    def trial(self) -> Trial | None:
+        if self.shortfall:
+            return None
+        return Trial(success=all(self.answers), ms=round(statistics.median(self.times), 3))
+
+
+@operation("policy compare", Effect.WRITES, failed=lambda comparison: not comparison.passed)
+def compare(call: Call, params: Compare) -> Comparison:
+    """Run two recall settings on your questions, and say whether the candidate passes the gates.
+
+    The paired runs are recorded in the policy registry. No setting is changed.
+    """
+    arms = _arms(call, params)
+    with call.read() as gate:
+        questions = [_prepared(gate, call, params, *each) for each in _read(params.questions)]
+    registry = registry_of(call, params.registry)
+    with ExitStack() as stack:
+        engines = [stack.enter_context(engine_for(call.engine, arm)) for arm in arms]
+        sides = [(replace(call, engine=e), arm) for e, arm in zip(engines, arms, strict=True)]
+        for side, arm in sides:
+            if side.engine.path != call.engine.path:
+                indexing.index(side)
+            # The first search loads the model and fills the caches.
+            if (first := _ask(side, arm, questions[0], params)).status is Outcome.UNAVAILABLE:
+                raise Unavailable(first.reason)
+        policy = registry.propose(_policy(params, arms, questions))
+        require_assessable(policy)
+        tried = []
+        for number, question in enumerate(questions):
+            tried.append(_try(sides, question, params, number))
+            call.progress("Comparing", number + 1, len(questions))
+    runs = registry.record(policy.id, [_run(q, *t) for q, t in zip(questions, tried, strict=True)])
+    policy = registry.assess(policy.id, policy.seq, runs)
+    rows = {row.id: row for row in registry.runs(policy.id)}
+    cases = []
+    for run, question, (old, new) in zip(runs, questions, tried, strict=True):
+        lost = rows[run].status == "evidence_withdrawn"
+        note = "its answer is no longer served" if lost else old.shortfall or new.shortfall
+        cases.append(
+            Case(
+                run=run,
+                question=question.question,
+                baseline=None if note else all(old.answers),
+                candidate=None if note else all(new.answers),
+                note=note,
+            )
+        )
+    return Comparison(not policy.blocking, policy, cases)
+
+
+def _arms(call: Call, params: Compare) -> list[Arm]:
+    """With a budget, both sides are what a turn would be given. Otherwise they are searches."""
+    given = []
+    for side in ("baseline", "candidate"):
+        chosen: Mapping[str, object] = getattr(params, side)
+        if unknown := sorted(chosen.keys() - Arm.model_fields.keys()):
+            raise InvalidInput(f"{side}: {unknown[0]!r} cannot be compared; use {_KEYS}")
+        given.append(checked(Arm, chosen, side))
+    by_budget = any(arm.budget for arm in given)
+    if by_budget and any(arm.limit for arm in given):
+        raise InvalidInput("`limit` is a search's and `budget` is a turn's; compare one of them")
+    old = given[0].over(Arm())
+    baseline, candidate = (
+        arm.resolved(call.settings, by_budget=by_budget) for arm in (old, given[1].over(old))
+    )
+    if baseline == candidate:
+        raise InvalidInput(f"the candidate is the same as the baseline: {baseline.canonical()}")
+    return [baseline, candidate]
+
+
+def _read(path: Path) -> list[tuple[str, Question]]:
+    text = read_text(path)
+    is_json = text.lstrip()[:1] in "{["
+    rows = json_rows(text, path) if is_json else table_rows(text, str(path))
+    return list(questions_of(rows, str(path)).items())
+
+
+def _prepared(gate: Gate, call: Call, params: Compare, where: str, question: Question) -> Question:
+    """With its ref whole and its peer known, so that nothing fails half-way."""
+    peer = question.peer or params.peer
+    try:
+        parse(recalling.Recall, {"query": question.question, "peer": peer, "now": question.now})
+        ref = question.ref and gate.locate(question.ref, call.workspace(params.workspace)).ref
+        return question.model_copy(update={"ref": ref, "peer": peer and gate.people.require(peer)})
+    except DeltosError as error:
+        raise InvalidInput(f"{where}: {error}") from error
+
+
+def _policy(params: Compare, arms: Sequence[Arm], questions: Sequence[Question]) -> Policy:
+    """The questions are part of the protocol: other questions make another policy."""
+    asked = sha256("".join(sorted(question.digest() for question in questions)).encode())
+    old, new = (arm.model_dump(exclude_none=True) for arm in arms)
+    difference = " ".join(f"{key}={value}" for key, value in new.items() if old.get(key) != value)
+    where = f" in {params.workspace}" if params.workspace else ""
+    return Policy(
+        name=params.name or difference[:200],
+        family="retrieval",
+        body=new,
+        baseline=old,
+        protocol=Protocol(
+            judge=f"policy compare on questions {asked.hexdigest()[:16]}{where[:200]}",
+            **params.model_dump(include=set(Gates.model_fields)),
+        ),
+    )
+
+
+def _try(
+    sides: Sequence[tuple[Call, Arm]], question: Question, params: Compare, number: int
+) -> tuple[_Attempts, _Attempts]:
+    """The sides take turns at going first, since the second finds the file's pages warm."""
+    attempts = _Attempts(), _Attempts()
+    for repeat in range(params.repeats):
+        for i in (1, 0) if (number + repeat) % 2 else (0, 1):
+            start = time.perf_counter()
+            found = _ask(*sides[i], question, params)
+            attempts[i].times.append(1000 * (time.perf_counter() - start))
+            shown = found.text if isinstance(found, Block) else None
+            answer = question.answer_among(found.items, shown)
+            attempts[i].answers.append(answer.ref if answer else None)
+            if found.status in (Outcome.DEGRADED, Outcome.UNAVAILABLE):
+                attempts[i].shortfall = found.reason or found.status
+    return attempts
+
+
+def _ask(side: Call, arm: Arm, question: Question, params: Compare) -> Recalled | Block:
+    asked = {
+        "query": question.question,
+        "peer": question.peer,
+        "now": question.now,
+        "workspace": params.workspace,
+    }
+    if arm.budget:
+        return recalling.context(side, budget=arm.budget, **asked)
+    return recalling.recall(side, limit=arm.limit, **asked)
+
+
+def _run(question: Question, baseline: _Attempts, candidate: _Attempts) -> Run:
+    refs = filter(None, (question.ref, *baseline.answers, *candidate.answers))
+    return Run(
+        case=question.case,
+        baseline=baseline.trial,
+        candidate=candidate.trial,
+        evidence=tuple(dict.fromkeys(refs)),
+    )
