@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..knowledge.cards import card_of
-from ..model.people import Audience
+from ..model.people import Audience, PeerKind, Viewer
 from ..model.records import Kind, Record, Status
 from ..store.directory import Directory
 from ..store.gate import Gate, Selection
@@ -26,9 +26,7 @@ class Pair:
             and (self.audience is None or resolved(people, record.audience) == self._circle(gate))
         )
 
-    def facts(
-        self, gate: Gate, status: Status, *, source: str | None = None, before: int | None = None
-    ) -> Iterator[Record]:
+    def facts(self, gate: Gate, status: Status, source: str | None = None) -> Iterator[Record]:
         """The latest change first."""
         selection = Selection(
             kinds=[Kind.FACT],
@@ -36,14 +34,27 @@ class Pair:
             subject=self.subject,
             observer=self.observer,
             source=source,
-            before_id=before,
             newest_first=True,
         )
-        return (fact for fact in gate.scan(selection) if self.holds(gate, fact))
+        return (fact for fact in self._narrowed(gate).scan(selection) if self.holds(gate, fact))
 
     def card(self, gate: Gate) -> list[Record]:
         lines = card_of(gate, self.subject, observer=self.observer)
         return [line for line in lines if self.holds(gate, line)]
+
+    def home(self, gate: Gate) -> Audience:
+        """Who may know a new fact that rests on nothing else."""
+        peer = gate.people.find(self.subject)
+        if gate.viewer.is_operator and peer and peer.kind is PeerKind.HUMAN:
+            return self.audience or Audience.person(self.subject)
+        return self.audience or gate.viewer.audience
+
+    def _narrowed(self, gate: Gate) -> Gate:
+        """The operator's gate as the audience's own, so that SQL skips most other facts."""
+        if self.audience is None or not gate.viewer.is_operator:
+            return gate
+        person = self.audience.handle
+        return gate.seen_by(Viewer(person, None if person else self.audience))
 
     def _circle(self, gate: Gate) -> Audience | None:
         return self.audience and resolved(gate.people, self.audience)

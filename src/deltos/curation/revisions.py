@@ -1,6 +1,6 @@
 """A checked change to one person's facts and card, and carrying it out."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from ..knowledge.facts import behind
@@ -8,6 +8,9 @@ from ..model.people import ASSISTANT
 from ..model.records import Details, Draft, Kind, Parent, Record, Standing, Status
 from ..store.changeset import Changeset
 from .pairs import Pair
+
+#: The source of a fact that only words others for the card. It goes when its line does.
+WORDING = "card-wording"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,10 +27,12 @@ class Revision:
     card: Sequence[Record] | None = None
     additions: Sequence[Record] = ()
 
-    @property
-    def records(self) -> list[Record]:
-        changed = [*self.promote, *self.supersede, *self.retract, *self.drafts]
-        return [*changed, *(self.card or ()), *self.additions]
+    def changes_card(self, before: Sequence[Record]) -> bool:
+        """Whether the card would differ from one that shows the facts `before`."""
+        shown = [fact.name for fact in before]
+        if self.card is not None and [fact.name for fact in self.card] != shown:
+            return True
+        return any(fact.name not in shown for fact in self.additions)
 
 
 def carry_out(change: Changeset, revision: Revision) -> None:
@@ -56,12 +61,19 @@ def _arrange(change: Changeset, revision: Revision) -> None:
         start, kept = 0, {shown[name].id for name in wanted if name in shown}
         for line in before:
             if line.id not in kept and gate.owns(line):
-                change.revise(line, status=Status.SUPERSEDED)
+                _remove_line(change, line, wanted)
     for position, (name, fact) in enumerate(wanted.items(), start):
         if name not in shown:
             _add_line(change, gate.head(fact) or fact, revision.pair, position)
         elif gate.owns(line := shown[name]):
             change.revise(line, details=replace(line.details, position=position))
+
+
+def _remove_line(change: Changeset, line: Record, staying: Container[str]) -> None:
+    fact = behind(change.gate, line)
+    change.revise(line, status=Status.SUPERSEDED)
+    if fact.source == WORDING and fact.name not in staying:
+        change.revise(fact, status=Status.SUPERSEDED)
 
 
 def _add_line(change: Changeset, fact: Record, pair: Pair, position: int) -> None:
