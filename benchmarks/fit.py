@@ -213,7 +213,7 @@ def main() -> None:
             name: f"{sum(len(c.questions) for c in cases)} questions"
             for name, cases in sets.items()
         },
-        "gate": "the same, benchmarks/everyday.py, and every other line of benchmarks/off_topic.txt",
+        "gate": "those, benchmarks/everyday.py, and half of benchmarks/off_topic.txt",
     }
     results = []
     with scratch() as temporary:

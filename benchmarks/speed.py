@@ -39,13 +39,11 @@ def build(folder: Path, size: int) -> Path:
 def add_random_vectors(path: Path) -> None:
     store = Store.open(path)
     with store.database.writing() as db:
-        db.execute(f"INSERT INTO vectors SELECT id, randomblob({_DIMENSIONS}) FROM entries")
-        db.execute(
-            f"INSERT INTO sketches SELECT id, id, space, randomblob({_DIMENSIONS // 8}) FROM entries"
-        )
-        db.execute(
-            f"INSERT INTO term_vectors SELECT term, randomblob({_DIMENSIONS}) FROM vocabulary"
-        )
+        vector, bits = f"randomblob({_DIMENSIONS})", f"randomblob({_DIMENSIONS // 8})"
+        sentences = f"iif(who = 'user', randomblob({2 * _DIMENSIONS}), x'')"
+        db.execute(f"INSERT INTO vectors SELECT id, {vector}, {sentences} FROM entries")
+        db.execute(f"INSERT INTO sketches SELECT id, id, space, {bits} FROM entries")
+        db.execute(f"INSERT INTO term_vectors SELECT term, {vector} FROM vocabulary")
         db.execute("DELETE FROM unembedded")
         meta.put(db, "embedder", DEFAULT_MODEL)
     store.close()

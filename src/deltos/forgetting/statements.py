@@ -1,7 +1,6 @@
 """Recognising the same statement in other words: an echo, a repeat, a request to forget it."""
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +9,7 @@ from ..model.records import Record
 from ..recall.prompt import FILLER_EMPHASIS, read_prompt
 from ..store.gate import Gate
 from ..store.rows import EACH, each
+from ..text.passages import sentences
 from ..text.terms import terms
 
 FORGET_TERMS = frozenset(
@@ -17,7 +17,6 @@ FORGET_TERMS = frozenset(
              dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어""")
 ) - frozenset("记掉除")
 _FRAME_TERMS = frozenset(terms("user person everything fact memory")) | FORGET_TERMS
-_SENTENCES = re.compile(r"(?<=[.!?。！？])\s+|\n+")
 _MOST_SENTENCES = 40
 #: The share of a statement's weight that an echo must hold.
 _ECHO = 0.5
@@ -55,8 +54,9 @@ class Statement:
 
 def statements_of(gate: Gate, record: Record) -> list[Statement]:
     names = [gate.people.name(record.subject)] if record.subject else []
-    sentences = _SENTENCES.split(record.text, _MOST_SENTENCES)
-    found = [Statement.of(gate, sentence, names) for sentence in sentences]
+    found = [
+        Statement.of(gate, sentence, names) for sentence in sentences(record.text)[:_MOST_SENTENCES]
+    ]
     # "Thanks." inside a longer message states nothing that a reply could give away.
     telling = [statement for statement in found if len(statement.weights) > 1]
     return telling or [statement for statement in found if statement.weights]

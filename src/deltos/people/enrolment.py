@@ -64,6 +64,7 @@ def _link_due(
         return None
     alias = people.alias(handle)
     automatic = alias is None or alias.source in (platform, SETTINGS_SOURCE, "builtin")
+    automatic = automatic or (alias is not None and alias.peer_id == handle == OWNER)
     return wanted if automatic else None
 
 

@@ -45,7 +45,10 @@ class Entry:
     traits: int
     length: int
     terms: str = ""  # between spaces; read only for candidates
+    stated: int = 0
     mask: int = 0  # a bit for each query term that it holds
+    asked_mask: int = 0  # the same, for its questions
+    stated_mask: int = 0  # and for the rest of it
     bm25: float = 0.0
     cosine: float = 0.0
 
@@ -179,7 +182,7 @@ def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:
 
 def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int, Entry]:
     rows = scope.db.execute(
-        f"""SELECT {_LIGHT} {", e.terms" if whole else ""}
+        f"""SELECT {_LIGHT} {", e.terms, e.stated" if whole else ""}
             FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {scope.where}""",
         (each(sorted(ids)), *scope.values),
     )
@@ -188,7 +191,7 @@ def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int
 
 def entries_by_id(db: Connection, ids: Iterable[int]) -> list[Entry]:
     """The entries of records that have passed the gate already, the newest first."""
-    query = f"SELECT {_LIGHT}, e.terms FROM entries e WHERE id IN {EACH} ORDER BY id DESC"
+    query = f"SELECT {_LIGHT}, e.terms, e.stated FROM entries e WHERE id IN {EACH} ORDER BY id DESC"
     return [Entry(*row) for row in db.execute(query, (each(ids),))]
 
 
@@ -242,3 +245,7 @@ def _match_exactly(query: Query, scope: Scope, candidates: list[Entry]) -> None:
             if form in terms and not entry.mask & bit:
                 entry.mask |= bit
                 entry.bm25 += weight * saturation(terms.count(form), entry.length, scope)
+                if terms.find(form) < entry.stated:
+                    entry.stated_mask |= bit
+                if terms.find(form, entry.stated) >= 0:
+                    entry.asked_mask |= bit

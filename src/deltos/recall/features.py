@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
 
-from ..model.time import DAY, to_micros
+from ..model.time import DAY
 from ..text.traits import Trait
 from .candidates import Entry, Gathered
 from .meaning import Sense
@@ -15,7 +15,6 @@ from .query import Query
 LEXICAL = (
     "words",
     "words_covered",
-    "rarest_word",
     "word_pair",
     "kindred_words",
     "any_word",
@@ -29,6 +28,9 @@ LEXICAL = (
     "session_best",
     "session_density",
     "answers_match",
+    "words_in_its_question",
+    "words_in_question_before",
+    "question_and_answer_covered",
     "first_match_in_session",
     "by_person_asked",
     "by_someone_else",
@@ -40,7 +42,6 @@ LEXICAL = (
     "time_wanted",
     "amount_wanted",
     "name_wanted",
-    "latest_wanted",
     "asks",
     "only_asks",
     "follows_question",
@@ -48,14 +49,11 @@ LEXICAL = (
     "opens_session",
     "place_in_session",
     "first_person",
-    "second_person",
-    "has_time",
-    "has_name",
     "past_tense",
 )
 SEMANTIC = (
     "meaning",
-    "meaning_gap",
+    "meaning_of_a_sentence",
     "meaning_before",
     "meaning_after",
     "meaning_two_away",
@@ -66,10 +64,12 @@ SEMANTIC = (
     "soft_window",
 )
 
-_ASKS, _ONLY_ASKS, _FIRST, _SECOND, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
+_ASKS, _ONLY_ASKS, _FIRST, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
     trait.value for trait in Trait
 )
 _NOBODY = Entry(0, "", "", None, None, 0, None, None, 0, 0)
+#: A query that asks about nobody may well be after something that the assistant said.
+_NOBODY_ASKED = 0.35
 _FIRST_DAY = date(1970, 1, 1).toordinal()
 
 Neighbours = tuple[Entry, Entry, Entry, Entry]  # two before, before, after, two after
@@ -142,9 +142,7 @@ class Features:
 
     def _words(self, around: list[Neighbours]) -> list[list[float]]:
         terms, weights, best = self._query.terms, self._gathered.weights, self._best
-        known = [(term.weight, 1 << i) for i, term in enumerate(terms) if term.forms]
-        whole = sum(weight for weight, _ in known) or 1.0
-        rarest = max(known, default=(0, 0))[1]
+        whole = sum(term.weight for term in terms if term.forms) or 1.0
         densest = max((match.total for match in self._sessions.values()), default=0.0) or 1.0
         word_pairs = [
             (3 << i, f" {a.forms[0]} {b.forms[0]} ")
@@ -176,7 +174,6 @@ class Features:
                 [
                     e.bm25 / best,
                     weights[mask] / whole,
-                    1.0 if mask & rarest else 0.0,
                     1.0 if paired else 0.0,
                     kindred,
                     1.0 if mask else 0.0,
@@ -190,6 +187,9 @@ class Features:
                     session.best / best,
                     math.sqrt(min(1.0, session.total / densest)),
                     before.bm25 / best if before.traits & _ASKS else 0.0,
+                    weights[e.asked_mask] / whole,
+                    weights[before.asked_mask] / whole,
+                    weights[before.asked_mask | e.stated_mask] / whole,
                     session.best / best if e.position == session.first else 0.0,
                 ]
             )
@@ -201,22 +201,20 @@ class Features:
         theirs = e.who in query.about
         named = not theirs and any(f" {name} " in e.terms for name in query.names)
         said, told = self._closeness_in_time(e) if query.period else (0.0, 0.0)
-        recent = (
-            1 / (1 + abs(to_micros(query.now) - e.at) / (30 * DAY)) if prompt.wants_latest else 0.0
-        )
         position = 1 if e.position is None else e.position
         return [
             1.0 if theirs and not prompt.about_assistant else 0.0,
             1.0 if query.names_someone and not theirs else 0.0,
             1.0 if named else 0.0,
-            1.0 if assistant and not prompt.about_assistant else 0.0,
+            (1.0 if query.about else _NOBODY_ASKED)
+            if assistant and not prompt.about_assistant
+            else 0.0,
             1.0 if assistant and prompt.about_assistant else 0.0,
             said,
             told,
             1.0 if prompt.wants_time and traits & _TIME else 0.0,
             1.0 if prompt.wants_amount and traits & _NUMBER else 0.0,
             1.0 if prompt.wants_name and traits & _NAMES else 0.0,
-            recent,
             1.0 if traits & _ASKS else 0.0,
             1.0 if traits & _ONLY_ASKS else 0.0,
             1.0 if before.traits & _ASKS else 0.0,
@@ -224,9 +222,6 @@ class Features:
             1.0 if position == 0 else 0.0,
             1 / (1 + position / 4),
             1.0 if traits & _FIRST else 0.0,
-            1.0 if traits & _SECOND else 0.0,
-            1.0 if traits & _TIME else 0.0,
-            1.0 if traits & _NAMES else 0.0,
             1.0 if traits & _PAST else 0.0,
         ]
 
@@ -250,14 +245,14 @@ class Features:
         place = {entry.id: i for i, entry in enumerate(candidates)}
         windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
         soft = sense.soft_words([entry.terms for entry in candidates], windows)
-        best = max(entry.cosine for entry in candidates)
+        by_sentence = sense.sentence_cosines(list(place))
         for row, e, (two_before, before, after, two_after), words in zip(
             rows, candidates, around, soft, strict=True
         ):
             alone = e.position is None
             row += (
                 e.cosine,
-                math.exp(8 * (e.cosine - best)),
+                by_sentence.get(e.id, e.cosine),
                 e.cosine if alone else before.cosine,
                 e.cosine if alone else after.cosine,
                 max(two_before.cosine, two_after.cosine),

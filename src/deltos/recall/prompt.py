@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..text import passages
 from ..text.dates import period_words
 from ..text.folding import fold, storable
 from ..text.stopwords import ENGLISH, FILLER, MEASURES, OTHER_LANGUAGES, UNSPACED, word_set
@@ -13,7 +14,6 @@ from ..text.terms import is_unspaced, pairs, terms_of, words
 _READ_CHARS = 12_000
 _FOCUS_CHARS = 420
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _UNSPACED_STOP = re.compile("|".join(sorted(map(fold, UNSPACED), key=len, reverse=True)))
 _KOREAN_STOP = word_set("내 내가 나 나는 나의 제 제가 저 저는 저의 우리 그 이 뭐 몇 좀 왜")
 _HIRAGANA = re.compile("[\u3041-\u309f]")
@@ -23,7 +23,6 @@ _POINTS_BACK = word_set("that it its this those they them their he she him her h
 _WHEN = re.compile(r"\bwhen\b|\b(?:what|which) (?:year|month|date|day|time)\b|\bhow long\b")
 _AMOUNT = re.compile(r"\bhow (?:many|much|long|old|often|far)\b|\b(?:total|average|number of)\b")
 _NAME = re.compile(r"\b(?:where|who|which|name|named|called|title)\b")
-_LATEST = re.compile(r"\b(?:current|currently|now|latest|recent|recently|still|these days)\b")
 _OF_ASSISTANT = re.compile(
     r"\byou(?:'ve| have| had)? (?:\w+ed|said|told|gave|wrote|made|sent)\b|\bdid you\b"
     r"|\byour (?:\w+ )?(?:answer|advice|suggestion|recommendation|list|idea)s?\b"
@@ -62,7 +61,6 @@ class Prompt:
     wants_time: bool
     wants_amount: bool
     wants_name: bool
-    wants_latest: bool
     about_assistant: bool
     about_the_past: bool
 
@@ -107,7 +105,6 @@ def read_prompt(text: str) -> Prompt:
         wants_time=wants_time,
         wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
-        wants_latest=bool(_LATEST.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
         about_the_past=bool(_OF_THE_PAST.search(folded)),
     )
@@ -117,7 +114,7 @@ def _focus(text: str) -> str:
     """In a long prompt, the request is in its questions, or else at its two ends."""
     if len(text) <= _FOCUS_CHARS:
         return text
-    sentences = [s.strip() for s in _SENTENCE_END.split(text) if s.strip()]
+    sentences = passages.sentences(text)
     last = len(sentences) - 1
     questions = [i for i in range(last, -1, -1) if sentences[i].endswith(("?", "？"))][:2]
     if questions and not _POINTS_BACK.isdisjoint(words(sentences[questions[0]])):

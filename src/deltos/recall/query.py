@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime
 
 from ..model.people import ASSISTANT, OWNER
 from ..store.gate import Gate
@@ -43,7 +42,6 @@ class Query:
     names_someone: bool
     period: Period | None
     exact_name: str | None  # the term of a typed record that the whole query names
-    now: datetime
 
     @property
     def topic(self) -> str:
@@ -54,6 +52,11 @@ class Query:
             word for word in self.prompt.text.split() if set(self.names).isdisjoint(terms(word))
         )
         return " ".join(kept) or self.prompt.text
+
+    @property
+    def topics(self) -> int:
+        """The mask of the terms that say what the prompt is about."""
+        return sum(1 << i for i, term in enumerate(self.terms) if term.is_topic)
 
     @property
     def weight(self) -> float:
@@ -91,7 +94,6 @@ def weigh(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
         names_someone=names_someone,
         period=find_period(prompt.text, gate.now.date()),
         exact_name=exact if exact in counts else None,
-        now=gate.now,
     )
 
 

@@ -19,6 +19,7 @@ _TYPED_BONUS = 1.5
 _EXACT_NAME_BONUS = 30.0
 #: A copy of the question matches it perfectly and answers nothing.
 _ECHO_PENALTY = -20.0
+_EXACT_MATCH_PLACE = 4
 _ASKS = Trait.ASKS.value
 
 
@@ -42,7 +43,9 @@ class Ranking:
 
     def why(self, scored: Scored) -> dict[str, float]:
         rest = round(scored.score - self.model.score(scored.features), 2)
-        name = "repeats_the_question" if scored.is_echo else f"is_a_{scored.entry.kind}"
+        kind = scored.entry.kind
+        name = "holds_every_word" if kind == "message" else f"is_a_{kind}"
+        name = "repeats_the_question" if scored.is_echo else name
         return self.model.parts(scored.features) | ({name: rest} if rest else {})
 
 
@@ -50,7 +53,7 @@ def rank(prompt: Prompt, gate: Gate, filters: Filters, meaning: Meaning, wanted:
     scope = Scope(gate, filters)
     query = weigh(prompt, gate, scope) if scope.spaces else None
     if query is None:
-        query = Query(prompt, [], frozenset(), (), False, None, None, gate.now)
+        query = Query(prompt, [], frozenset(), (), False, None, None)
     sense = meaning.sense(query, gate.db) if scope.spaces else None
     gathered = gather(query, scope, sense, wanted)
     features = Features(query, gathered, sense)
@@ -64,7 +67,16 @@ def rank(prompt: Prompt, gate: Gate, filters: Filters, meaning: Meaning, wanted:
             bonus = _EXACT_NAME_BONUS
         scored.append(Scored(entry, row, model.score(row) + bonus, echo))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
+    _keep_exact_match_near_the_top(scored, query.topics)
     return Ranking(query, scope, gathered, features, model, sense, scored)
+
+
+def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:
+    """Whoever said it, what holds every word of the query is never hidden by what holds fewer."""
+    exact = (i for i, s in enumerate(scored) if s.entry.mask & topics == topics and not s.is_echo)
+    if topics and (place := next(exact, 0)) > _EXACT_MATCH_PLACE:
+        scored[place].score = scored[_EXACT_MATCH_PLACE].score
+        scored.insert(_EXACT_MATCH_PLACE, scored.pop(place))
 
 
 def _is_echo(entry: Entry, asked: set[str]) -> bool:

@@ -35,7 +35,7 @@ _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 def evidence(ranking: Ranking) -> list[float] | None:
     """The features of `LEXICAL` and `SEMANTIC`, or `None` if there is nothing to weigh."""
     query, prompt, weights = ranking.query, ranking.query.prompt, ranking.gathered.weights
-    topics = sum(1 << i for i, term in enumerate(query.terms) if term.is_topic)
+    topics = query.topics
     best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
     if not best or not (topics or query.period or query.exact_name):
         return None
@@ -92,7 +92,7 @@ def bearing(ranking: Ranking) -> list[Scored]:
     """The candidates that have to do with the prompt, and not merely stand near what has."""
     scored = [each for each in ranking.scored if not each.is_echo]
     floor = scored[0].score - _SCORE_RANGE if scored else 0.0
-    topics = sum(1 << i for i, term in enumerate(ranking.query.terms) if term.is_topic)
+    topics = ranking.query.topics
     return [each for each in scored if each.score >= floor and _bears(ranking, each, topics)]
 
 

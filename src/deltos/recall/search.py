@@ -78,7 +78,7 @@ def serve(
             if chosen := next((entry for entry in entries if entry.id in served), None):
                 best = replace(by_id[chosen.id], score=by_id[group.entries[0].id].score)
                 hits.append(Hit(best, served[chosen.id], len(group.entries)))
-    topics = sum(1 << i for i, term in enumerate(ranking.query.terms) if term.is_topic)
+    topics = ranking.query.topics
     return [hits[i] for i in newest_first([hit.scored.entry for hit in hits], topics)]
 
 

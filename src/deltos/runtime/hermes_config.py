@@ -19,18 +19,22 @@ def config_text(home: Home) -> str:
         raise BadSettings(f"cannot read {home.config}: {error.strerror}") from error
 
 
-def memory_section(home: Home) -> dict[str, Any]:
+def config(home: Home) -> dict[str, Any]:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
     loader = YAML(typ="safe", pure=True)
     loader.allow_duplicate_keys = True
     try:
-        config = loader.load(config_text(home))
+        loaded = loader.load(config_text(home))
     except YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise BadSettings(f"{home.config}, line {line}: not valid YAML") from error
-    section = config.get("memory") if isinstance(config, dict) else None
+    return loaded if isinstance(loaded, dict) else {}
+
+
+def memory_section(home: Home) -> dict[str, Any]:
+    section = config(home).get("memory")
     return section if isinstance(section, dict) else {}
 
 

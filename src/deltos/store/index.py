@@ -11,6 +11,7 @@ from ..model.refs import random_id
 from ..model.time import to_micros
 from ..text.dates import find_period
 from ..text.folding import normalise
+from ..text.passages import stated_and_asked
 from ..text.terms import terms_of, words
 from ..text.traits import Trait, traits
 from . import meta, rows
@@ -73,7 +74,9 @@ class Indexer:
         records.sort(key=lambda record: record.id)
         entries = [self._entry(record) for record in records]
         db, ids = self._db, (each(record.id for record in records),)
-        db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries)
+        db.executemany(
+            "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
+        )
         db.execute(
             f"INSERT INTO postings (rowid, terms) SELECT id, terms FROM entries WHERE id IN {EACH}",
             ids,
@@ -124,23 +127,28 @@ class Indexer:
             self._db.execute(f"DELETE FROM vocabulary WHERE {unused}", (each(counts),))
 
     def _entry(self, r: Record) -> tuple[Any, ...]:
-        found = words(r.text)
-        terms = [term for word in found for term in terms_of(word)]
-        length = len(terms)
+        telling, asking = r.text, ""
+        if "?" in r.text or "？" in r.text:
+            telling, asking = ("\n".join(part) for part in stated_and_asked(r.text))
+        told, asked = words(telling), words(asking)
+        stated = [term for word in told for term in terms_of(word)]
+        questioned = [term for word in asked for term in terms_of(word)]
+        length = len(stated) + len(questioned)
         if r.kind in TYPED:
-            terms += map(name_term, (r.name, *r.details.aliases))
-        bits = traits(r.text, set(found)) | (_ASSISTANT if r.role == "assistant" else 0)
+            stated += map(name_term, (r.name, *r.details.aliases))
+        bits = traits(r.text, {*told, *asked}) | (_ASSISTANT if r.role == "assistant" else 0)
         period = None
         if bits & _TIME and not bits & _ASSISTANT:
             period = find_period(r.text[:2000], r.at.date())
         days = (period.first.toordinal(), period.last.toordinal()) if period else (None, None)
         space = self._space(r.workspace, r.audience)
+        opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
         return (
             *(r.id, space, str(r.kind), r.author if is_message else r.subject or r.author),
             *(r.session, self._position(r.session) if is_message and r.session else None),
             *(to_micros(r.at), *days, bits, length),
-            f"{space_term(space)} {' '.join(terms)} ",
+            *(" ".join((opening, *questioned, "")), len(opening)),
         )
 
     def _space(self, workspace: str, audience: str) -> int:

@@ -43,7 +43,7 @@ def _untouched_since(change: Changeset, record: Record, entry: Entry) -> bool:
     for version in rows.versions_of(change.db, record.workspace, record.name):
         if version.standing is Standing.FORGOTTEN:
             return False
-        if version.id > record.id and version.text:
+        if version.id != record.id and version.text:
             later = journal.that_wrote(change.db, version)
             if later is None or (
                 later.id != entry.id and (later.run is None or later.run != entry.run)

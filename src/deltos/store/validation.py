@@ -45,7 +45,7 @@ def sanitised(content: C) -> C:
             raise InvalidInput(f"the text has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}")
     text = remove_secrets(storable(content.text))
     if content.details is not NO_DETAILS:
-        return replace(content, text=text, details=_sanitised_details(content.details))
+        return replace(content, text=text, details=sanitised_details(content.details))
     return content if text == content.text else replace(content, text=text)
 
 
@@ -128,7 +128,7 @@ def _check_ancestors(gate: Gate, draft: Draft, level: list[Record]) -> None:
     raise InvalidInput(f"the chain of parents would be longer than {MAX_DEPTH}")
 
 
-def _sanitised_details(details: Details) -> Details:
+def sanitised_details(details: Details) -> Details:
     def clean(value: object) -> object:
         if isinstance(value, str):
             return remove_secrets(storable(value))

@@ -37,15 +37,17 @@ _AUTHORIZATION = re.compile(
     r"(?=[A-Za-z0-9._~+/-]{0,200}[0-9=])[A-Za-z0-9._~+/=-]{12,}"
 )
 _LABELLED = re.compile(
-    r"""(?P<label>
-          (?P<name>pass(?:word|wd|phrase|wort)|secret|token|credentials?
-            |(?:api|access|secret|private|auth|licen[cs]e)[ _-]?key)
-          ["'`*]{0,2}(?:[ ](?:for|to|of|on)(?:[ ][\w.'-]{1,30}){1,4}?)?
-          (?:[ \t]{0,3}(?P<sign>[:=])>?|[ ](?:is|was|ist)(?:[ ]now)?:?(?=[ ])|(?=[ ]))
-          [ \t]{0,3}(?P<quote>["'`])?)
-        (?P<value>(?(quote)[^"'`\n]{4,200}|[^\s"'`]{4,}))""",
+    r"""(?P<name>(?:api|access|secret|private|auth|licen[cs]e)[ _-]?key
+          |pass(?:word|wd|phrase|wort)|secret|token|credentials?)
+        ["'`*]{0,2}
+        (?:(?:[ ](?:for|to|of|on)(?:[ ][\w.'-]{1,30}){1,4}?)?
+           (?:[ \t]{0,3}(?P<sign>[:=])>?|[ ](?:is|was|ist)(?:[ ]now)?:?(?=[ ]))
+          |(?=[ ]))
+        [ \t]{0,3}(?P<quote>["'`])?
+        (?=(?P<value>(?(quote)[^"'`\n]{4,200}|[^\s"'`]{4,200})))""",
     re.VERBOSE | re.IGNORECASE,
 )
+_REST_OF_VALUE = re.compile(r"""[^\s"'`]*""")
 _HINT = re.compile(r"pass|secret|token|key|credential|bearer|authorization")
 _LONG_WORD = re.compile(r"\S{18}")
 _PLACEHOLDER = re.compile(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
@@ -61,15 +63,22 @@ def remove_secrets(text: str) -> str:
         text = _TOKEN.sub(MASK, text)
     if _HINT.search(text.lower()):
         text = _AUTHORIZATION.sub(rf"\1{MASK}", text)
-        text = _LABELLED.sub(_mask_value, text)
+        text = _mask_labelled(text)
     return text
 
 
-def _mask_value(match: re.Match[str]) -> str:
-    value = match["value"].rstrip(".,;)")
-    if _PLACEHOLDER.match(value) or value == "removed]" or not _looks_secret(match, value):
-        return match[0]
-    return match["label"] + MASK + match["value"][len(value) :]
+def _mask_labelled(text: str) -> str:
+    kept, start = [], 0
+    for match in _LABELLED.finditer(text):
+        value = match["value"].rstrip(".,;)")
+        already_masked = match.start() < start or value.startswith("removed]")
+        if already_masked or _PLACEHOLDER.match(value) or not _looks_secret(match, value):
+            continue
+        kept += text[start : match.end()], MASK
+        start = match.end() + len(value)
+        if len(match["value"]) == 200 and (rest := _REST_OF_VALUE.match(text, start)):
+            start = rest.end()
+    return "".join([*kept, text[start:]])
 
 
 def _looks_secret(match: re.Match[str], value: str) -> bool:

@@ -12,7 +12,6 @@ class Trait(IntFlag):
     ASKS = auto()  # holds a question
     ONLY_ASKS = auto()  # holds nothing else
     FIRST_PERSON = auto()
-    SECOND_PERSON = auto()
     TIME = auto()
     NUMBER = auto()
     NEGATED = auto()
@@ -35,7 +34,6 @@ NUMBER_WORDS = word_set("""
 """)
 _BY_WORDS = (
     (Trait.FIRST_PERSON.value, word_set("i i'm i've i'd i'll my me we we've we're our mine")),
-    (Trait.SECOND_PERSON.value, word_set("you your you're you've you'll yours")),
     (Trait.TIME.value, TIME_WORDS),
     (Trait.NUMBER.value, NUMBER_WORDS),
     (Trait.NEGATED.value, NEGATIONS),

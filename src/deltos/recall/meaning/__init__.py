@@ -17,6 +17,9 @@ class Sense(Protocol):
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
         """The similarity of each entry's best passage, for those that are embedded."""
 
+    def sentence_cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        """The same for the best single statement, for entries that hold several sentences."""
+
     def best_offset(self, entry: int, text: str) -> int | None:
         """Where in its text that passage lies."""
 

@@ -1,6 +1,6 @@
 """One query, embedded: its closeness to entries and to their single words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from sqlite3 import Connection
@@ -14,7 +14,7 @@ from ...text.passages import spans
 from ..query import Query
 from ..scope import Scope
 from .embedders import Embedder, Vectors
-from .vectors import VectorCache, unit
+from .vectors import VectorCache, cosines, unit
 
 #: Words that are less alike than this are unrelated.
 _SOFT_FLOOR = 0.35
@@ -77,21 +77,28 @@ class EmbeddedQuery:
         return [entry for (entry,) in kept]
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
-        missing = each({entry for entry in ids if entry not in self._cosines})
-        rows = self._db.execute(
-            f"SELECT entry, passages FROM vectors WHERE entry IN {EACH}", (missing,)
-        ).fetchall()
-        if rows:
-            size = len(self._vector)
-            stored = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, size)
-            values = _rescaled(unit(stored) @ self._vector, self._calibration.texts).tolist()
-            start = 0
-            for entry, blob in rows:
-                own = values[start : start + len(blob) // size]
-                self._cosines[entry] = best = max(own)
-                self._passages[entry] = own.index(best)
-                start += len(own)
+        missing = {entry for entry in ids if entry not in self._cosines}
+        for entry, own in self._compare("passages", missing):
+            self._cosines[entry] = best = max(own)
+            self._passages[entry] = own.index(best)
         return {entry: self._cosines[entry] for entry in ids if entry in self._cosines}
+
+    def sentence_cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        return {entry: max(own) for entry, own in self._compare("sentences", ids)}
+
+    def _compare(self, column: str, ids: Iterable[int]) -> Iterator[tuple[int, list[float]]]:
+        """The cosine of each vector that an entry has in `column`."""
+        rows = self._db.execute(
+            f"SELECT entry, {column} FROM vectors WHERE entry IN {EACH} AND length({column})",
+            (each(ids),),
+        ).fetchall()
+        size = len(self._vector)
+        stored = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, size)
+        values = _rescaled(cosines(stored, self._vector), self._calibration.texts).tolist()
+        end = 0
+        for entry, blob in rows:
+            start, end = end, end + len(blob) // size
+            yield entry, values[start:end]
 
     def best_offset(self, entry: int, text: str) -> int | None:
         pieces = spans(text)
@@ -108,8 +115,8 @@ class EmbeddedQuery:
         lists = [own[:_SOFT_ENTRY_CHARS].split() for own in terms]
         flat = list(chain.from_iterable(lists))
         place = {term: i for i, term in enumerate(dict.fromkeys(flat))}
-        vectors = unit(self._cache.term_vectors(self._db, list(place), len(self._vector)))
-        alike = _rescaled(vectors @ self._words.T, self._calibration.words)
+        vectors = self._cache.term_vectors(self._db, list(place), len(self._vector))
+        alike = _rescaled(cosines(vectors, self._words.T), self._calibration.words)
         alike = np.maximum(alike - _SOFT_FLOOR, 0) / (1 - _SOFT_FLOOR)
         starts = [0, *accumulate(map(len, lists[:-1]))]
         own = np.maximum.reduceat(alike[list(map(place.__getitem__, flat))], starts)
@@ -138,5 +145,5 @@ class EmbeddedQuery:
         return vectors
 
 
-def _rescaled(cosines: Vectors, floor: float) -> Vectors:
-    return (cosines - np.float32(floor)) / np.float32(1 - floor) if floor else cosines
+def _rescaled(values: Vectors, floor: float) -> Vectors:
+    return (values - np.float32(floor)) / np.float32(1 - floor) if floor else values

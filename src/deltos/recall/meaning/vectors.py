@@ -26,8 +26,19 @@ def quantize(vectors: Vectors) -> Quantized:
 
 def unit(quantized: Quantized) -> Vectors:
     vectors = quantized.astype(np.float32)
-    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-9)[:, None]
-    return vectors
+    return vectors / _lengths(vectors)[:, None]
+
+
+def cosines(quantized: Quantized, against: Vectors) -> Vectors:
+    """Of each row with a unit vector, or with each column of a matrix of them."""
+    vectors = quantized.astype(np.float32)
+    found: Vectors = ((vectors @ against).T / _lengths(vectors)).T
+    return found
+
+
+def _lengths(vectors: Vectors) -> Vectors:
+    lengths: Vectors = np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-9)
+    return lengths
 
 
 def sketch(vectors: Vectors) -> NDArray[np.uint64]:

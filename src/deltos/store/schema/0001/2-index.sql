@@ -28,7 +28,8 @@ CREATE TABLE entries (
     last_day  INTEGER,
     traits    INTEGER NOT NULL,
     length    INTEGER NOT NULL,
-    terms     TEXT NOT NULL
+    terms     TEXT NOT NULL,        -- those of its statements, then those of its questions
+    stated    INTEGER NOT NULL      -- the offset in `terms` at which the questions start
 );
 CREATE INDEX entries_by_position ON entries (session, position) WHERE position IS NOT NULL;
 CREATE INDEX entries_by_time ON entries (space, at);
@@ -41,8 +42,9 @@ CREATE VIRTUAL TABLE postings USING fts5 (
 
 CREATE TABLE vocabulary (term TEXT PRIMARY KEY, entries INTEGER NOT NULL) WITHOUT ROWID;
 
--- Meaning: one signed byte a dimension for each passage, and one bit for the first, rough scan.
-CREATE TABLE vectors (entry INTEGER PRIMARY KEY, passages BLOB NOT NULL);
+-- Meaning: a signed byte a dimension for each passage and each telling sentence, and for a
+-- first, rough scan, a bit a dimension for each passage.
+CREATE TABLE vectors (entry INTEGER PRIMARY KEY, passages BLOB NOT NULL, sentences BLOB NOT NULL);
 
 CREATE TABLE sketches (
     id    INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -1,0 +1,225 @@
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from deltos.capture.cleaning import clean
+from deltos.capture.mirror import split_entries
+from deltos.model.errors import InvalidInput
+from deltos.model.refs import Ref, check_name, split_ref
+from deltos.recall.prompt import read_prompt
+from deltos.text.dates import find_period
+from deltos.text.passages import spans
+from deltos.text.quoting import quote
+from deltos.text.secrets import MASK, remove_secrets
+from deltos.text.stemming import stem
+from deltos.text.terms import terms
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+RANDOM = "Zq7x" * 10
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "sk-ant-api03-" + RANDOM,
+        "sk_live_" + RANDOM,
+        "ghp_" + RANDOM,
+        "xoxb-" + "1234567890-" + RANDOM,
+        "AKIA" + "Q7" * 8,
+        "AIza" + RANDOM,
+        "hf_" + RANDOM,
+        f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
+        "123456789:" + RANDOM[:35],
+        f"-----BEGIN RSA PRIVATE KEY-----\n{RANDOM}\n{RANDOM}\n-----END RSA PRIVATE KEY-----",
+        f"-----BEGIN OPENSSH PRIVATE KEY-----\n{RANDOM}\n{RANDOM}",
+    ],
+    ids=lambda secret: secret[:12],
+)
+def test_a_secret_goes_and_the_words_around_it_stay(secret):
+    assert remove_secrets(f"Use {secret} for the shed.") == f"Use {MASK} for the shed."
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "My password is {}.",
+        "The password for the shed router is {}, I think",
+        "DB_PASSWORD={}",
+        "My secret key: {}",
+        "the secret token is {}",
+        '{{"api_key": "{}", "port": 80}}',
+        "aws_secret_access_key = {}",
+        "Authorization: Bearer {}",
+        "postgres://ada:{}@db.example.invalid/shed",
+        "https://example.invalid/?token={}",
+        "--password {} --verbose",
+    ],
+)
+def test_a_value_is_secret_by_its_label(template):
+    assert remove_secrets(template.format("hunter2hunter2")) == template.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The password is too short",
+        "I forgot my password again",
+        "max_tokens: 4096, token = 500",
+        "The secret is patience",
+        "Use sk-learn-compatible-estimators",
+        "commit 3f786850e387550fdab836ed7e6dc881de23001b",
+        "password=$DB_PASSWORD",
+        "The spare key is under the mat",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert remove_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        "live lives lived living",
+        "stop stopped stopping",
+        "family families",
+        "buy bought buying",
+        "box boxes",
+        "adopt adoption adopted",
+        "hike hiking hikes",
+        "class classes",
+        "movie movies",
+    ],
+)
+def test_the_forms_of_a_word_share_a_stem(forms):
+    assert len({stem(word) for word in forms.split()}) == 1
+
+
+@pytest.mark.parametrize(
+    "words", ["plan plane", "car care", "new news", "hop hope", "even evening"]
+)
+def test_different_words_do_not(words):
+    assert len({stem(word) for word in words.split()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("on 3 May, 2030", "2030-05-03", "2030-05-03"),
+        ("on May 3rd", "2030-05-03", "2030-05-03"),
+        ("on 2031-02-28", "2031-02-28", "2031-02-28"),
+        ("in February", "2031-02-01", "2031-02-28"),
+        ("last Friday", "2031-03-28", "2031-03-28"),
+        ("last weekend", "2031-03-29", "2031-03-30"),
+        ("last month", "2031-03-01", "2031-03-31"),
+        ("two weeks ago", "2031-03-16", "2031-03-20"),
+        ("in the past 3 days", "2031-03-29", "2031-04-01"),
+        ("during the winter of 2029", "2029-12-01", "2030-02-28"),
+        ("in 2028", "2028-01-01", "2028-12-31"),
+    ],
+)
+def test_a_period_is_read_from_the_day_of_asking(text, first, last):
+    period = find_period(f"What happened {text}?", date(2031, 4, 1))
+
+    assert (period.first.isoformat(), period.last.isoformat()) == (first, last)
+
+
+@pytest.mark.parametrize("text", ["May I ask?", "on 31 February", "port 2030", "We march on"])
+def test_what_is_no_date_is_not_read_as_one(text):
+    assert find_period(text, date(2031, 4, 1)) is None
+
+
+PIECES = [
+    "[",
+    "]",
+    "\n",
+    " ",
+    '"',
+    "?",
+    "§",
+    "<memory-context>",
+    "</memory-context>",
+    "password",
+    ": ",
+    "=",
+    "sk-",
+    RANDOM,
+    "://",
+    "@",
+    "last ",
+    "999 years ago",
+    "may ",
+    "31",
+    "東京",
+    "ไทย",
+    "\u0301",
+    "\ud800",
+    "\x00",
+    "'s",
+    "#",
+    "++",
+]
+texts = st.text() | st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join)
+
+
+@seeded
+@given(texts)
+def test_no_secret_filter_pass_finds_more_than_the_first(text):
+    once = remove_secrets(text)
+
+    assert remove_secrets(once) == once
+
+
+@seeded
+@given(texts)
+def test_a_query_asks_only_for_plain_terms(text):
+    asked = [word.term for word in read_prompt(text).words]
+
+    assert all(term and not set(term) & set('" $\n') for term in (*asked, *terms(text)))
+
+
+@seeded
+@given(texts, st.dates())
+def test_a_period_is_never_backwards(text, today):
+    period = find_period(text, today)
+
+    assert period is None or period.first <= period.last
+
+
+@seeded
+@given(texts, st.integers(2, 50))
+def test_passages_cover_the_text(text, size):
+    pieces = [text[start:end] for start, end in spans(text, size)]
+
+    assert "".join(pieces) == text and max(map(len, pieces)) <= size
+
+
+@seeded
+@given(texts)
+def test_a_quotation_is_one_line_that_closes_nothing(text):
+    quoted = quote(text)
+
+    assert len(quoted.splitlines()) == 1 and quoted.count('"') == 2 and "</" not in quoted
+
+
+@seeded
+@given(texts)
+def test_cleaned_text_can_be_stored(text):
+    assert b"\x00" not in clean(text, "user", "Ada").encode()
+
+
+@seeded
+@given(st.lists(texts.map(str.strip).filter(lambda entry: entry and "§" not in entry), unique=True))
+def test_entries_survive_being_joined_as_hermes_joins_them(entries):
+    assert split_entries("\n§\n".join(entries)) == entries
+
+
+@seeded
+@given(texts, texts)
+def test_a_ref_gives_back_its_parts_or_the_name_is_refused(workspace, name):
+    try:
+        ref = Ref.of(check_name(workspace, "it"), check_name(name, "it"), "v1")
+    except InvalidInput:
+        return
+    assert split_ref(ref) == (workspace, name, "v1") == (ref.workspace, ref.record, ref.version)
