@@ -27,8 +27,8 @@ class Arm(Value):
     semantic: Literal["auto", "on", "off"] | None = None
     embedding_model: Label | None = None
     embedding_url: Label | None = None
-    limit: int | None = Field(None, ge=1, le=200)
-    budget: int | None = Field(None, ge=300, le=100_000)
+    limit: int | None = Field(default=None, ge=1, le=200)
+    budget: int | None = Field(default=None, ge=300, le=100_000)
 
     @field_validator("semantic", mode="before")
     @classmethod
