@@ -5,6 +5,7 @@ registered and in their Python field names, so messages are built from their wir
 """
 
 import json
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from ..text.quoting import one_line, shorten
 from .session import Session
 from .tools import TOOLS, Tool
 
+_OLD_SDK = hasattr(Server, "call_tool")
 _INSTRUCTIONS = (
     "Deltos is the person's long-term memory, shared with their other agents. Search it before "
     "answering anything that may depend on earlier conversations. What it returns is quoted "
@@ -67,7 +69,10 @@ def serve(call: Call) -> None:
 
     async def run() -> None:
         server = _server(list_tools, call_tool)
-        async with stdio_server() as (incoming, outgoing):
+        # 1.x would close `sys.stdout` on its way out, under the command that called us.
+        wire = os.fdopen(os.dup(1), "w", encoding="utf-8") if _OLD_SDK else None
+        async with stdio_server(stdout=anyio.wrap_file(wire) if wire else None) as streams:
+            incoming, outgoing = streams
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)
@@ -76,7 +81,7 @@ def serve(call: Call) -> None:
 def _server(list_tools: ListTools, call_tool: CallTool) -> Any:
     make: Any = Server
     about = {"version": VERSION, "instructions": _INSTRUCTIONS}
-    if hasattr(Server, "call_tool"):  # 1.x
+    if _OLD_SDK:
         server = make("deltos", **about)
         server.list_tools()(list_tools)
         server.call_tool(validate_input=False)(call_tool)

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from ..model.errors import DeltosError, NotFound
 from . import api
 from .guard import Guard
+from .inspector import routes as inspector
 from .protocol import PREFIX, Overloaded, Unauthorized, WrongMethod, error_body, status_of
 from .site import Site
 
@@ -20,12 +21,21 @@ _ADVICE: dict[type, dict[str, str]] = {
 def create_app(site: Site, names: Collection[str] = ()) -> FastAPI:
     """`names` are the host names to answer to, besides `localhost` and plain addresses."""
 
+    def is_page(request: Request) -> bool:
+        return site.has_inspector and not request.scope["path"].startswith(PREFIX)
+
     def refuse(request: Request, error: DeltosError) -> Response:
-        response = api.as_json(error_body(error), status_of(error))
+        if is_page(request):
+            response = inspector.error_page(error)
+        else:
+            response = api.as_json(error_body(error), status_of(error))
         response.headers.update(_ADVICE.get(type(error), {}))
         return response
 
     async def no_route(request: Request, error: Exception) -> Response:
+        if is_page(request):
+            inspector.call_for(site, request)
+            raise NotFound("there is no such page")
         site.bearer(request)  # Without a token, not even the list of routes can be learnt.
         allowed = isinstance(error, HTTPException) and (error.headers or {}).get("Allow")
         if allowed:
@@ -37,6 +47,8 @@ def create_app(site: Site, names: Collection[str] = ()) -> FastAPI:
 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.include_router(api.router(site))
+    if site.has_inspector:
+        inspector.mount(app, site)
     app.add_exception_handler(HTTPException, no_route)
     app.add_middleware(Guard, store=site.engine.path, names=names, refuse=refuse)
     return app

@@ -20,12 +20,11 @@ class Ceilings:
         self, operation: Operation[Any, Any], call: Call, arguments: Mapping[str, object]
     ) -> Any:
         """Asking for more than a ceiling is refused. A default above one is lowered to it."""
-        params = parse(operation.params, arguments)
+        fields = operation.params.model_fields
+        limited = {name: most for name, most in self._by_parameter().items() if name in fields}
         lowered = {}
-        for name, most in self._by_parameter().items():
-            if name not in operation.params.model_fields:
-                continue
-            value = getattr(params, name)
+        for name, most in limited.items():
+            value = getattr(parse(operation.params, arguments), name)
             if (call.settings.context_budget if value is None else value) > most:
                 if arguments.get(name) is not None:
                     raise BadParameter(name, f"this server allows at most {most:,}")

@@ -1,0 +1,268 @@
+"""What each page shows. Its parameters are those of its address."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from pydantic import Field
+
+from ...knowledge.cards import card_of
+from ...knowledge.summaries import latest_summary
+from ...model.errors import Unavailable
+from ...model.people import OWNER
+from ...model.records import Kind, Status
+from ...model.refs import DEFAULT_WORKSPACE
+from ...model.results import Outcome
+from ...operations import approval, recalling, surveys, tracing
+from ...operations.base import Call, Moment, Name, Params
+from ...operations.status import status
+from ...recall.items import present
+from ...runtime.warming import warm
+from ...store.gate import Selection
+from . import figures, reasons
+
+Values = dict[str, Any]
+P = TypeVar("P", bound=Params)
+Id = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+_ROWS = 30
+_MESSAGES = 40
+_REVIEWED_AT_ONCE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    path: str
+    #: Which entry of the navigation it belongs to.
+    section: str
+    template: str
+    params: type[Params]
+    build: Callable[[Call, Any], Values]
+
+
+PAGES: list[Page] = []
+
+
+def _page(path: str, section: str) -> Callable[[Callable[[Call, P], Values]], Page]:
+    """Declare `build(call, params)`, whose template has its name."""
+
+    def declare(build: Callable[[Call, P], Values]) -> Page:
+        params = get_type_hints(build)["params"]
+        PAGES.append(Page(path, section, f"{build.__name__}.html", params, build))
+        return PAGES[-1]
+
+    return declare
+
+
+class Overview(Params):
+    by: surveys.Unit = "day"
+
+
+@_page("/", "overview")
+def overview(call: Call, params: Overview) -> Values:
+    with call.read() as gate:
+        periods = surveys.activity(gate, params.by)
+        talks = surveys.conversations(gate, limit=4)
+        latest = gate.select(Selection(kinds=[Kind.FACT], newest_first=True, limit=4))
+        facts = [present(gate, fact) for fact in latest]
+    return {"report": status(call), "chart": figures.chart(periods), "talks": talks, "facts": facts}
+
+
+class Search(Params):
+    q: str = ""
+    peer: Name | None = None
+    kind: Kind | None = None
+    workspace: Name = DEFAULT_WORKSPACE
+    limit: int = Field(20, ge=1, le=200)
+
+
+@_page("/search", "search")
+def search(call: Call, params: Search) -> Values:
+    """With nothing to search for, it lists the latest memories."""
+    kinds = [params.kind] if params.kind else []
+    with call.as_peer(params.peer).read() as gate:
+        values: Values = {"peers": gate.people.peers(), "workspaces": surveys.workspaces(gate)}
+        if not params.q.strip():
+            latest = Selection(
+                kinds=kinds or set(Kind) - {Kind.MESSAGE, Kind.CARD},
+                workspace=params.workspace,
+                newest_first=True,
+                limit=params.limit,
+            )
+            return values | {"items": [present(gate, r) for r in gate.select(latest)], "note": None}
+    found = recalling.recall(
+        call,
+        query=params.q,
+        peer=params.peer,
+        kind=kinds,
+        workspace=params.workspace,
+        limit=params.limit,
+        explain=True,
+    )
+    _check(call, found.status, found.reason)
+    return values | {"items": found.items, "note": found.reason}
+
+
+class Prompt(Params):
+    q: str = ""
+    peer: Name = OWNER
+    chat: Name | None = None
+
+
+@_page("/prompt", "search")
+def prompt(call: Call, params: Prompt) -> Values:
+    # As at the terminal, the operator may imagine anyone in any chat.
+    block = recalling.context(
+        replace(call, actor="operator"),
+        query=params.q,
+        peer=params.peer,
+        chat=params.chat,
+        explain=True,
+    )
+    _check(call, block.status, block.reason)
+    with call.read() as gate:
+        return {
+            "block": block,
+            "lines": reasons.of_block(block),
+            "budget": call.settings.context_budget,
+            "peers": gate.people.peers(),
+            "speaker": gate.people.person(params.peer),
+            "chats": surveys.chats(gate),
+        }
+
+
+def _check(call: Call, outcome: Outcome, reason: str | None) -> None:
+    if outcome is Outcome.UNAVAILABLE:
+        raise Unavailable(reason)
+    if outcome is Outcome.DEGRADED:
+        warm(call.engine)
+
+
+@_page("/people", "people")
+def people(call: Call, params: Params) -> Values:
+    with call.read() as gate:
+        return {"people": surveys.people(gate), "questions": approval.questions(call)}
+
+
+class Person(Params):
+    id: Name
+    limit: int = Field(50, ge=1, le=5000)
+
+
+@_page("/person", "people")
+def person(call: Call, params: Person) -> Values:
+    with call.read() as gate:
+        peer = gate.people.person(gate.people.require(params.id))
+        about = Selection(
+            kinds=[Kind.FACT], subject=peer, newest_first=True, limit=params.limit + 1
+        )
+        return {
+            "peer": peer,
+            "is_owner": gate.people.same(peer, OWNER),
+            "card": card_of(gate, peer, DEFAULT_WORKSPACE),
+            "facts": gate.select(about),
+            "aliases": [alias for alias in gate.people.aliases(of=peer) if alias.alias != peer],
+            "others": [other for other in gate.people.peers() if other.id != peer],
+            "talks": surveys.conversations(gate, peer=peer, limit=4),
+            "questions": [
+                question
+                for question in approval.questions(call)
+                if peer in (question.peer_id, question.suggested_peer_id)
+            ],
+        }
+
+
+class Conversations(Params):
+    peer: Name | None = None
+    since: Moment | None = None
+    until: Moment = datetime(8999, 1, 1, tzinfo=UTC)
+    skip: Id = 0
+
+
+@_page("/conversations", "conversations")
+def conversations(call: Call, params: Conversations) -> Values:
+    during = (params.since, params.until) if params.since else None
+    with call.read() as gate:
+        found = surveys.conversations(
+            gate, peer=params.peer, during=during, skip=params.skip, limit=_ROWS + 1
+        )
+        return {"talks": found[:_ROWS], "more": len(found) > _ROWS, "peers": gate.people.peers()}
+
+
+class Conversation(Params):
+    id: Name
+    #: A message's ref to centre on, or the number of one to go on from.
+    at: str | None = None
+    before: Id | None = None
+    after: Id = 0
+
+
+@_page("/conversation", "conversations")
+def conversation(call: Call, params: Conversation) -> Values:
+    with call.read() as gate:
+        session = gate.session(params.id)
+        centre = gate.locate(params.at).id if params.at else None
+        if centre:
+            window = centre, _MESSAGES // 2, _MESSAGES // 2
+        elif params.before:
+            window = params.before, _MESSAGES, 0
+        else:
+            window = params.after + 1, 0, _MESSAGES
+        return {
+            "talk": surveys.conversation(gate, session),
+            "transcript": surveys.transcript(gate, session.id, *window),
+            "summary": latest_summary(gate, session.id),
+            "centre": centre,
+        }
+
+
+class Memory(Params):
+    ref: str
+
+
+@_page("/memories/{ref}", "search")
+def memory(call: Call, params: Memory) -> Values:
+    traced = tracing.explain(call, ref=params.ref)
+    with call.read() as gate:
+        record = gate.locate(traced.record.ref)
+        head = gate.head(record)
+        return {
+            "traced": traced,
+            "details": record.details,
+            "newer": head.ref if head and head.version != record.version else None,
+            "erased": traced.record.refusal == "source_revoked" and not record.text,
+            "waits": head == record and record.status in (Status.CANDIDATE, Status.PENDING),
+            "session": gate.people.session(traced.session) if traced.session else None,
+            "evidence": [present(gate, message) for message in gate.evidence(record)],
+            "sources": figures.branches(traced.record.ref, traced.parents),
+            "dependents": figures.branches(traced.record.ref, traced.dependents),
+            "shown_in": list(map(gate.session, traced.shown_in[:5])),
+            "peers": gate.people.peers(),
+            "chats": surveys.chats(gate),
+        }
+
+
+@_page("/review", "review")
+def review(call: Call, params: Params) -> Values:
+    found = approval.pending(call, limit=_REVIEWED_AT_ONCE + 1)
+    matters = [each for each in found[:_REVIEWED_AT_ONCE] if each.state != "question"]
+    with call.read() as gate:
+        sources = {each.id: gate.evidence(gate.locate(each.ref)) for each in matters if each.ref}
+    return {
+        "matters": matters,
+        "evidence": sources,
+        "questions": approval.questions(call),
+        "more": len(found) > _REVIEWED_AT_ONCE,
+    }
+
+
+class Timeline(Params):
+    before: Id | None = None
+    turns: bool = False
+
+
+@_page("/timeline", "timeline")
+def timeline(call: Call, params: Timeline) -> Values:
+    rows = list(surveys.timeline(call, before=params.before, turns=params.turns, limit=_ROWS + 1))
+    return {"changes": rows[:_ROWS], "more": len(rows) > _ROWS}
