@@ -9,10 +9,11 @@ from ..model.records import Record
 from ..store import rows
 from ..store.changeset import Changeset, Intent
 from ..store.store import Store
-from . import fact_patches, identities, packets, patches, reflection_patches
+from . import fact_patches, held, identities, packets, patches, questions, reflection_patches
+from .approval import Waiting, describe
 from .editing import Editor, Outcome
 from .packets import Packet, Review, Shown
-from .patches import PairPatch, Patch, PeerPatch, ReflectionPatch, Refused
+from .patches import PairPatch, Patch, PeerPatch, ReflectionPatch, Refused, Stale
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,9 @@ class Applied:
     changeset: int | None = None
     #: The same patch has answered its packet before.
     replayed: bool = False
+    stale: bool = False
+    #: What it left for the owner. It is described here, since a dry run stores none of it.
+    waiting: list[Waiting] = field(default_factory=list)
 
 
 def apply_patch(
@@ -58,11 +62,21 @@ def apply_patch(
             if packet_id:
                 packets.mark_applied(change, packet_id, digest)
             written = rows.select(change.db, "id > ? AND standing = 0 ORDER BY id", floor)
+            waiting = _left_waiting(change, patch, outcome)
     except Refused as refusal:
         return Applied(refusal.errors)
     except (InvalidInput, NotFound, Forbidden, Conflict) as error:
-        return Applied([str(error)])
-    return Applied([], patch, outcome, written, change.id)
+        return Applied([str(error)], stale=isinstance(error, Stale))
+    return Applied([], patch, outcome, written, change.id, waiting=waiting)
+
+
+def _left_waiting(change: Changeset, patch: Patch, outcome: Outcome) -> list[Waiting]:
+    gate = change.gate
+    if isinstance(patch, PeerPatch):
+        asked = questions.open_questions(gate)
+        return [describe(gate, each) for each in asked if each.asked_at == change.now]
+    plans = held.held(gate) if outcome.held else []
+    return [describe(gate, plan) for plan in plans if plan.id == outcome.held]
 
 
 def _packet_id(editor: Editor, given: Mapping[str, Any]) -> str | None:

@@ -16,7 +16,7 @@ from ..store.rows import EACH, each
 from ..text.threats import threat
 from . import held
 from .editing import Editor
-from .grounding import gist, taken_back
+from .grounding import gist, is_doubtful, taken_back
 from .packets import confidence_of
 from .pairs import Pair
 from .revisions import Revision, carry_out
@@ -103,8 +103,7 @@ def consolidate(
 
 
 def _is_sure(fact: Record) -> bool:
-    """Honcho's conclusions are too noisy to be taken without a review."""
-    return confidence_of(fact) >= _SURE and not fact.source.startswith("honcho-")
+    return confidence_of(fact) >= _SURE and not is_doubtful(fact)
 
 
 def _may_stand(change: Changeset, fact: Record) -> bool:

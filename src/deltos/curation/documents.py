@@ -1,37 +1,16 @@
-"""Reading the JSON that a person saved or a model wrote."""
+"""Reading the JSON of a patch, which a model wrote or a person saved from one."""
 
 import json
 import re
-import sys
-from pathlib import Path
 from typing import Any
 
 from ..model.errors import InvalidInput
-from ..text.decoding import decode
-
-MAX_BYTES = 4 << 20
 
 _FENCED = re.compile(r"```(?:json)?\s*([\[{].*[\]}])\s*```", re.DOTALL | re.IGNORECASE)
 
 
-def read_file(path: Path) -> Any:
-    """`-` is standard input."""
-    try:
-        if str(path) == "-":
-            data = sys.stdin.buffer.read(MAX_BYTES + 1)
-        else:
-            with path.expanduser().open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise InvalidInput(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-    return read_text(decode(data), str(path))
-
-
-def read_text(text: str, name: str) -> Any:
+def parse(text: str, name: str) -> Any:
     """One JSON value, bare or in the only code fence, after any reasoning in `think` tags."""
-    text = text.rstrip("\x1a").lstrip("\ufeff")
     if text.lstrip().startswith("<think>"):
         text = text.partition("</think>")[2]
     if not text.strip():

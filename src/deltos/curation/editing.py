@@ -29,3 +29,5 @@ class Outcome:
     held: str | None = None
     #: What was left out or turned into a question, and why.
     skipped: list[str] = field(default_factory=list)
+    #: Each link that was made between people, in words.
+    links: list[str] = field(default_factory=list)

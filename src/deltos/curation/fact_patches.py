@@ -17,9 +17,9 @@ from ..text.quoting import quote, shorten
 from ..text.threats import threat
 from . import held
 from .editing import Editor, Outcome
-from .grounding import gist, taken_back
+from .grounding import gist, is_doubtful, taken_back
 from .held import Reason
-from .packets import Shown, confidence_of
+from .packets import Shown
 from .pairs import Pair
 from .patches import (
     ActionsPatch,
@@ -30,6 +30,7 @@ from .patches import (
     NewFact,
     PairPatch,
     Refused,
+    Stale,
     Statement,
     repeats,
 )
@@ -37,7 +38,6 @@ from .revisions import Revision, carry_out
 from .statements import Resolved, Statements
 
 _FEW = 3
-_DOUBTFUL = 0.6
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,11 +178,11 @@ def _still_as_shown(
 ) -> list[Record]:
     """The packet's facts that are unchanged. New text might restate any that is not."""
     if [line.version for line in lines] != list(shown.card):
-        raise Refused("the card has changed since this packet was built; build a new one")
+        raise Stale("the card has changed")
     stored = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(shown.facts))
     current = [fact for fact in stored if gate.refusal(fact, ANY_STATUS) is None]
     if writes_text and len(current) < len(shown.facts):
-        raise Refused("a fact has changed since this packet was built; build a new one")
+        raise Stale("a fact has changed")
     return current
 
 
@@ -289,11 +289,7 @@ def _reason_to_wait(
     dropped = [f for f in (*revision.supersede, *revision.retract) if f.status is Status.ACTIVE]
     if len(revision.promote) + len(dropped) > editor.settings.maintain_max_changes:
         return Reason.LARGE
-    doubtful = [
-        fact
-        for fact in revision.promote
-        if confidence_of(fact) < _DOUBTFUL or fact.source.startswith("honcho-")
-    ]
+    doubtful = list(filter(is_doubtful, revision.promote))
     if len(doubtful) > _FEW or len(dropped) > len(revision.promote) + _FEW:
         return Reason.NOISY
     lost = {gist(fact.text) for fact in before} - {gist(each.text) for each in after}

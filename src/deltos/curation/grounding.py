@@ -11,8 +11,10 @@ from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.folding import normalise
 from ..text.terms import terms
+from .packets import confidence_of
 
 _MOST_SOURCES = 8
+_DOUBTFUL = 0.6
 #: Punctuation that only shapes a sentence. What makes "C++" or "-5" or "3.5" is kept.
 _PUNCTUATION = re.compile(r"""[;!"'’“”()]|[,.:](?!\d)|(?<=[^\W\d])[-–](?=[^\W\d])|\s[-–—]\s""")
 
@@ -24,6 +26,11 @@ def gist(text: str) -> str:
 
 def topic(text: str) -> set[str]:
     return set(terms(text[:8000]))
+
+
+def is_doubtful(fact: Record) -> bool:
+    """Honcho's conclusions are too noisy to be taken on trust, whatever their confidence."""
+    return confidence_of(fact) < _DOUBTFUL or fact.source.startswith("honcho-")
 
 
 def sources_of(text: str, facts: Sequence[Record], subject_name: str) -> list[Record]:

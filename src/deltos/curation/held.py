@@ -1,7 +1,7 @@
 """Revisions that wait for the owner. One lapses when a fact or a card that it rests on changes."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -37,6 +37,8 @@ class Held:
 def hold(change: Changeset, revision: Revision, reason: Reason) -> str:
     """Store `revision` for later, and return its id. The same one is stored only once."""
     pair = revision.pair
+    if reason is Reason.REWRITE:
+        _drop_earlier_rewrites(change, revision)
     body: dict[str, Any] = {"pair": [pair.subject, pair.observer, pair.audience]}
     for name in _LISTS:
         if (facts := getattr(revision, name)) is not None:
@@ -70,6 +72,16 @@ def settle(change: Changeset, waiting: Held, *, approved: bool) -> None:
         for draft in waiting.revision.drafts:
             change.revise(draft, status=Status.SUPERSEDED)
     change.db.execute("DELETE FROM held_revisions WHERE id = ?", (waiting.id,))
+
+
+def _drop_earlier_rewrites(change: Changeset, revision: Revision) -> None:
+    """Only the latest proposal for a card is worth the owner's time."""
+    reused = {fact.name for fact in revision.drafts}
+    for earlier in held(change.gate):
+        if earlier.reason is Reason.REWRITE and earlier.revision.pair == revision.pair:
+            drafts = [fact for fact in earlier.revision.drafts if fact.name not in reused]
+            outdated = replace(earlier, revision=replace(earlier.revision, drafts=drafts))
+            settle(change, outdated, approved=False)
 
 
 def _revived(gate: Gate, body: dict[str, Any]) -> Revision | None:

@@ -50,12 +50,13 @@ def apply(change: Changeset, editor: Editor, patch: PeerPatch, shown: Shown | No
     _require_owner(change.gate)
     _check(people, patch, shown.aliases if shown else _names(people, unverified(change.gate)))
     writes: dict[str, Any] = {"aliases_moved": 0}
-    merges, skipped = [], []
+    merges, skipped, links = [], [], []
 
     def allowed(alias: str, target: str) -> bool:
         if not editor.by_model or (
             not editor.must_wait and is_proven(people, editor.settings, alias, target)
         ):
+            links.append(f"{alias} now means {people.person(target)}")
             return True
         if not people.same(alias, target):
             questions.ask(change, alias, people.person(target))
@@ -83,7 +84,7 @@ def apply(change: Changeset, editor: Editor, patch: PeerPatch, shown: Shown | No
     writes["human_prompts_recorded"] = len(patch.human_prompts)
     if patch.peer_merges:
         writes |= {"peers_merged": len(merges), "peer_merge_results": merges}
-    return Outcome(writes, skipped=skipped)
+    return Outcome(writes, skipped=skipped, links=links)
 
 
 def is_proven(people: Directory, settings: Settings, alias: str, target: str) -> bool:

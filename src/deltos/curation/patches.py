@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from ..knowledge.facts import MAX_FACT_CHARS
-from ..model.errors import InvalidInput
+from ..model.errors import Conflict, InvalidInput
 from ..model.records import MAX_PARENTS
 from ..model.refs import check_name
 from ..text.folding import storable
@@ -36,6 +36,13 @@ class Refused(InvalidInput):
     def __init__(self, *errors: str) -> None:
         self.errors = [shorten(storable(error), 400) for error in errors[:_MOST_ERRORS]]
         super().__init__("; ".join(self.errors))
+
+
+class Stale(Conflict):
+    """The store has moved on, so no patch could answer this packet any more."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} since this packet was built; build a new one")
 
 
 def _words(text: str) -> str:

@@ -15,7 +15,7 @@ from .editing import Editor, Outcome
 from .grounding import drawn_before, taken_back, topic
 from .packets import Shown
 from .pairs import resolved
-from .patches import CandidateFact, ReflectionPatch, Refused, Summary
+from .patches import CandidateFact, ReflectionPatch, Refused, Stale, Summary
 from .reflection import advance, reflected_through
 
 
@@ -86,11 +86,11 @@ def _window(gate: Gate, patch: ReflectionPatch, shown: Shown | None) -> _Window:
     if not gate.people.same(patch.observer_peer_id or observer, observer):
         raise Refused(f"observer_peer_id must be {gate.people.person(observer)}")
     if reflected_through(gate, shown.session) != shown.reflected:
-        raise Refused("the session was reflected on since this packet was built; build a new one")
+        raise Stale("the session was reflected on")
     messages = gate.serve(shown.messages)
     known = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(shown.facts))
     if len(messages) < len(shown.messages) or any(_is_taken_back(gate, r) for r in known):
-        raise Refused("something in this packet was taken back since it was built; build a new one")
+        raise Stale("something was taken back")
     return _Window(gate.session(shown.session), observer, messages, True)
 
 

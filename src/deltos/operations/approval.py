@@ -1,5 +1,6 @@
 """What waits for the owner. No tool calls these: a model cannot approve its own writes."""
 
+import os
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated
@@ -14,6 +15,9 @@ from ..model.people import OWNER
 from ..store.changeset import Intent
 from ..store.gate import Gate
 from .base import Call, Effect, Name, Params, Positional, operation
+
+#: Hermes sets this for the commands that its model runs.
+_AGENT_SHELL = "HERMES_SESSION_ID"
 
 
 class Pending(Params):
@@ -67,6 +71,11 @@ def reject(call: Call, params: Decide) -> Decided:
 
 
 def _decide(call: Call, params: Decide, action: str) -> Decided:
+    if call.actor == "operator" and os.environ.get(_AGENT_SHELL):
+        raise Forbidden(
+            f"this is the agent's shell. Run `deltos {action}` in your own terminal, or type "
+            f"`memory {action} ID` in a chat"
+        )
     # The owner decides on whatever they can see, also where someone else owns the record.
     with call.store.write(Intent(call.intent(action).actor, action)) as change:
         gate = change.gate.seen_by(call.viewer)

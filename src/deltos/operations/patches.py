@@ -17,7 +17,10 @@ from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
 from .authorship import must_wait
 from .base import Call, Effect, Name, Operation, Params, Positional, Previewed, operation
+from .input_files import read_text
 from .listings import CardRow
+
+MAX_FILE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +75,17 @@ def patched(call: Call, review: Review | None, patch: Mapping[str, Any], *, appl
     )
 
 
+def _json_in(path: Path) -> object:
+    return documents.parse(read_text(path, MAX_FILE_BYTES), str(path))
+
+
 class PatchFile(Previewed):
     file: Annotated[Path, Positional()] = Field(description="The patch as JSON; - is stdin")
 
 
 def _applier(name: str, review: Review | None, summary: str) -> Operation[PatchFile, Patched]:
     def run(call: Call, params: PatchFile) -> Patched:
-        patch = documents.as_object(documents.read_file(params.file), str(params.file))
+        patch = documents.as_object(_json_in(params.file), str(params.file))
         return patched(call, review, patch, apply=params.apply)
 
     run.__doc__ = f"{summary}\n\nIt is one changeset. One fault refuses all of it, and exits 1."
@@ -114,7 +121,7 @@ class ReplaceCard(Params):
 @operation("card replace", Effect.WRITES)
 def replace_card(call: Call, params: ReplaceCard) -> CardRow:
     """Replace a person's card with the lines in a file."""
-    lines = documents.read_file(params.from_file)
+    lines = _json_in(params.from_file)
     if not (isinstance(lines, list) and all(isinstance(line, str) for line in lines)):
         raise InvalidInput(f"{params.from_file} must be a JSON array of strings")
     patch = {

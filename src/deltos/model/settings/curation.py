@@ -13,5 +13,8 @@ class CurationSettings(Section):
         25, ge=1, description="A plan that promotes or drops more facts than this waits for you"
     )
     maintain_every_turns: int | None = Field(
-        None, ge=1, description="Also run a short maintenance in the background every N turns"
+        None,
+        ge=1,
+        le=100_000,
+        description="Also run a short maintenance in the background every N turns",
     )

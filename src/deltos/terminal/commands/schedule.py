@@ -1,0 +1,92 @@
+"""`deltos schedule`: the maintenance job in Hermes's cron."""
+
+import re
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from ...curation import job
+from ...curation.job import Job
+from ...hermes import cron, skills
+from ...model.errors import InvalidInput
+from ...operations.base import BadParameter, Call, Effect, Name, Params, operation
+from ...runtime.home import Home
+
+_TIME = re.compile(r"([01]?[0-9]|2[0-3])[:.]([0-5][0-9])")
+_INTERVAL = re.compile(r"([1-9][0-9]{0,3}) ?(m|min|minute|h|hour|d|day)s?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    jobs: list[Job]
+    #: Jobs fire only while it does.
+    gateway_running: bool
+    every_turns: int | None
+
+
+@operation("schedule")
+def schedule(call: Call, params: Params) -> Schedule:
+    """Show the maintenance job in Hermes's cron; also create or remove it."""
+    home = _home(call)
+    return Schedule(
+        job.jobs(home), job.gateway_is_running(home), call.settings.maintain_every_turns
+    )
+
+
+@operation("schedule show")
+def show(call: Call, params: Params) -> Schedule:
+    """Show the maintenance job, and whether it can fire."""
+    return schedule(call)
+
+
+class Style(Params):
+    report_only: bool = Field(False, description="Only report; change nothing")
+
+
+class Create(Style):
+    at: str | None = Field(None, description="Nightly at this time; by default 03:00")
+    every: str | None = Field(None, description="At an interval instead, such as 90m, 6h or 2d")
+    deliver: Name = Field(
+        "local", description="The chat for the report and the questions, such as telegram:1001"
+    )
+
+    def when(self) -> str:
+        """As Hermes's cron spells it."""
+        if self.at and self.every:
+            raise BadParameter("every", "it cannot go with --at")
+        if self.every:
+            if interval := _INTERVAL.fullmatch(self.every.strip()):
+                return f"every {interval[1]}{interval[2][0].lower()}"
+            raise BadParameter("every", "give an interval such as 90m, 6h or 2d")
+        if moment := _TIME.fullmatch((self.at or "03:00").strip()):
+            return f"{int(moment[2])} {int(moment[1])} * * *"
+        raise BadParameter("at", "give a time of day such as 03:00")
+
+
+@operation("schedule create", Effect.WRITES)
+def create(call: Call, params: Create) -> Schedule:
+    """Have Hermes's cron run `maintain`. It replaces a job that was created this way before."""
+    home, when = _home(call), params.when()
+    call.engine.store(create=True)
+    cron.create(home, when, params.deliver, report_only=params.report_only)
+    return schedule(call)
+
+
+@operation("schedule remove", Effect.WRITES)
+def remove(call: Call, params: Params) -> Schedule:
+    """Remove the maintenance job from Hermes's cron."""
+    cron.remove(_home(call))
+    return schedule(call)
+
+
+@operation("schedule prompt")
+def prompt(call: Call, params: Style) -> str:
+    """Print a prompt for a cron job in which the agent does the maintenance itself."""
+    return skills.cron_prompt(report_only=params.report_only)
+
+
+def _home(call: Call) -> Home:
+    home = Home.around(call.engine.path)
+    if home is None:
+        raise InvalidInput(f"{call.engine.path} is in no Hermes home, so no cron can maintain it")
+    return home
