@@ -1,0 +1,103 @@
+"""Sharing with other machines, and settling what they corrected at the same time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from ..model.errors import InvalidInput, RemoteFailure
+from ..model.people import Audience
+from ..model.records import Record, Status
+from ..model.refs import Ref
+from ..sync import rivals as rivalry
+from ..sync import trips
+from ..sync.bookmarks import Exchanged
+from ..sync.postgres.address import Address
+from ..sync.rushdb.account import Account
+from .base import BadParameter, Call, Effect, InWorkspace, Name, Params, Positional, operation
+
+
+class Sync(Params):
+    postgres: str | None = Field(
+        None, repr=False, description="A database's URL; by default the setting postgres_url"
+    )
+    namespace: Name | None = Field(
+        None, description="This memory's name there; by default the Hermes profile's name"
+    )
+    retry: bool = Field(False, description="Try again what was set aside")
+
+
+@dataclass(frozen=True, slots=True)
+class Synced:
+    exchanges: list[Exchanged]
+    #: Concurrent corrections that wait for review.
+    rivals: int
+
+
+@operation("sync", Effect.WRITES, failed=lambda result: any(e.set_aside for e in result.exchanges))
+def sync(call: Call, params: Sync) -> Synced:
+    """Exchange changes with PostgreSQL once, and send to RushDB if that is turned on.
+
+    On a new machine this creates the store and fills it. To keep the password out of the list
+    of processes, leave it out of the URL and set PGPASSWORD.
+    """
+    engine, exchanges, failures = call.engine, [], []
+    try:
+        address = Address.of(engine, params.postgres, params.namespace)
+    except InvalidInput as error:
+        if params.postgres is None:
+            raise
+        raise BadParameter("postgres", str(error)) from None
+    account = Account.from_environment() if call.settings.rushdb else None
+    remotes: list[Address | Account] = [each for each in (address, account) if each]
+    if not remotes:
+        raise InvalidInput(
+            "give --postgres URL, or set postgres_url or rushdb with `deltos config`"
+        )
+    for remote in remotes:
+        try:
+            exchanges.append(trips.make(engine, remote, retry=params.retry, progress=call.progress))
+        except RemoteFailure as error:  # The other remote may still be waiting for a forgetting.
+            failures.append(str(error))
+    if failures:
+        raise RemoteFailure("; ".join(failures))
+    return Synced(exchanges, len(rivals(call)))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Side:
+    ref: Ref
+    text: str
+    status: Status
+    audience: Audience
+    written: datetime
+
+    @classmethod
+    def of(cls, r: Record) -> Self:
+        return cls(ref=r.ref, text=r.text, status=r.status, audience=r.audience, written=r.written)
+
+
+@dataclass(frozen=True, slots=True)
+class Rivalry:
+    served: Side
+    rival: Side
+
+
+@operation("sync rivals", for_viewers=True)
+def rivals(call: Call, params: Params) -> list[Rivalry]:
+    """List records that two machines changed at the same time, each with the version that lost."""
+    with call.read() as gate:
+        return [Rivalry(Side.of(head), Side.of(rival)) for head, rival in rivalry.open_rivals(gate)]
+
+
+class Keep(InWorkspace):
+    ref: Annotated[str, Positional()] = Field(description="Either version, by its ref")
+
+
+@operation("sync keep", Effect.WRITES, for_viewers=True)
+def keep(call: Call, params: Keep) -> Side:
+    """Settle rival versions in favour of one. The others stay in history."""
+    with call.write("keep") as change:
+        chosen = change.gate.locate(params.ref, call.workspace(params.workspace))
+        return Side.of(rivalry.keep(change, chosen))

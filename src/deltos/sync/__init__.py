@@ -1,0 +1,1 @@
+"""Sharing a store: with other machines through PostgreSQL, and with RushDB."""

@@ -1,0 +1,1 @@
+"""PostgreSQL as the meeting point: one ordered log for each namespace."""

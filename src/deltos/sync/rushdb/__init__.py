@@ -1,0 +1,1 @@
+"""RushDB as a remote, with the records and ids of `rushdb-hermes-memory`."""
