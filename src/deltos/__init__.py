@@ -13,14 +13,31 @@ from typing import TYPE_CHECKING, Any
 from .model.release import VERSION
 
 if TYPE_CHECKING:
+    from .api.delivery import Delivery
+    from .api.feed import Feed
     from .api.memory import Memory
+    from .api.registry import Registry
+    from .delivery.sinks import FileSink, HttpSink
     from .model import errors
     from .model.errors import DeltosError
     from .model.refs import Ref
     from .model.results import Item
     from .web.client import Client
 
-__all__ = ["Client", "DeltosError", "Item", "Memory", "Ref", "errors", "register"]
+__all__ = [
+    "Client",
+    "Delivery",
+    "DeltosError",
+    "Feed",
+    "FileSink",
+    "HttpSink",
+    "Item",
+    "Memory",
+    "Ref",
+    "Registry",
+    "errors",
+    "register",
+]
 __version__ = VERSION
 
 _HOMES = {

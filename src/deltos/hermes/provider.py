@@ -51,9 +51,9 @@ _ABOUT_TOOLS = (
 )
 
 
-def register_with(ctx: Any) -> None:
+def register_with(ctx: Any, name: str = "deltos") -> None:
     """Hermes's general plugin loader may also call this, with a context that takes no provider."""
-    provider = DeltosProvider()
+    provider = DeltosProvider(name)
     if hasattr(ctx, "register_memory_provider"):
         ctx.register_memory_provider(provider)
     for companion in _companions():

@@ -47,7 +47,7 @@ def back_up(store: Store, target: Path) -> None:
     """Write a consistent copy, which refuses to be opened as a store, beside any writer."""
     if target.exists():
         raise InvalidInput(f"{target} exists already; choose a new name")
-    with _scratch(target) as draft:
+    with scratch_beside(target) as draft:
         with store.read() as gate, closing(connect(draft)) as copy:
             gate.db.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
@@ -71,7 +71,7 @@ def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> R
     path = path.expanduser().resolve()
     live = _open_if_sound(path, strict)
     try:
-        with _scratch(path) as draft:
+        with scratch_beside(path) as draft:
             _copy_checked(source, draft)
             result = _bring_up_to_date(draft, Authority(path, strict=strict), _inherit(live))
             if not apply:
@@ -85,7 +85,7 @@ def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> R
 
 
 @contextmanager
-def _scratch(beside: Path) -> Iterator[Path]:
+def scratch_beside(beside: Path) -> Iterator[Path]:
     """An empty private file on the same disk as `beside`."""
     with named_failures(beside):
         beside.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

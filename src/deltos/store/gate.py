@@ -218,7 +218,10 @@ class Gate:
     ) -> Refusal | None:
         if depth >= MAX_DEPTH:
             return Refusal.CONTENT_MISSING
-        for link in rows.parents(self.db, record):
+        links = rows.parents(self.db, record)
+        if not links:  # lost to damage, so nothing vouches for it
+            return Refusal.CONTENT_MISSING
+        for link in links:
             if link.relation.strong:
                 version = link.ref.version
                 if version not in known:

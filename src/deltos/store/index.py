@@ -174,7 +174,11 @@ class Indexer:
 
 def rebuild(db: Connection) -> None:
     """Make every index anew from the records. Vectors follow in the background."""
-    db.execute("INSERT INTO postings (postings) VALUES ('delete-all')")
+    (definition,) = db.execute("SELECT sql FROM sqlite_master WHERE name = 'postings'").fetchone()
+    # FTS5 reads its structure record, row 10, even to drop the table. Zeros make an empty one.
+    db.execute("INSERT OR REPLACE INTO postings_data VALUES (10, zeroblob(7))")
+    db.execute("DROP TABLE postings")
+    db.execute(definition)
     for table in ("entries", "spaces", "speakers", "vocabulary"):
         db.execute(f"DELETE FROM {table}")
     drop_vectors(db)

@@ -3,7 +3,7 @@
 import argparse
 import json
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
 
@@ -55,6 +55,23 @@ def build(prog: str = "deltos") -> Parser:
                 )
                 _add_command(leaf, command)
     return parser
+
+
+def walk(
+    parser: argparse.ArgumentParser, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], argparse.ArgumentParser, list[str]]]:
+    """Each command's words and parser, with the subcommands and flags that may follow."""
+    actions = parser._actions  # argparse has no public way to list them
+    below = {
+        name: child
+        for a in actions
+        if isinstance(a.choices, dict)
+        for name, child in a.choices.items()
+    }
+    flags = [flag for action in actions for flag in action.option_strings if flag.startswith("--")]
+    yield path, parser, [*below, *flags]
+    for name, child in below.items():
+        yield from walk(child, (*path, name))
 
 
 def arguments(command: AnyOperation, namespace: argparse.Namespace) -> dict[str, Any]:

@@ -68,7 +68,8 @@ def remove_secrets(text: str) -> str:
 
 
 def _mask_labelled(text: str) -> str:
-    kept, start = [], 0
+    kept: list[str] = []
+    start = 0
     for match in _LABELLED.finditer(text):
         value = match["value"].rstrip(".,;)")
         already_masked = match.start() < start or value.startswith("removed]")

@@ -26,7 +26,10 @@ def store(call: Call) -> Finding:
         )
     if waiting := spool.waiting(call.store.path):
         concerns.append(
-            Concern(f"{len(waiting)} turns wait beside the store; the next turn stores them.")
+            Concern(
+                f"{len(waiting)} turns wait beside the store; the next turn stores them.",
+                "deltos doctor --fix",
+            )
         )
     size = call.store.path.stat().st_size
     facts = {"release": VERSION, "format": FORMAT, "bytes": size, "journal_mode": journal_mode}

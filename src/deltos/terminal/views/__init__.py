@@ -32,7 +32,11 @@ def view(result: object) -> None:
     nested = {
         name: value for name, value in values.items() if _is_rows(value) or is_dataclass(value)
     }
-    pairs((name, value) for name, value in values.items() if name not in nested and name != "mode")
+    pairs(
+        (name, value)
+        for name, value in values.items()
+        if name not in nested and name != "mode" and value != "{}"
+    )
     for name, value in nested.items():
         say("\n" + name.replace("_", " ").capitalize(), "bold")
         view(value)

@@ -3,6 +3,8 @@
 import json
 
 from ...model.settings import Settings
+from ...operations.checks import Concern
+from ...operations.doctor import Diagnosis
 from ...operations.safekeeping import Verified
 from ...operations.settings import Values
 from ...operations.status import Report
@@ -19,10 +21,7 @@ _HEADLINES = {
 @view.register
 def _report(report: Report) -> None:
     say(*_HEADLINES[report["status"]])
-    for concern in report["concerns"]:
-        say(f"- {concern.message}")
-        if concern.fix:
-            say(f"    {concern.fix}", "cyan")
+    _concerns(report["concerns"])
     if report["incidents"]:
         rows = [(i.at, i.during, i.count, i.message) for i in report["incidents"]]
         table(
@@ -33,6 +32,22 @@ def _report(report: Report) -> None:
     say()
     sections = {k: v for k, v in report.items() if k not in ("status", "concerns", "incidents")}
     pairs((name, _lines(facts)) for name, facts in sections.items())
+
+
+@view.register
+def _diagnosis(diagnosis: Diagnosis) -> None:
+    for line in diagnosis.mended:
+        say(f"Mended: {line}", "green")
+    if diagnosis.ok:
+        say(*_HEADLINES["ok"])
+    _concerns(diagnosis.concerns)
+
+
+def _concerns(concerns: list[Concern]) -> None:
+    for concern in concerns:
+        say(f"- {concern.message}")
+        if concern.fix:
+            say(f"    {concern.fix}", "cyan")
 
 
 def _lines(facts: object) -> object:

@@ -1,6 +1,7 @@
 """Views of what is remembered."""
 
 from ...model.results import Block, Item, Outcome, Recalled
+from ...operations.cards import Card
 from ...operations.listings import AliasRow, CardRow, FactRow, MessageRow, PeerRow, SessionRow
 from ...operations.records import Reading
 from ...recall.typed import Found
@@ -42,6 +43,16 @@ def _fact(fact: FactRow) -> None:
             *(("audience", fact.audience), ("status", fact.status)),
         ]
     )
+
+
+@view.register
+def _card(card: Card) -> None:
+    say(f"The card of {card.peer}", "bold")
+    for ref, line in zip(card.refs, card.card, strict=True):
+        say(f"[{ref.short}] {line}")
+    for change in ("removed", "pending"):
+        for line in (card.diff or {}).get(change, ()):
+            say(f"{change}: {line}", "dim")
 
 
 @view.register
