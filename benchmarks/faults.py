@@ -21,6 +21,8 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 from deltos import DeltosError, Memory
 from deltos.capture import spool
 from deltos.hermes.provider import DeltosProvider
@@ -151,7 +153,10 @@ def run(work: Work, home: Home, tag: str, kill_after: float | None) -> list[Prom
     process.start()
     os.close(writing)
     if kill_after is not None:
-        time.sleep(kill_after)
+        watched = psutil.Process(process.pid)
+        while process.is_alive() and sum(watched.cpu_times()[:2]) < kill_after:
+            time.sleep(0.002)  # by its own CPU time, so that a busy machine changes nothing
+        time.sleep(kill_after % 0.01)
         process.kill()
     with os.fdopen(reading) as pipe:
         promises = [(line.split()[0], line.split()[1]) for line in pipe]
@@ -178,7 +183,7 @@ def check(home: Home, promises: list[Promise]) -> list[str]:
     faults += [
         f"half a patch: {text}"
         for text in served
-        if text.startswith("Owns ") and not words[text[5:-1] + "a"] == words[text[5:-1] + "b"]
+        if text.startswith("Owns ") and words[text[5:-1] + "a"] != words[text[5:-1] + "b"]
     ]
     for promise, word in promises:
         if words[word] != (promise == "kept"):
@@ -205,7 +210,7 @@ def main() -> None:
     os.environ["DELTOS_SEMANTIC"] = "off"
     catalog.operations()  # imported once, so that each worker starts at its work
     rng = random.Random(arguments.seed)
-    #: Each with the seconds within which it is killed.
+    #: Each with the seconds of CPU time within which it is killed.
     killed = {
         turns: 0.15,
         imports: 1.0,

@@ -127,7 +127,7 @@ def crashes(parse: Parser, duration: float, rng: random.Random) -> tuple[int, li
 
 
 def growth(parse: Parser) -> tuple[float, list[str]]:
-    """The slowest megabyte. Sizes rise tenfold, so that a quadratic case is met while it is small."""
+    """The slowest megabyte. Sizes rise tenfold, so a quadratic case is met while it is small."""
     slowest, found = 0.0, []
     for piece in PIECES:
         previous = seconds(parse, piece * (10_000 // len(piece)))

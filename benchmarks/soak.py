@@ -93,9 +93,7 @@ def main() -> None:
         ],
     )
     lost = 2 * each * a.processes - status["counts"]["messages"]
-    print(
-        f"\n{lost} messages lost; failures caught: {status['incidents']}; verify: {problems or 'ok'}"
-    )
+    print(f"\n{lost} messages lost; caught: {status['incidents']}; verify: {problems or 'ok'}")
     sys.exit(bool(lost or status["incidents"] or problems))
 
 
