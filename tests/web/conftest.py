@@ -2,6 +2,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from deltos.knowledge import facts
+from deltos.model.people import Audience
+from deltos.model.records import Status
+from deltos.store.changeset import Intent
 from tests.support.doors import Served
 
 
@@ -15,3 +19,18 @@ def serve(home):
 @pytest.fixture
 def served(memory, serve):
     return serve()
+
+
+@pytest.fixture
+def propose(store):
+    """Saves a fact about the owner that waits for review."""
+
+    def save(text, status=Status.CANDIDATE):
+        claim = facts.Claim(
+            text=text, subject="user", audience=Audience.person("user"), author="ai", status=status
+        )
+        with store.write(Intent("test", "propose")) as change:
+            change.roster.ensure("user")
+            return facts.save(change, claim).ref
+
+    return save

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from deltos import errors
-from deltos.web.client import Client
+from deltos import Client, errors
 from tests.support.doors import TOKEN
 
 

@@ -1,6 +1,7 @@
 """From values to HTML. Everything is escaped, and no template marks anything as safe."""
 
 import zlib
+from collections import Counter
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
@@ -55,9 +56,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        url=_url, version=VERSION, section="", waiting=0, receipt=Receipt(), owner=OWNER
-    )
+    environment.globals.update(url=_url, version=VERSION, section="", waiting=0, receipt=Receipt())
+    environment.tests["prefixed"] = str.startswith
     environment.filters.update(
         visible=visible,
         shorten=shorten,
@@ -68,6 +68,7 @@ def _environment() -> Environment:
         count=lambda number, one, many=None: (
             f"{number:,} {one if number == 1 else many or one + 's'}"
         ),
+        tally=Counter,
         number="{:,}".format,
         sentence=lambda text: text[:1].upper() + text[1:] + ("" if text[-1:] in ".?" else "."),
         hue=lambda text: zlib.crc32(text.encode()) % _HUES,
