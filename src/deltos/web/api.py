@@ -28,7 +28,7 @@ SERVED = (
     *SEARCHING,
     *("read", "validate", "explain", "around", "facts", "card show", "sessions", "messages"),
     *("fact add", "put", "learn", "correct", "retract", "share", "card set", "forget"),
-    *("peers", "peer add", "history", "undo", "pending", "approve", "reject"),
+    *("peers", "peer add", "history", "undo", "changes", "pending", "approve", "reject"),
 )
 
 
