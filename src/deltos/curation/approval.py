@@ -18,7 +18,7 @@ from ..text.threats import threat
 from . import held, questions
 from .held import Held
 from .questions import Question
-from .revisions import Revision
+from .revisions import WORDING, Revision
 
 ALL = "all"
 
@@ -51,7 +51,10 @@ def waiting(gate: Gate, *, candidates: bool = True) -> Iterator[Matter]:
     """Held writes, plans, questions and then candidates, as far as the viewer sees them."""
     plans = held.held(gate)
     drafts = {draft.name for plan in plans for draft in plan.revision.drafts}
-    yield from (record for record in _records(gate, Status.PENDING) if record.name not in drafts)
+    for record in _records(gate, Status.PENDING):
+        # A wording for the card means nothing without its plan, which may have lapsed.
+        if record.name not in drafts and (record.source != WORDING or threat(record.text)):
+            yield record
     yield from plans
     yield from _questions(gate)
     if candidates:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
@@ -16,6 +17,16 @@ HONCHO_SOURCE = "honcho-api-conclusion"
 
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 _MOST_ALIASES = 50
+_MIGRATION_PARTS = {
+    "candidate_review_packet": (
+        "review_high_signal_imports",
+        "honcho_imports_are_first_migration_material",
+    ),
+    "card_review_packet": (
+        "use_honcho_candidates_for_first_migration",
+        "candidate_promotions_should_precede_card_rebuild",
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,7 +51,8 @@ def build(gate: Gate, review: Review, pair: Pair, page: Page, layout: Layout) ->
     candidates = _after(
         gate, list(pair.facts(gate, Status.CANDIDATE, page.source)), last_candidate, by_confidence
     )
-    active = _after(gate, list(pair.facts(gate, Status.ACTIVE)), last_active, False)
+    older = (f for f in pair.facts(gate, Status.ACTIVE) if not last_active or f.id < last_active)
+    active = list(islice(older, page.max_active + 1))
     packet = of(
         gate, review, pair, active[: page.max_active], candidates[: page.max_candidates], layout
     )
@@ -91,14 +103,15 @@ def of(
 
 
 def _migration(gate: Gate, pair: Pair, page: Page, layout: Layout) -> Packet:
-    half = replace(layout, budget=layout.budget // 2 - 800)
+    half = replace(layout, budget=layout.budget // 2 - 900)
     first = build(gate, Review.CANDIDATES, pair, replace(page, max_active=50), half)
     second = build(gate, Review.CARD, pair, replace(page, source=None, cursor=None), half)
     shown = replace(first.shown, facts=sorted({*first.shown.facts, *second.shown.facts}))
     keys = ("subject_peer_id", "observer_peer_id", "source_filter", "next_cursor")
     packet = Packet(Review.MIGRATION, {key: first.content[key] for key in keys}, shown)
-    for key, part in (("candidate_review_packet", first), ("card_review_packet", second)):
+    for (key, rules), part in zip(_MIGRATION_PARTS.items(), (first, second), strict=True):
         packet.content[key] = replace(part, id=packet.id).to_json()
+        packet.content[key]["rules"] |= dict.fromkeys(rules, True)
     return packet
 
 

@@ -112,7 +112,7 @@ def revise(
     after = [*(staying if wishes.card is None else card), *additions]
     if wishes.card is not None or additions:
         check_size(list({gist(each.text): each.text for each in after}.values()))
-    reason = _reason_to_wait(editor, revision, staying, after)
+    reason = _reason_to_wait(editor, revision, len(new_facts), staying, after)
     drafts: dict[str, Record] = {}
 
     def saved(resolved: Sequence[Resolved]) -> list[Record]:
@@ -280,17 +280,21 @@ def _save(change: Changeset, resolved: Resolved, drafts: dict[str, Record] | Non
 
 
 def _reason_to_wait(
-    editor: Editor, revision: Revision, before: Sequence[Record], after: Sequence[Resolved]
+    editor: Editor,
+    revision: Revision,
+    new_facts: int,
+    before: Sequence[Record],
+    after: Sequence[Resolved],
 ) -> Reason | None:
     if editor.must_wait:
         return Reason.APPROVAL
     if not editor.unattended:
         return None
     dropped = [f for f in (*revision.supersede, *revision.retract) if f.status is Status.ACTIVE]
-    if len(revision.promote) + len(dropped) > editor.settings.maintain_max_changes:
+    if len(revision.promote) + new_facts + len(dropped) > editor.settings.maintain_max_changes:
         return Reason.LARGE
     doubtful = list(filter(is_doubtful, revision.promote))
-    if len(doubtful) > _FEW or len(dropped) > len(revision.promote) + _FEW:
+    if len(doubtful) > _FEW or len(dropped) > len(revision.promote) + new_facts + _FEW:
         return Reason.NOISY
     lost = {gist(fact.text) for fact in before} - {gist(each.text) for each in after}
     is_heavy = 2 * len(lost) > len(before) and (len(lost) > 1 or not after)

@@ -65,15 +65,16 @@ def taken_back(
     return None
 
 
-def drawn_before(gate: Gate, text: str, evidence: Sequence[Record]) -> str | None:
+def drawn_before(gate: Gate, text: str, subject: str, evidence: Sequence[Record]) -> str | None:
     """What became of a like fact from the same messages, if it did not last.
 
     This catches a model that puts a retracted fact in other words.
     """
-    wanted = topic(text)
+    name = topic(gate.people.name(subject))
+    wanted = topic(text) - name
     for old in rows.children(gate.db, [message.version for message in evidence]):
-        held = topic(old.text)
-        is_alike = 2 * len(wanted & held) > min(len(wanted), len(held))
+        held = topic(old.text) - name
+        is_alike = 2 * len(wanted & held) >= max(1, min(len(wanted), len(held)))
         if old.kind is Kind.FACT and is_alike and (latest := gate.head(old)):
             if how := _fate(old, latest):
                 return how

@@ -6,13 +6,14 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from ..model.people import Audience
+from ..model.people import OPERATOR, Audience
 from ..model.records import Record, Status
 from ..model.refs import SHORT_LENGTH, random_id
 from ..model.time import from_micros, to_micros
 from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
+from ..store.rows import EACH, each
 from .pairs import Pair
 from .revisions import Revision, carry_out
 
@@ -46,6 +47,8 @@ def hold(change: Changeset, revision: Revision, reason: Reason) -> str:
     if revision.card is not None:
         body["replaces"] = _card_state(change.gate, pair)
     text = json.dumps(body)
+    standing = each(plan.id for plan in held(change.gate.seen_by(OPERATOR)))
+    change.db.execute(f"DELETE FROM held_revisions WHERE id NOT IN {EACH}", (standing,))
     known = change.db.execute("SELECT id FROM held_revisions WHERE body = ?", (text,)).fetchone()
     held_id: str = known[0] if known else f"plan-{random_id(SHORT_LENGTH)}"
     change.db.execute(
@@ -91,18 +94,21 @@ def _revived(gate: Gate, body: dict[str, Any]) -> Revision | None:
         return None
     lists: dict[str, list[Record]] = {}
     for name in body.keys() & _LISTS:
-        lists[name] = [fact for version in body[name] if (fact := _unchanged(gate, version))]
+        found = (_unchanged(gate, version, name) for version in body[name])
+        lists[name] = list(filter(None, found))
         if len(lists[name]) < len(body[name]):
             return None
     return Revision(pair=pair, **lists)
 
 
-def _unchanged(gate: Gate, version: str) -> Record | None:
+def _unchanged(gate: Gate, version: str, role: str) -> Record | None:
+    """A fact that was approved meanwhile may stay in the plan, unless the plan drops it."""
     then = rows.by_version(gate.db, version)
     now = then and gate.head(then)
-    if then and now and now.basis == then.basis and now.status in (then.status, Status.ACTIVE):
-        return now if gate.text_for_history(now) else None
-    return None
+    if not (then and now and now.basis == then.basis and gate.text_for_history(now)):
+        return None
+    was_approved = now.status is Status.ACTIVE and role not in ("supersede", "retract")
+    return now if now.status is then.status or was_approved else None
 
 
 def _card_state(gate: Gate, pair: Pair) -> list[str]:

@@ -16,6 +16,7 @@ from .pairs import Pair, resolved
 
 _FACTS_SHOWN = 25
 _MOST_MEMBERS = 50
+_MOST_MESSAGES = 1000
 
 #: How far `s.id` has been reflected on. A summary counts, since imports bring only those.
 _THROUGH = """max(
@@ -97,7 +98,7 @@ def build(
     audience = gate.session(session_id).audience
     reflected = reflected_through(gate, session_id)
     since = reflected if since is None else since
-    said = window(gate, session_id, since, max_messages)
+    said = window(gate, session_id, since, min(max_messages, _MOST_MESSAGES))
     participants = _participants(gate, session_id)
     content: Row = {
         "session": dict(session),

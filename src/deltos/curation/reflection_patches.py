@@ -56,7 +56,7 @@ def apply(
     for place, claim in enumerate(claims):
         said = max((message.at for message in claim.evidence), default=None)
         how = taken_back(change, claim.text, claim.subject, said)
-        if how := how or drawn_before(gate, claim.text, claim.evidence):
+        if how := how or drawn_before(gate, claim.text, claim.subject, claim.evidence):
             skipped.append(f"new_candidate_facts[{place}] repeats one that was {how}")
             continue
         change.roster.ensure(window.observer)

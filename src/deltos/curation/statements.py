@@ -11,7 +11,7 @@ from ..store.changeset import Changeset
 from ..text.folding import normalise
 from ..text.quoting import quote, shorten
 from .editing import Editor
-from .grounding import sources_of, taken_back
+from .grounding import sources_of, taken_back, topic
 from .pairs import Pair
 from .patches import NewFact, Refused, Statement
 from .revisions import WORDING
@@ -43,8 +43,9 @@ class Statements:
             raise Refused(f"{_shown(text)} was {how}; leave it out, or save it anew as a fact")
         sources = self._sources(statement)
         is_name = normalise(text) == normalise(f"Name: {people.name(pair.subject)}")
-        if self.editor.unattended and not (sources or is_name):
-            raise Refused(f"{_shown(text)} rests on no fact in the packet; give its fact_ids")
+        is_grounded = any(topic(text) & topic(fact.text) for fact in sources)
+        if self.editor.unattended and not (is_grounded or is_name):
+            raise Refused(f"{_shown(text)} rests on no fact in the packet; keep to their words")
         if self.editor.unattended and len({(f.subject, f.audience) for f in sources}) > 1:
             # Said under two aliases. A blend could not be parted if one of them is moved back.
             return [fact for fact in sources if fact.name not in self.leaving]

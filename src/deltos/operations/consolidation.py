@@ -20,7 +20,9 @@ from .patches import editor_for
 
 class Maintenance(Previewed):
     promote_candidates: bool = Field(False, description="Promote candidates of confidence 0.9 up")
-    limit: int = Field(500, ge=1, le=10_000, description="Most active and candidate facts to read")
+    limit: int = Field(
+        500, ge=1, le=1_000_000, description="Most active and candidate facts to read"
+    )
 
 
 class Consolidate(Maintenance, OfPair):
@@ -145,7 +147,7 @@ def _action(fact: Record, reason: str) -> FactAction:
 class Search(Params):
     query: Annotated[str, Positional()] = Field(description="Words that a fact should hold")
     peer: Name | None = Field(None, description="Only facts about this person")
-    limit: int = Field(10, ge=1, le=200, description="How many at most")
+    limit: int = Field(10, ge=1, description="How many at most, up to 200")
 
 
 @operation("search", for_viewers=True)
@@ -155,5 +157,7 @@ def search_facts(call: Call, params: Search) -> list[FactRow]:
         if params.peer and call.viewer.is_operator:
             gate.people.require(params.peer)
         filters = replace(call.filters, kinds=[Kind.FACT], person=params.peer)
-        found = search.recall(gate, params.query, WORDS_ONLY, limit=params.limit, filters=filters)
+        found = search.recall(
+            gate, params.query, WORDS_ONLY, limit=min(params.limit, 200), filters=filters
+        )
         return [FactRow.of(gate, gate.locate(item.ref)) for item in found.items]

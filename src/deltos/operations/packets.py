@@ -17,7 +17,8 @@ from .authorship import audience_for, subject_for
 from .base import Call, Name, Params, operation
 from .listings import FactRow, MessageRow, SessionRow
 
-MAX_ROWS = 1000
+#: Any sensible number of rows may be asked for. It is the size that bounds a packet.
+MAX_ROWS = 1_000_000
 MAX_PACKET_CHARS = 400_000
 _LONGEST_MESSAGE = 20_000
 _PAGE_CHARS = 4_000_000
@@ -157,7 +158,7 @@ def reflection_packet(call: Call, params: Reflection) -> Document:
 
 
 class Reflections(Reflecting):
-    min_messages: int = Field(20, ge=1, description="Pass over sessions with fewer new messages")
+    min_messages: int = Field(20, ge=0, description="Pass over sessions with fewer new messages")
     limit: int = Field(20, ge=1, le=200, description="Most packets on this page")
     cursor: int | None = Field(None, ge=0, description="The `next_cursor` of the page before")
 

@@ -148,12 +148,14 @@ class Agenda:
                 for fact in pair.facts(gate, Status.CANDIDATE)
                 if not self.marks.get(Topic.CANDIDATE, fact.basis)
             ]
-            if any(plan.reason is held.Reason.NOISY for plan in held.held(gate)):
-                # A large import would otherwise bury the owner in plans.
-                new = [fact for fact in new if not is_doubtful(fact)]
+            # Doubtful facts go apart and last, and only while no plan on such facts waits:
+            # a large import must neither hold up the others nor bury the owner in plans.
+            sure = [fact for fact in new if not is_doubtful(fact)]
+            if sure or any(plan.reason is held.Reason.NOISY for plan in held.held(gate)):
+                new = sure
             if not new:
                 return None
-            new.sort(key=lambda fact: (is_doubtful(fact), fact.at, fact.id))
+            new.sort(key=lambda fact: (fact.at, fact.id))
             key = f"candidates {new[0].basis}"
             new = new[: self._shrunk(CANDIDATES, key)]
             related = _related(gate, pair, new)
