@@ -185,7 +185,8 @@ def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, mainta
         curator, put = Curator(), Marks.put
         # Die after a patch is committed, and before that is noted.
         Marks.put = lambda *a: os._exit(9) if len(curator.packets) > {calls} else put(*a)
-        run_maintenance(Call(Engine(Path({str(home.store)!r}))), curator, Mode.APPLY, min_messages=1)
+        call = Call(Engine(Path({str(home.store)!r})))
+        run_maintenance(call, curator, Mode.APPLY, min_messages=1)
     """
     assert subprocess.run([sys.executable, "-c", textwrap.dedent(script)]).returncode == 9
 

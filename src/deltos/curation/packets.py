@@ -62,7 +62,9 @@ class Packet:
     id: str = field(default_factory=lambda: f"packet_{random_id(12)}")
 
     def to_json(self) -> Row:
-        rules = {"patch_schema": self.review.schema("patch")}
+        rules: Row = {"patch_schema": self.review.schema("patch")}
+        if self.review is Review.PEERS:
+            rules["human_prompts_are_reported_not_written"] = False  # They become questions.
         return {
             "schema": self.review.schema("packet"),
             "packet_id": self.id,
