@@ -54,12 +54,8 @@ def open_tables(path: Path, what: str, needed: Mapping[str, str]) -> Iterator[Ta
     """`needed` names the columns, by table, without which the file is not `what`."""
     path = existing(path).resolve()
     try:
-        with path.open("rb") as file:
-            header = file.read(20)
-        if not header.startswith(b"SQLite format 3\0"):
-            raise BadSource(path, f"this is not a SQLite database, so it is not {what}")
         # Opening a closed WAL database, even to read, would leave two files beside it.
-        closed = header[18:] == b"\2\2" and not path.with_name(path.name + "-wal").exists()
+        closed = not path.with_name(path.name + "-wal").exists() and _is_wal(path)
         stamp = path.stat().st_mtime_ns
         with closing(connect(path, "mode=ro&immutable=1" if closed else "mode=ro")) as db:
             db.text_factory = _text
@@ -71,9 +67,21 @@ def open_tables(path: Path, what: str, needed: Mapping[str, str]) -> Iterator[Ta
         if closed and path.stat().st_mtime_ns != stamp:
             raise BadSource(path, "its program started while it was being read; try again")
     except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_NOTADB:
+            raise BadSource(path, f"this is not a SQLite database, so not {what}") from error
         raise BadSource(path, f"it cannot be read ({error})") from error
     except OSError as error:
         raise BadSource(path, error.strerror or str(error)) from error
+
+
+def _is_wal(path: Path) -> bool:
+    """Asked of SQLite. Reading the header here would drop any lock that this process holds."""
+    with closing(connect(path, "mode=ro&nolock=1")) as db:
+        try:
+            db.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:  # WAL cannot be read without locks
+            return error.sqlite_errorcode == sqlite3.SQLITE_CANTOPEN
+    return False
 
 
 def _text(data: bytes) -> str:

@@ -11,6 +11,9 @@ from ..model.refs import check_name
 from .files import BadSource, parse_json
 from .moments import parse_moment
 
+#: A reader may put a prefix before an id, and the store's limit is 512.
+MAX_ID_BYTES = 400
+
 
 class Entry:
     """Keys match in any case and style: `created_at`, `createdAt`, `Created At`.
@@ -49,14 +52,16 @@ class Entry:
         return "" if value is None else str(value)
 
     def name(self, key: str, default: str | None = None) -> str:
-        """An id."""
+        """An id. Without a `default` it is required."""
         value = self.get(key)
         whole = isinstance(value, float) and value.is_integer()  # as a spreadsheet writes 7
         text = str(int(value)) if whole else self.text(key).strip()
         if not text and default is None:
             raise self.fault(f"{key!r} is missing")
+        if not text and not default:
+            return ""
         try:
-            return check_name(text or default or "", repr(key))
+            return check_name(text or default or "", repr(key), MAX_ID_BYTES)
         except InvalidInput as error:
             raise self.fault(str(error)) from error
 

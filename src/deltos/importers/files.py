@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..model.errors import InvalidInput
-from ..text.decoding import wide_encoding
+from ..text.decoding import decode, wide_encoding
 
 #: The most characters in one line, or in one element of a JSON array.
 MAX_VALUE_CHARS = 128 << 20
@@ -103,9 +103,20 @@ def json_lines(file: IO[str], where: object) -> Iterator[tuple[int, Any]]:
             yield number, parse_json(text, where, number)
 
 
+def json_objects(file: Any, where: object) -> Iterator[tuple[int, Any]]:
+    """From JSON Lines, or from the same objects saved as one array."""
+    is_array = decode(file.buffer.peek(400)[:400]).lstrip().startswith("[")
+    return (json_array if is_array else json_lines)(file, where)
+
+
 def json_array(file: IO[str], where: object) -> Iterator[tuple[int, Any]]:
-    """Each element of the array that fills `file`, with the line that it starts on."""
+    """Each element of the array that fills `file`, with its line. A lone object is one element."""
     window = _Window(file, where)
+    if window.peek() == "{":
+        yield window.line, window.value()
+        if window.peek():
+            raise BadSource(where, "there is more after the end of the object", window.line)
+        return
     if window.take() != "[":
         raise BadSource(where, "expected a JSON array, which starts with [", window.line)
     while window.peek() != "]":

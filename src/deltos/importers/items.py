@@ -44,6 +44,8 @@ class Link:
     source: str | None
     verified: bool = False
     confidence: float = 1.0
+    #: The two are one person for certain. If `alias` is taken, `to` joins whoever has it.
+    mutual: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,16 +85,18 @@ class Fact:
     name: str  # the same on every import
     text: str
     subject: str
-    audience: Audience
     at: datetime
     source: str
+    #: By default the subject or else the observer, whichever is a human; failing that, the owner.
+    audience: Audience | None = None
     observer: str = ASSISTANT
     status: Status = Status.ACTIVE
     category: str = "note"
     confidence: float = 1.0
     session: str | None = None
     evidence: tuple[Origin, ...] = ()
-    aliases: tuple[str, ...] = ()
+    #: The name means nothing to anyone, so the same words under another name will do.
+    interchangeable: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -101,9 +105,9 @@ class Card:
     subject: str
     observer: str
     lines: tuple[str, ...]
-    audience: Audience
     at: datetime
     source: str
+    audience: Audience | None = None  # by default as for a fact
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,12 +124,19 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Remark:
-    """Something that the operator should know. Equal remarks are counted."""
+    """Something that the operator should know."""
 
     text: str
 
 
-Item = Person | Account | Link | Conversation | Message | Fact | Card | Summary | Remark
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One of a kind that the operator is given a count of, such as "empty facts, left out"."""
+
+    kind: str
+
+
+Item = Person | Account | Link | Conversation | Message | Fact | Card | Summary | Remark | Case
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,3 +148,5 @@ class Source:
     items: Iterable[Item]
     #: The file or address, for messages about it.
     where: str
+    #: Whether a message can have another id the next time.
+    renumbers: bool = False

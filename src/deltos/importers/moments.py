@@ -13,7 +13,7 @@ _CLOCK = re.compile(
         (?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?|(?=\s*[ap]\.?m\b))
         \s*(?:(?P<half>[ap])\.?m\b\.?)?
         \s*(?P<zone>z\b|utc|gmt|ut\b)?
-        \s*(?:(?P<sign>[+-])(?P<hours>\d{1,2}?):?(?P<minutes>\d\d)??\b(?!:))?""",
+        \s*(?:(?P<sign>[+-])(?P<hours>\d{1,2}):?(?P<minutes>\d\d)?\b)?""",
     re.VERBOSE,
 )
 _FILLER = re.compile(
@@ -40,8 +40,6 @@ def _parse(value: object) -> datetime:
         return datetime.fromisoformat(text)
     except ValueError:
         pass
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e9:
-        return _since_1970(value)
     try:
         return _spelt(text[:100].lower())
     except _Ambiguous as error:

@@ -3,16 +3,15 @@
 import json
 import pickle
 import sqlite3
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..capture.cleaning import CUT_MARK, MAX_MESSAGE_CHARS
-from ..model.people import EVERYONE, PeerKind
-from ..model.records import Content, Details, Kind
-from ..model.time import from_micros, to_micros
-from ..store.validation import sanitised
+from ..model.people import PeerKind
+from ..model.records import Details
+from ..model.time import DAY, from_micros, to_micros
+from ..store.validation import sanitised_details
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
 from .files import BadSource
@@ -20,6 +19,7 @@ from .identities import IdentityMap
 from .items import (
     Account,
     Card,
+    Case,
     Conversation,
     Fact,
     Item,
@@ -30,11 +30,12 @@ from .items import (
     Source,
     Summary,
 )
+from .tally import Tally
 
 Progress = Callable[[str, int, int | None], None]
 K = TypeVar("K", Fact, Card, Summary)
 
-_CARRIER = Content(kind=Kind.MESSAGE, text="", author="", audience=EVERYONE, at=from_micros(0))
+_SAME_TURN = DAY // 48
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -16000;
@@ -58,7 +59,7 @@ class Plan:
         self.people: dict[str, Person] = {}
         self.accounts: dict[str, Account] = {}
         self.links: dict[str, Link] = {}
-        self.remarks: Counter[str] = Counter()
+        self.tally = Tally()
         self._identities = identities
         self._db = sqlite3.connect("", isolation_level=None)
         try:
@@ -88,6 +89,25 @@ class Plan:
             session, id_, author, role, at, text, line, metadata = row
             metadata = metadata and json.loads(metadata)
             yield Message(session, id_, author, role, from_micros(at), text, line, metadata)
+
+    def holds(self, session: str, id_: str | None) -> bool:
+        found = self._db.execute(
+            "SELECT 1 FROM messages WHERE session = ? AND id = ?", (session, id_)
+        )
+        return found.fetchone() is not None
+
+    def leave_to(self, other: "Plan") -> None:
+        """Drop the messages that `other` has too, under its own ids and at about the same time."""
+        other._db.execute("CREATE INDEX moments ON messages (at)")
+        same = """SELECT 1 FROM messages
+                  WHERE at BETWEEN ?1 - ?4 AND ?1 + ?4 AND role = ?2 AND text = ?3"""
+        doubles = [
+            (rowid,)
+            for rowid, *said in self._db.execute("SELECT rowid, at, role, text FROM messages")
+            if other._db.execute(same, (*said, _SAME_TURN)).fetchone()
+        ]
+        self._db.executemany("DELETE FROM messages WHERE rowid = ?", doubles)
+        self.tally.cases[f"messages that come with {other.source.label} instead"] += len(doubles)
 
     def knowledge(self, kind: type[K]) -> Iterator[K]:
         found = self._db.execute("SELECT value FROM knowledge WHERE kind = ?", (kind.__name__,))
@@ -120,7 +140,9 @@ class Plan:
             case Message():
                 self._add_message(item)
             case Person():
-                self.people[item.handle] = self._identities.applied_to(item)
+                self.people[item.handle] = self._identities.applied_to(
+                    replace(item, metadata=_clean(item.metadata))
+                )
             case Account(speaker):
                 self.accounts.setdefault(speaker.handle, item)
                 if self._identities.peer_for(speaker.handle):
@@ -138,9 +160,11 @@ class Plan:
                 if text := self._kept(item.text):
                     self._add_knowledge(replace(item, text=text))
                 else:
-                    self.remarks["empty facts or summaries were left out"] += 1
+                    self.tally.case("empty facts or summaries, left out")
             case Remark(text):
-                self.remarks[text] += 1
+                self.tally.remarks.append(text)
+            case Case(kind):
+                self.tally.case(kind)
 
     def _add_knowledge(self, item: Fact | Card | Summary) -> None:
         if isinstance(item, Fact):
@@ -151,7 +175,7 @@ class Plan:
     def _add_message(self, m: Message) -> None:
         text = self._kept(m.text)
         if not text:
-            self.remarks["messages without text were left out"] += 1
+            self.tally.case("messages without text, left out")
             return
         metadata = json.dumps(_clean(m.metadata)) if m.metadata else None
         row = m.session, m.id, m.author, m.role, to_micros(m.at), text, m.line, metadata
@@ -165,21 +189,19 @@ class Plan:
             cause = f"the id {m.id!r} is used for two different messages of session {m.session!r}"
             first = f"; the first is on line {line}" if line and line != m.line else ""
             raise BadSource(self.source.where, cause + first, m.line)
-        self.remarks["messages that the source holds twice were taken once"] += 1
+        self.tally.case("messages that the source holds twice, taken once")
 
     def _kept(self, given: str) -> str:
         # Secrets go before the cut, which could otherwise leave half of one unrecognised.
         whole = storable(given.strip()[: 2 * MAX_MESSAGE_CHARS])
         text = remove_secrets(whole)
         if text != whole:
-            self.remarks["texts had a secret removed"] += 1
+            self.tally.case("texts with a secret removed")
         if len(text) > MAX_MESSAGE_CHARS and text[MAX_MESSAGE_CHARS:] != CUT_MARK:
-            self.remarks[f"texts were cut at {MAX_MESSAGE_CHARS:,} characters"] += 1
+            self.tally.case(f"texts cut at {MAX_MESSAGE_CHARS:,} characters")
             return text[:MAX_MESSAGE_CHARS] + CUT_MARK
         return text.strip()
 
 
-def _clean(metadata: Any) -> Any:
-    if not metadata:
-        return {}
-    return sanitised(replace(_CARRIER, details=Details(metadata=metadata))).details.metadata
+def _clean(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+    return sanitised_details(Details(metadata=metadata)).metadata if metadata else {}

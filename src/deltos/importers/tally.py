@@ -14,10 +14,17 @@ class Fate(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Tally:
     fates: Counter[tuple[str, Fate]] = field(default_factory=Counter)
-    remarks: Counter[str] = field(default_factory=Counter)
+    cases: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+    _counted: set[tuple[str, ...]] = field(default_factory=set)
 
-    def add(self, things: str, fate: Fate) -> None:
+    def add(self, things: str, fate: Fate, *key: str) -> None:
+        """What has a `key` counts once, however many names the source has for it."""
+        if key:
+            if (things, *key) in self._counted:
+                return
+            self._counted.add((things, *key))
         self.fates[things, fate] += 1
 
-    def remark(self, text: str) -> None:
-        self.remarks[text] += 1
+    def case(self, kind: str) -> None:
+        self.cases[kind] += 1

@@ -1,6 +1,5 @@
 """Turning a plan into changes. Each step is additive, and does nothing the second time."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,9 +7,10 @@ from datetime import datetime
 from functools import partial
 
 from ..knowledge import cards, facts
-from ..model.people import ASSISTANT, Audience
+from ..model.people import ASSISTANT, OWNER, Audience, PeerKind
 from ..model.records import (
     MAX_PARENTS,
+    MIRROR_SOURCE,
     NO_DETAILS,
     Details,
     Draft,
@@ -29,14 +29,14 @@ from ..text.folding import normalise
 from .introductions import Introductions
 from .items import Card, Conversation, Fact, Message, Origin, Summary
 from .plan import Plan
-from .tally import Fate, Tally
+from .tally import Fate
 
 Step = Callable[[Changeset], object]
 
 
 class Writer:
     def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.tally = Tally(remarks=plan.remarks.copy())
+        self.tally = plan.tally
         self._plan = plan
         self._source = plan.source.label
         self._introductions = Introductions(settings, self.tally)
@@ -61,7 +61,9 @@ class Writer:
         yield from (partial(introduce.account, account=each) for each in plan.accounts.values())
         yield from (partial(self._conversation, each) for each in plan.conversations())
         yield from (partial(self._message, each) for each in plan.messages())
-        yield from (partial(self._fact, each) for each in plan.knowledge(Fact))
+        for retracted in (False, True):  # A retraction would keep out the same words after it.
+            group = (f for f in plan.knowledge(Fact) if (f.status is Status.RETRACTED) == retracted)
+            yield from (partial(self._fact, each) for each in group)
         yield from (partial(self._card, each) for each in plan.knowledge(Card))
         yield from (partial(self._summary, each) for each in plan.knowledge(Summary))
 
@@ -96,7 +98,7 @@ class Writer:
             if stored.standing is Standing.FORGOTTEN:
                 return Fate.FORGOTTEN
             if stored.text != draft.text:
-                self.tally.remark("messages were left out: their session and id are taken")
+                self.tally.case("messages left out, because others have their session and id")
             return Fate.KNOWN
         if change.tombstones.covers(draft):
             return Fate.FORGOTTEN
@@ -111,9 +113,14 @@ class Writer:
         """The session's messages that came another way, such as live, by their words."""
         if session not in self._captured:
             found = self._captured[session] = {}
-            where = "session = ? AND kind = 'message' AND source <> ? AND standing = 0 ORDER BY id"
-            for record in rows.select(change.db, where, session, self._source):
-                found.setdefault(change.tombstones.fingerprint(record), []).append(record.id)
+            plan, where = (
+                self._plan,
+                "session = ? AND kind = 'message' AND standing = 0 ORDER BY id",
+            )
+            for record in rows.select(change.db, where, session):
+                renumbered = plan.source.renumbers and not plan.holds(session, record.source_id)
+                if record.source != self._source or renumbered:
+                    found.setdefault(change.tombstones.fingerprint(record), []).append(record.id)
         return self._captured[session]
 
     def _stored_message(self, change: Changeset, origin: Origin) -> Record | None:
@@ -125,8 +132,12 @@ class Writer:
         return found if found and change.gate.refusal(found) is None else None
 
     def _fact(self, fact: Fact, change: Changeset) -> None:
-        draft = _draft_of(fact)
-        fate = _fate_of_fact(change, draft)
+        audience = fact.audience or _audience_for(change, fact.subject, fact.observer)
+        said_to = self._audiences.get(fact.session or "")
+        if said_to and not change.gate.people.within(audience, said_to):
+            audience = said_to
+        draft = _draft_of(fact, audience)
+        fate = _fate_of_fact(change, draft, interchangeable=fact.interchangeable)
         if fate is Fate.NEW and any(
             id_ in self._forgotten.get(session, ()) for session, id_ in fact.evidence
         ):
@@ -149,37 +160,41 @@ class Writer:
                 seen.add(normalise(text))
                 change.put(_line_for(fact, card, position + added))
                 added += 1
-        self.tally.add("cards", Fate.NEW if added else Fate.KNOWN)
+        self.tally.add(
+            "cards",
+            Fate.NEW if added else Fate.KNOWN,
+            *map(change.gate.people.person, (card.subject, card.observer)),
+        )
         if added and len(card.lines) > cards.MAX_CARD_LINES:
-            self.tally.remark(
-                f"cards have more than {cards.MAX_CARD_LINES} lines; `deltos maintain` tidies them"
-            )
+            self.tally.case(f"cards with more than {cards.MAX_CARD_LINES} lines, kept whole")
 
     def _fact_for(self, change: Changeset, card: Card, text: str) -> Record | None:
         """The fact that a line shows, made if need be; or none, if that was taken back."""
         gate, usable = change.gate, (Status.ACTIVE, Status.PENDING)
-        if fact := facts.identical(gate, text, card.subject, card.audience, statuses=usable):
+        audience = card.audience or _audience_for(change, card.subject, card.observer)
+        if fact := facts.identical(gate, text, card.subject, audience, statuses=usable):
             return fact
         if facts.identical(gate, text, card.subject, None, statuses=[Status.RETRACTED]):
-            self.tally.remark("card lines were left out, because their facts are retracted")
+            self.tally.case("card lines left out, because their facts are retracted")
             return None
-        digest = hashlib.sha256(f"{card.subject}\0{normalise(text)}".encode()).hexdigest()
+        digest = change.tombstones.digest(card.subject, normalise(text))
         draft = _draft_of(
             Fact(
-                name=f"card-fact-{digest[:16]}",
+                name=f"fact_{digest[:20]}",
                 text=text,
                 subject=card.subject,
                 observer=card.observer,
-                audience=card.audience,
                 at=card.at,
                 source=card.source,
-            )
+            ),
+            audience,
         )
         return self._put(change, draft) if _fate_of_fact(change, draft) is Fate.NEW else None
 
     def _summary(self, summary: Summary, change: Changeset) -> None:
         found = (self._stored_message(change, (summary.session, i)) for i in summary.covers or ())
         ends = list(filter(None, found))
+        ends = ends if len(ends) == 2 else []
         draft = Draft(
             kind=Kind.SUMMARY,
             name=summary.name,
@@ -195,25 +210,41 @@ class Writer:
         )
         fate = _fate_by_name(change, draft)
         if fate is Fate.NEW and any(
-            len(ends) < 2 or ends[0].at <= at <= ends[1].at
+            not ends or ends[0].at <= at <= ends[1].at
             for at in self._forgotten.get(summary.session, {}).values()
         ):
             fate = Fate.FORGOTTEN
         if fate is Fate.NEW:
-            change.roster.ensure(ASSISTANT)
             self._put(change, draft)
         self.tally.add("summaries", fate)
 
     def _put(self, change: Changeset, draft: Draft) -> Record:
         status = facts.screened(draft.text, draft.status)
         if status is not draft.status:
-            self.tally.remark("facts or summaries read like instructions, and wait for review")
+            self.tally.case(
+                "facts or summaries that read like instructions, held for `deltos pending`"
+            )
+        for handle in (draft.author, draft.subject or draft.author):
+            change.roster.ensure(handle)
         # An undone import leaves an empty version behind where something was derived from it.
         husk = rows.head(change.db, draft.workspace, draft.name or "")
-        return change.put(replace(draft, status=status), expected=husk.version if husk else None)
+        expected = husk.version if husk else None
+        if status is Status.RETRACTED and draft.parents:
+            # Only as a change does a retraction accompany the words that the fact came from.
+            believed = change.put(replace(draft, status=Status.ACTIVE), expected=expected)
+            return change.revise(believed, status=status)
+        return change.put(replace(draft, status=status), expected=expected)
 
 
-def _draft_of(fact: Fact) -> Draft:
+def _audience_for(change: Changeset, subject: str, observer: str) -> Audience:
+    for handle in (subject, observer):
+        peer = change.gate.people.find(handle)
+        if peer and peer.kind is PeerKind.HUMAN:
+            return Audience.person(handle)
+    return Audience.person(OWNER)
+
+
+def _draft_of(fact: Fact, audience: Audience) -> Draft:
     return Draft(
         kind=Kind.FACT,
         name=fact.name,
@@ -221,7 +252,7 @@ def _draft_of(fact: Fact) -> Draft:
         author=fact.observer,
         subject=fact.subject,
         observer=fact.observer,
-        audience=fact.audience,
+        audience=audience,
         at=fact.at,
         status=fact.status,
         session=fact.session,
@@ -230,7 +261,6 @@ def _draft_of(fact: Fact) -> Draft:
         details=Details(
             category=fact.category,
             confidence=fact.confidence,
-            aliases=fact.aliases,
             metadata=fact.metadata,
         ),
     )
@@ -273,14 +303,22 @@ def _fate_by_name(change: Changeset, draft: Draft) -> Fate:
     return Fate.FORGOTTEN if change.tombstones.covers(draft) else Fate.NEW
 
 
-def _fate_of_fact(change: Changeset, draft: Draft) -> Fate:
+def _fate_of_fact(change: Changeset, draft: Draft, *, interchangeable: bool = False) -> Fate:
     """The same words, corrected or retracted here under any name, count as known."""
     if (fate := _fate_by_name(change, draft)) is not Fate.NEW:
         return fate
-    words = normalise(draft.text)
-    for old in rows.select(change.db, "likeness = ? AND standing = 2", rows.likeness(draft.text)):
-        if normalise(old.text) == words and change.gate.people.same(old.subject, draft.subject):
-            head = rows.head(change.db, old.workspace, old.name)
-            if head and (head.status is Status.RETRACTED or normalise(head.text) != words):
-                return Fate.KNOWN
+    people, words = change.gate.people, normalise(draft.text)
+    for alike in rows.select(change.db, "likeness = ? AND standing < 3", rows.likeness(draft.text)):
+        head = rows.head(change.db, alike.workspace, alike.name)
+        if not (
+            head and normalise(alike.text) == words and people.same(alike.subject, draft.subject)
+        ):
+            continue
+        is_untrue = head.status is Status.RETRACTED or normalise(head.text) != words
+        if is_untrue and (interchangeable or alike.id != head.id):
+            return Fate.KNOWN
+        # A mirrored entry goes when it leaves its file, so it cannot stand in.
+        is_lasting = head.source != MIRROR_SOURCE and head.status is not Status.UNDONE
+        if interchangeable and is_lasting and people.within(draft.audience, head.audience):
+            return Fate.KNOWN
     return Fate.NEW

@@ -1,20 +1,41 @@
 """Bringing in what another program remembers."""
 
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SecretStr
 
+from ..importers.adoption import Adoption
 from ..importers.identities import IdentityMap
 from ..importers.items import Source
+from ..importers.listing import listed
 from ..importers.plan import Plan
-from ..importers.readers import jsonl, local_memory
-from ..importers.running import carry_out
+from ..importers.readers import (
+    chatgpt,
+    claude,
+    hermes_markdown,
+    hermes_sessions,
+    holographic,
+    jsonl,
+    local_memory,
+)
+from ..importers.readers.honcho import api as honcho_api
+from ..importers.readers.honcho import config as honcho_config
+from ..importers.readers.honcho import export as honcho_export
+from ..importers.report import PREVIEW_LIMIT, FullPreview, Preview, Report, Reports, report
+from ..importers.running import Done, Work, carry_out
+from ..importers.survey import holographic_store, sources_in
 from ..importers.writer import Writer
+from ..model.errors import DeltosError, InvalidInput
+from ..model.people import OWNER
+from ..runtime.home import Home
 from ..store.undo import IMPORT
-from .base import Call, Effect, Positional, Previewed, operation
+from .base import BadParameter, Call, Effect, Name, Positional, Previewed, operation
+
+_MOST_LISTED = 50_000
 
 
 class Import(Previewed):
@@ -22,36 +43,189 @@ class Import(Previewed):
     identity_map: Path | None = Field(None, description="A JSON file that says who is who")
 
 
-class ImportFile(Import):
+class FromFile(Import):
     file: Annotated[Path, Positional()] = Field(description="The file to read")
 
 
-@dataclass(frozen=True, slots=True)
-class Imported:
-    mode: str
-    run: str | None
-    writes: dict[str, Any]
-    warnings: list[str]
+class FromHome(Import):
+    hermes_home: Path | None = Field(None, description="By default the store's, or $HERMES_HOME")
+
+    def home(self, call: Call) -> Home:
+        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else call.home
 
 
-def _run(call: Call, params: Import, source: Source) -> Imported:
-    with closing(Plan(source, IdentityMap.load(params.identity_map), call.progress)) as plan:
-        writer = Writer(plan, call.settings)
-        intent = call.intent(IMPORT, reason=source.label, apply=params.apply)
-        done = carry_out(
-            call.engine, intent, [writer], backup=not params.no_backup, progress=call.progress
-        )
-    writes = {f"{things}_{fate}": n for (things, fate), n in writer.tally.fates.items()}
-    return Imported(params.mode, done.run, writes, list(writer.tally.remarks))
+class Auto(FromHome):
+    skip: list[
+        Literal["local-memory", "honcho-api", "hermes-markdown", "holographic", "hermes-sessions"]
+    ] = Field([], description="Leave out a source")
+
+
+@operation("import auto", Effect.WRITES)
+def import_auto(call: Call, params: Auto) -> Reports:
+    """Find all that a Hermes home remembers already, and import it as one run."""
+    home, identities = params.home(call), IdentityMap.load(params.identity_map)
+    if not home.root.is_dir():
+        raise InvalidInput(f"there is no Hermes home at {home.root}; name one with --hermes-home")
+    with ExitStack() as stack:
+        plans = {}
+        for name, source in sources_in(home).items():
+            try:
+                if name not in params.skip:
+                    plans[name] = stack.enter_context(
+                        closing(Plan(source(), identities, call.progress))
+                    )
+            except DeltosError as error:
+                raise InvalidInput(f"{error}. To go on without it, add --skip {name}") from error
+        if honcho_api.LABEL in plans and hermes_sessions.LABEL in plans:
+            plans[honcho_api.LABEL].leave_to(plans[hermes_sessions.LABEL])
+        writers = [Writer(plan, call.settings) for plan in plans.values()]
+        done = _carry_out(call, params, ", ".join(plans), writers) if plans else Done()
+        reports = [_report(call, params, plan, done) for plan in plans.values()]
+    return Reports(params.mode, home.root, reports, done.backup, done.run)
 
 
 @operation("import jsonl", Effect.WRITES)
-def import_jsonl(call: Call, params: ImportFile) -> Imported:
+def import_jsonl(call: Call, params: FromFile) -> Report:
     """Import messages from JSON Lines: {"id", "session", "author", "role", "at", "text"}."""
-    return _run(call, params, jsonl.read(params.file))
+    return _import(call, params, jsonl.read(params.file))
 
 
 @operation("import local-memory", Effect.WRITES)
-def import_local_memory(call: Call, params: ImportFile) -> Imported:
+def import_local_memory(call: Call, params: FromFile) -> Report:
     """Import a hermes-local-memory database, whole."""
-    return _run(call, params, local_memory.read(params.file))
+    return _import(call, params, local_memory.read(params.file))
+
+
+@operation("import deltos", Effect.WRITES)
+def import_deltos(call: Call, params: FromFile) -> Report:
+    """Import what `deltos export` wrote, with its corrections and withdrawals."""
+    identities = IdentityMap.load(params.identity_map)
+    adoption = Adoption(params.file, identities, call.settings, call.progress)
+    done = _carry_out(call, params, "deltos", [adoption])
+    source = {"kind": "deltos", "path": adoption.path}
+    return report(source, adoption.tally, call.engine.path, done, applied=params.apply)
+
+
+class Markdown(Import):
+    source_dir: Path | None = Field(None, description="By default the Hermes home's memories")
+    user_peer: Name = Field(OWNER, description="Whom USER.md describes")
+    assistant_peer: Name = Field("assistant", description="Who wrote the files")
+    user_display_name: Name | None = Field(None, description="The user's name, if the peer is new")
+    assistant_display_name: Name | None = Field(None, description="The same for the assistant")
+    session_id: Name = Field("hermes-markdown-import", description="The session that marks it")
+
+
+@operation("import hermes-markdown", Effect.WRITES)
+def import_hermes_markdown(call: Call, params: Markdown) -> Report:
+    """Import USER.md as one person's facts and card, and MEMORY.md as the whole profile's."""
+    if params.user_peer == params.assistant_peer:
+        raise BadParameter("assistant_peer", "it must differ from the user's peer")
+    names = hermes_markdown.Names(
+        params.user_peer,
+        params.assistant_peer,
+        params.user_display_name,
+        params.assistant_display_name,
+        params.session_id,
+    )
+    source = hermes_markdown.read(params.source_dir or call.home.memories, names)
+    return _import(call, params, source, in_full=True)
+
+
+class FromDatabase(FromHome):
+    file: Annotated[Path | None, Positional()] = Field(None, description="By default the home's")
+
+
+@operation("import hermes-sessions", Effect.WRITES)
+def import_hermes_sessions(call: Call, params: FromDatabase) -> Report:
+    """Import the conversations in Hermes's state.db. Hermes may be running."""
+    home = params.home(call)
+    return _import(call, params, hermes_sessions.read(params.file or home.history, home.profile))
+
+
+@operation("import holographic", Effect.WRITES)
+def import_holographic(call: Call, params: FromDatabase) -> Report:
+    """Import the facts of Hermes's Holographic provider, as the owner's."""
+    return _import(
+        call, params, holographic.read(params.file or holographic_store(params.home(call)))
+    )
+
+
+class FromHoncho(FromHome):
+    workspace: Name | None = Field(None, description="By default honcho.json's, or hermes")
+
+    def config(self, call: Call) -> honcho_config.HonchoConfig:
+        """What honcho.json says of people holds only for its own workspace."""
+        found = honcho_config.load(self.home(call))
+        if self.workspace in (None, found.workspace):
+            return found
+        return honcho_config.HonchoConfig(self.workspace or "", found.base_url, found.api_key)
+
+
+class HonchoApi(FromHoncho):
+    base_url: str | None = Field(None, description="The server; by default honcho.json's")
+    api_key: SecretStr | None = Field(
+        None, description="By default honcho.json's, or $HONCHO_API_KEY"
+    )
+    page_size: int = Field(100, ge=1, le=100, description="Rows per request")
+
+
+@operation("import honcho-api", Effect.WRITES)
+def import_honcho_api(call: Call, params: HonchoApi) -> Report:
+    """Import a Honcho workspace over HTTP, without changing it. Conclusions become candidates."""
+    config = params.config(call).at(params.base_url)
+    if params.api_key:
+        config = replace(config, api_key=params.api_key.get_secret_value())
+    return _import(call, params, honcho_api.read(config, params.page_size), in_full=True)
+
+
+class HonchoExport(FromHoncho):
+    source_db: Annotated[Path, Positional(also_flag=True)] = Field(description="The SQLite file")
+
+
+@operation("import honcho", Effect.WRITES)
+def import_honcho(call: Call, params: HonchoExport) -> Report:
+    """Import Honcho's tables from a SQLite export. Documents become candidates."""
+    source = honcho_export.read(params.source_db, params.config(call))
+    return _import(call, params, source, in_full=True)
+
+
+class FromService(Import):
+    file: Annotated[Path, Positional()] = Field(
+        description="The zip, its folder, or conversations.json"
+    )
+    peer: Name = Field(OWNER, description="Whose conversations these are")
+
+
+@operation("import chatgpt", Effect.WRITES)
+def import_chatgpt(call: Call, params: FromService) -> Report:
+    """Import ChatGPT's data export."""
+    return _import(call, params, chatgpt.read(params.file, params.peer))
+
+
+@operation("import claude", Effect.WRITES)
+def import_claude(call: Call, params: FromService) -> Report:
+    """Import Claude's data export."""
+    return _import(call, params, claude.read(params.file, params.peer))
+
+
+def _import(call: Call, params: Import, source: Source, *, in_full: bool = False) -> Report:
+    """`in_full` lists every row in a preview, as hermes-local-memory does."""
+    with closing(Plan(source, IdentityMap.load(params.identity_map), call.progress)) as plan:
+        done = _carry_out(call, params, source.label, [Writer(plan, call.settings)])
+        result = _report(call, params, plan, done)
+        if params.apply or not in_full:
+            return result
+        if max(result.counts.values()) > _MOST_LISTED:
+            result.warnings.append(f"--json lists the first {_MOST_LISTED:,} rows of each kind")
+        rows: dict[str, Any] = listed(plan, _MOST_LISTED)
+        return FullPreview(**vars(result), **rows)
+
+
+def _carry_out(call: Call, params: Import, reason: str, work: Sequence[Work]) -> Done:
+    intent = call.intent(IMPORT, reason=reason, apply=params.apply)
+    return carry_out(call.engine, intent, work, backup=not params.no_backup, progress=call.progress)
+
+
+def _report(call: Call, params: Import, plan: Plan, done: Done) -> Report:
+    result = report(plan.source.about, plan.tally, call.engine.path, done, applied=params.apply)
+    return result if params.apply else Preview(**vars(result), preview=listed(plan, PREVIEW_LIMIT))

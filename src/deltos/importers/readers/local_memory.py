@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience, PeerKind
+from ...model.people import ASSISTANT, EVERYONE, OWNER, PeerKind
 from ...model.records import Status
 from ...people.presence import LOCAL_PLATFORMS
 from ..databases import Tables, open_tables
@@ -12,6 +12,7 @@ from ..entry import Entry
 from ..files import existing
 from ..items import (
     Card,
+    Case,
     Conversation,
     Fact,
     Item,
@@ -87,8 +88,14 @@ class _Database:
         yield from (link for alias, link in links.items() if alias not in self._peers)
         owners = self._owners(links, last_speaker)
         if owners:
-            yield Link(OWNER, owners[0], LABEL, verified=True)
+            yield Link(OWNER, owners[0], LABEL, verified=True, mutual=True)
             yield from (Link(other, owners[0], LABEL, verified=True) for other in owners[1:])
+            for other in set(self._profiled()) - set(owners):
+                yield Remark(
+                    f"USER.md describes {other!r}, but the terminal's user is {owners[0]!r}. "
+                    "If both are you, run: "
+                    f"deltos alias move {quote(owners[0])} --peer {quote(other)}"
+                )
         elif last_speaker and last_speaker.to != OWNER:
             yield Remark(
                 f"the database does not say who its owner is; {last_speaker.to!r} spoke last. If "
@@ -103,11 +110,14 @@ class _Database:
             return sorted(at_keyboard, key=lambda peer: peer.endswith("-default"))
         if user and user.source != "builtin":
             return [user.to]
+        return self._profiled() if len(self._profiled()) == 1 else []
+
+    def _profiled(self) -> list[str]:
         profiled = self._tables.values(
             """SELECT DISTINCT subject_peer_id FROM facts
                WHERE source = 'hermes-markdown' AND kind = 'user_profile'"""
         )
-        return [str(profiled[0])] if len(profiled) == 1 else []
+        return list(map(str, profiled))
 
     def _conversation(self, row: Entry) -> Conversation:
         self._sessions.add(row.name("id"))
@@ -134,7 +144,7 @@ class _Database:
             for number in row.values("evidence_json")
         ]
         if None in evidence:
-            yield Remark("facts name evidence that the database does not hold")
+            yield Case("facts that name evidence which the database lacks")
         subject, source = row.name("subject_peer_id"), row.name("source", "manual")
         public = (source, row.text("kind")) == ("hermes-markdown", "agent_memory")
         scoped = row.text("scope") not in ("", "global")
@@ -143,7 +153,7 @@ class _Database:
             text=row.text("content"),
             subject=subject,
             observer=row.name("observer_peer_id", ASSISTANT),
-            audience=EVERYONE if public else self._audience(subject),
+            audience=EVERYONE if public else None,
             at=row.moment("created_at"),
             source=source,
             status=Status(status),
@@ -160,7 +170,6 @@ class _Database:
             subject=subject,
             observer=row.name("observer_peer_id", ASSISTANT),
             lines=tuple(lines),
-            audience=self._audience(subject),
             at=row.moment("updated_at"),
             source=LABEL,
         )
@@ -168,7 +177,7 @@ class _Database:
     def _summary(self, row: Entry) -> Item:
         session = row.text("scope_id")
         if session not in self._sessions:
-            return Remark("summaries of sessions that the database does not hold were left out")
+            return Case("summaries of sessions that the database lacks, left out")
         span = sorted(row.number(f"covered_{end}_message_id", 0) for end in ("from", "to"))
         where = "session_id = ? AND id BETWEEN ? AND ? AND trim(content) <> ''"
         covered = [_origin(m)[1] for m in self._tables.rows("messages", where, session, *span)]
@@ -181,11 +190,6 @@ class _Database:
             covers=(covered[0], covered[-1]) if covered else None,
             model=row.text("model") or None,
         )
-
-    def _audience(self, subject: str) -> Audience:
-        """What is known of a person is theirs. What is known of anything else is the owner's."""
-        peer = self._peers.get(subject)
-        return Audience.person(subject if peer is None or peer.kind is PeerKind.HUMAN else OWNER)
 
 
 def _person(row: Entry) -> Person:
