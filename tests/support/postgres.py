@@ -73,6 +73,10 @@ class Postgres:
             time.sleep(0.05)
         raise RuntimeError((self._folder / "log").read_text())
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def kill(self):
         """As a power cut would: no checkpoint, and every connection is cut at once."""
         if self._process:

@@ -1,3 +1,4 @@
+import json
 import os
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -11,7 +12,8 @@ from deltos.store import rows
 from deltos.store.store import Store
 from deltos.sync import courier
 from tests.support.chat import Chats
-from tests.support.needs import missing, need_module
+from tests.support.needs import missing
+from tests.support.postgres import Postgres, binaries
 from tests.support.rushdb_stub import KEY, RushStub
 
 
@@ -65,9 +67,6 @@ def contained(isolated, monkeypatch):
 
 @pytest.fixture(scope="session")
 def server():
-    need_module("psycopg", "the 'postgres' extra")
-    from tests.support.postgres import Postgres, binaries
-
     if binaries() is None:
         missing("install PostgreSQL")
     with Postgres("fsync=off") as running:
@@ -118,6 +117,22 @@ def meet():
 
 
 @pytest.fixture
+def lines_file(tmp_path):
+    """Writes what Ann said long ago, for `import jsonl`."""
+
+    def write(*texts):
+        same = {"session": "old-chat", "author": "ann", "role": "user"}
+        lines = [
+            same | {"id": f"m{i}", "at": f"2020-01-01T10:0{i}:00Z", "text": text}
+            for i, text in enumerate(texts)
+        ]
+        (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        return tmp_path / "lines.jsonl"
+
+    return write
+
+
+@pytest.fixture
 def clock_off_by(monkeypatch):
     @contextmanager
     def shifted(**amount):
@@ -138,3 +153,9 @@ def rushdb(monkeypatch):
         monkeypatch.setenv("RUSHDB_MEMORY_SCOPE_SALT", "pepper")
         yield stub
         courier.finish_all()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """On a busy machine, an exchange may take longer than a session's end would wait."""
+    monkeypatch.setattr(courier, "FLUSH_SECONDS", 60)

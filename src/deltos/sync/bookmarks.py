@@ -213,12 +213,25 @@ def asides_of(db: Connection, remote: str) -> list[Aside]:
 
 
 def remotes(db: Connection) -> list[str]:
-    """Those that the store has tried, the latest success first."""
-    return [name for (name,) in db.execute("SELECT name FROM sync_remotes ORDER BY synced_at DESC")]
+    """Those that the store has reached, the latest success first."""
+    found = db.execute(
+        """SELECT name FROM sync_remotes WHERE synced_at OR sent OR received
+           ORDER BY synced_at DESC"""
+    )
+    return [name for (name,) in found]
 
 
 def came_from(entry: journal.Entry, remote: str) -> bool:
     return (entry.actor, entry.action) == (remote, ARRIVAL)
+
+
+def owes_withdrawal(db: Connection, remote: str) -> bool:
+    """Whether something was forgotten here that `remote` has not been told of."""
+    found = db.execute(
+        "SELECT 1 FROM changesets WHERE id > ? AND action IN ('forget', 'erase')",
+        (marks_of(db, remote).sent,),
+    )
+    return found.fetchone() is not None
 
 
 def backlog(db: Connection, remote: str) -> int:

@@ -48,21 +48,24 @@ class Courier:
             self._asked += 1
             self._leave_by(self._earliest)
 
-    def flush(self, seconds: float = FLUSH_SECONDS) -> None:
-        """Have a trip made now, and wait that long at most for its end."""
+    def flush(self) -> None:
+        """Have a trip made now, and wait for its end, but no longer than `FLUSH_SECONDS`."""
+        self._hurry(FLUSH_SECONDS)
+
+    def finish(self, seconds: float) -> None:
+        """Make any trip that was asked for, unless the remote is failing, and then no more."""
+        deadline = time.monotonic() + seconds
+        if self._served < self._asked and not self._failures:
+            self._hurry(seconds)
+        self._dismiss()
+        self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _hurry(self, seconds: float) -> None:
         with self._changed:
             self._asked += 1
             wanted = self._asked
             self._leave_by(0.0)
             self._changed.wait_for(lambda: self._served >= wanted or self._stopped, seconds)
-
-    def finish(self, seconds: float = FLUSH_SECONDS) -> None:
-        """Make any trip that was asked for, unless the remote is failing, and then no more."""
-        deadline = time.monotonic() + seconds
-        if self._served < self._asked and not self._failures:
-            self.flush(seconds)
-        self._dismiss()
-        self._thread.join(max(0.0, deadline - time.monotonic()))
 
     def _dismiss(self) -> None:
         with self._changed:

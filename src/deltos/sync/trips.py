@@ -21,8 +21,10 @@ def make(
         return deliver(engine.store(create=True), remote, profile, retry=retry, progress=progress)
 
     require_postgres_driver()
-    from .postgres.exchange import exchange
+    from .postgres.exchange import exchange, reach
 
+    if not engine.path.exists():
+        reach(remote)  # A mistyped URL should not leave an empty store behind.
     result = exchange(engine.store(create=True), remote, retry=retry, progress=progress)
     if result.received and engine.resident:
         engine.embed_soon()

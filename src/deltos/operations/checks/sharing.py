@@ -53,8 +53,9 @@ def _standing(gate: Gate, remote: str, queued: int = 0, *, in_background: bool) 
         )
         for aside in asides[:_ASIDES_SHOWN]
     ]
-    # A URL that was mistyped once on the command line is nothing to keep warning about.
-    if marks.error and (in_background or marks.synced_at):
+    if bookmarks.owes_withdrawal(gate.db, remote):
+        concerns.append(Concern(f"A forgetting has not reached {remote} yet.", command))
+    if marks.error:
         concerns.append(Concern(f"The last sync failed: {marks.error}.", command))
     facts = {
         "remote": remote,

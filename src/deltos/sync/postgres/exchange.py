@@ -22,6 +22,12 @@ def exchange(
         return _Exchange(bookmark, log, progress).run()
 
 
+def reach(address: Address) -> None:
+    """Raise whatever would keep an exchange from starting."""
+    with Connection(address) as connection:
+        Log(connection)
+
+
 class _Exchange:
     def __init__(self, bookmark: Bookmark, log: Log, progress: Progress) -> None:
         self._bookmark = bookmark

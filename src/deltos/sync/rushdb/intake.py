@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...knowledge import facts
-from ...model.people import ASSISTANT, OWNER, Session, Viewer
+from ...model.people import ASSISTANT, OWNER, PeerKind, Session, Viewer
 from ...model.records import Details, Draft, Kind, Record, Status
 from ...model.refs import DEFAULT_WORKSPACE, record_id
 from ...store import rows
@@ -100,7 +100,7 @@ class Intake:
             is_stale = same.status in (Status.SUPERSEDED, Status.RETRACTED, Status.UNDONE)
             if not is_stale or hit.at <= same.written:
                 return same, is_stale
-        self._change.roster.ensure(subject)
+        self._introduce(subject)
         return self._change.put(draft), False
 
     def _draft(self, hit: Hit, kind: Kind, text: str, author: str, role: str | None) -> Draft:
@@ -120,6 +120,11 @@ class Intake:
     def _speaker(self) -> str:
         """An episode does not say who spoke, which in a group may have been anyone."""
         return self._viewer.chat or self._viewer.person or OWNER
+
+    def _introduce(self, handle: str) -> None:
+        self._change.roster.ensure(ASSISTANT)
+        if handle == self._viewer.chat:
+            self._change.roster.ensure(handle, "Someone in this group", PeerKind.GROUP)
 
     def _was_forgotten(self, draft: Draft) -> bool:
         tombstones = self._change.tombstones
@@ -142,7 +147,7 @@ class Intake:
     def _open_session(self, hit: Hit, speaker: str) -> None:
         roster, audience = self._change.roster, self._viewer.audience
         assert hit.session
-        roster.ensure(ASSISTANT)
+        self._introduce(speaker)
         roster.open_session(
             Session(
                 id=hit.session,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...model.errors import RemoteFailure
-from ...model.records import Kind, Record
+from ...model.records import LIVE_SOURCE, Kind, Record
 from ...model.refs import DEFAULT_WORKSPACE, Ref
 from ...store import journal, ledger, rows
 from ...store.gate import Gate
@@ -142,7 +142,8 @@ def _is_pruned(gate: Gate, name: str) -> bool:
 
 def _touched(gate: Gate, entry: Entry) -> Iterator[tuple[str, bool]]:
     """The names whose copies `entry` may have outdated, and whether it dropped them."""
-    records = journal.written(gate.db, entry)
+    written = journal.written(gate.db, entry)
+    records = [r for r in written if r.kind is not Kind.MESSAGE or r.source == LIVE_SOURCE]
     # A fact is served only while its evidence is, so a new status also reaches what is below.
     earlier = [record.basis for record in records if record.basis != record.version]
     records += rows.children(gate.db, earlier)

@@ -21,6 +21,7 @@ from .intake import Intake
 BUDGET_SECONDS = 0.3
 SEARCH_SECONDS = 2.0
 
+_DURING = "RushDB recall"
 _AT_ONCE = 2
 _MOST_REPORTED = 100
 
@@ -79,7 +80,7 @@ class Searches:
         except Exception as error:  # reported under one name, whichever search it was
             self._failures, self._is_prompt = self._failures + 1, False
             self._not_before = time.monotonic() + back_off(self._failures)
-            incidents.record(engine.path, "RushDB recall", error)
+            incidents.record(engine.path, _DURING, error)
         finally:
             with self._lock:
                 self._running.pop(search).set()
@@ -101,6 +102,8 @@ def fetch(engine: Engine, search: Search) -> None:
                 continue
             if found:
                 _take_in(Bookmark(store, search.account.name), search, label, found)
+    if failure:
+        incidents.record(engine.path, _DURING, failure)
     engine.embed_soon()
 
 
