@@ -13,10 +13,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -88,18 +87,22 @@ def overhead(
 ) -> None:
     while client.recall(prompts[0]).status == "degraded":  # the model is loading
         time.sleep(0.2)
-    cpu = {"library": 0.0, "HTTP": 0.0}
+    in_client = 0.0
 
-    def metered(name: str, recall: Callable[[str], object], prompt: str) -> None:
-        start = time.process_time()
-        recall(prompt)
-        cpu[name] += time.process_time() - start
+    def over_http(prompt: str) -> None:
+        nonlocal in_client
+        start = time.thread_time()
+        client.recall(prompt)
+        in_client += time.thread_time() - start
 
-    rivals = {"library": memory.recall, "HTTP": client.recall}
-    side_by_side(rivals, prompts[:10])
-    timed, idle = prompts[10:], cpu_seconds(server)
-    wall = side_by_side({name: partial(metered, name, run) for name, run in rivals.items()}, timed)
-    cpu["HTTP"] += cpu_seconds(server) - idle
+    side_by_side({"library": memory.recall, "HTTP": client.recall}, prompts[:10])
+    timed, here, there = prompts[10:], time.process_time(), cpu_seconds(server)
+    wall = side_by_side({"library": memory.recall, "HTTP": over_http}, timed)
+    # The library has threads of its own, so it is charged with all but the client's time.
+    cpu = {
+        "library": time.process_time() - here - in_client,
+        "HTTP": cpu_seconds(server) - there + in_client,
+    }
     rows = {
         "Median, ms": wall,
         "CPU of client and server, mean ms": {k: 1000 * v / len(timed) for k, v in cpu.items()},

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...model.results import Block, Item
@@ -65,8 +65,9 @@ def of_score(why: Mapping[str, float]) -> list[tuple[str, float]]:
     return [(label, total / 100) for label, total in heaviest if abs(total) >= 10]
 
 
-def marked(text: str, query: str) -> Iterator[tuple[str, bool]]:
+def marked(text: str, query: str) -> list[tuple[str, bool]]:
     """`text` in pieces, each with whether it is a word of the query."""
     asked = {t for w in _WORD.findall(query) if w.casefold() not in ENGLISH for t in terms(w)}
-    for piece in _WORD.split(text) if asked else [text]:
-        yield piece, not asked.isdisjoint(terms(piece))
+    if not asked:
+        return [(text, False)]
+    return [(piece, not asked.isdisjoint(terms(piece))) for piece in _WORD.split(text)]

@@ -46,6 +46,12 @@ def render_bare(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
+def compile_templates() -> None:
+    """So that no page pays for it."""
+    for template in _environment().list_templates():
+        _environment().get_template(template)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(

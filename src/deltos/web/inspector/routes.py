@@ -1,6 +1,5 @@
 """Signing in, and the way from a request to a page or an action."""
 
-from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -17,13 +16,14 @@ from ..protocol import Malformed, Unauthorized, status_of
 from ..site import Site, body_of
 from . import actions
 from .pages import PAGES, Page
-from .rendering import Receipt, render, render_bare
+from .rendering import Receipt, compile_templates, render, render_bare
 
 _SIGN_IN_BYTES = 4096
 _MOST_FIELDS = 1000
 
 
 def mount(app: FastAPI, site: Site) -> None:
+    compile_templates()
     for page in PAGES:
         app.add_route(page.path, partial(_show, site, page), ["GET"])
     for action in actions.ACTIONS:
@@ -81,8 +81,7 @@ async def _act(site: Site, action: actions.Action, request: Request) -> Response
     call = call_for(site, request)
     with site.writing.place():
         form = await _form(request, site.ceilings.body_bytes)
-        perform: Callable[[], Response] = partial(actions.perform, action, call, form)
-        return await site.writing.run(perform)
+        return await site.writing.run(partial(actions.perform, action, call, form))
 
 
 async def _follow_link(site: Site, request: Request) -> Response:
