@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
-    StrictInt,
     StringConstraints,
     ValidationError,
     model_validator,
@@ -56,6 +56,12 @@ def _ref(text: str) -> str:
     return text
 
 
+def _not_a_truth_value(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError("it must be a whole number")
+    return given
+
+
 Text = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=500),
@@ -63,7 +69,7 @@ Text = Annotated[
 ]
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=128)]
 Source = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_ref)]
-Offset = Annotated[StrictInt, Field(ge=0)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 
 
 class Part(BaseModel):
@@ -93,8 +99,8 @@ class Value(Part):
 
 
 class Span(Part):
-    start: Offset
-    end: Offset
+    start: Count
+    end: Count
     #: If given, the source must hold exactly this there.
     text: str | None = None
 
@@ -138,9 +144,9 @@ class Plan(Part):
 
 
 class Contract(Part):
-    min_words: Annotated[StrictInt, Field(ge=0)] = 0
-    max_words: Annotated[StrictInt, Field(ge=1)] | None = None
-    max_candidates: Annotated[StrictInt, Field(ge=1, le=64)] = 64
+    min_words: Count = 0
+    max_words: Annotated[Count, Field(ge=1)] | None = None
+    max_candidates: Annotated[Count, Field(ge=1, le=64)] = 64
     allow_repair: StrictBool = True
     #: The form that is tried first.
     form: Form = "compact"
