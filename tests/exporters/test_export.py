@@ -23,7 +23,9 @@ def lived(cli, chats, tmp_path):
     chats.group("-500", "1002", session="club", session_title="Mei's birthday").say(
         "I bring the cake"
     )
-    chats.group("-500", "1003", session="club").say("I bring the lanterns\u2028and string")
+    chats.group("-500", "1003", session_title="Mei's birthday").say(
+        "I bring the lanterns\u2028and string"
+    )
     known = facts(cli)
     cli.json("correct", known["Lives in Porto"]["id"], "Lives in Braga")
     cli.json("retract", known["Drinks flat white"]["id"])

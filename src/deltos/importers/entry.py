@@ -54,6 +54,13 @@ class Entry:
     def name(self, key: str, default: str | None = None) -> str:
         """An id. Without a `default` it is required."""
         value = self.get(key)
+        if (
+            isinstance(value, str)
+            and 0 < len(value) < 100
+            and value.isprintable()
+            and value.strip()
+        ):
+            return value.strip()
         whole = isinstance(value, float) and value.is_integer()  # as a spreadsheet writes 7
         text = str(int(value)) if whole else self.text(key).strip()
         if not text and default is None:

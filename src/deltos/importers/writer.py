@@ -45,6 +45,9 @@ class Writer:
         #: Sessions that held messages before, and of those, the ones from other sources.
         self._occupied: set[str] = set()
         self._captured: dict[str, dict[str | None, list[int]]] = {}
+        #: A session that is new to the store. While this changeset holds the lock, the rest of
+        #: its messages need no looking up.
+        self._unmet: tuple[Changeset, str] | None = None
         self._twins: dict[Origin, int] = {}
         self._forgotten: dict[str, dict[str, datetime]] = defaultdict(dict)
 
@@ -94,6 +97,9 @@ class Writer:
         self.tally.add("messages", fate)
 
     def _fate_of_message(self, change: Changeset, draft: Draft, origin: Origin) -> Fate:
+        session = origin[0]
+        if self._unmet == (change, session):
+            return Fate.NEW
         if stored := change.by_origin(draft):
             if stored.standing is Standing.FORGOTTEN:
                 return Fate.FORGOTTEN
@@ -102,11 +108,14 @@ class Writer:
             return Fate.KNOWN
         if change.tombstones.covers(draft):
             return Fate.FORGOTTEN
-        if origin[0] in self._occupied and (
-            twins := self._others(change, origin[0]).get(change.tombstones.fingerprint(draft))
-        ):
-            self._twins[origin] = twins.pop(0)
-            return Fate.KNOWN
+        if session in self._occupied:
+            if twins := self._others(change, session).get(change.tombstones.fingerprint(draft)):
+                self._twins[origin] = twins.pop(0)
+                return Fate.KNOWN
+        elif not change.db.execute(
+            "SELECT 1 FROM tombstones WHERE session = ?", (session,)
+        ).fetchone():
+            self._unmet = change, session
         return Fate.NEW
 
     def _others(self, change: Changeset, session: str) -> dict[str | None, list[int]]:
