@@ -63,6 +63,21 @@ def read_cases(path: Path) -> Iterator[Case]:
             )
 
 
+def merged(name: str, cases: Sequence[Case]) -> Case:
+    """Several histories of one asker as one."""
+    messages = [
+        line | {key: f"{case.name}/{line[key]}" for key in ("id", "session")}
+        for case in cases
+        for line in case.messages
+    ]
+    questions = [
+        Question(q.text, q.type, frozenset(f"{case.name}/{each}" for each in q.evidence))
+        for case in cases
+        for q in case.questions
+    ]
+    return Case(name, cases[0].asker, max(case.now for case in cases), messages, questions)
+
+
 @contextmanager
 def loaded(case: Case, folder: Path, *, semantic: bool) -> Iterator[Memory]:
     """The case in a store of its own under `folder`. One that is there already is used again."""

@@ -26,7 +26,7 @@ from deltos.recall.scope import NO_FILTERS
 from deltos.runtime.engine import Engine
 
 from . import everyday
-from .cases import Case, Question, loaded, read_cases
+from .cases import Case, Question, loaded, merged, read_cases
 from .measure import print_table, scratch
 from .prompts import off_topic_prompts
 
@@ -34,11 +34,10 @@ Array = NDArray[np.float64]
 
 FOLDS = 5
 _RANKING_PENALTY, _GATE_PENALTY = 2e-4, 2e-4
-#: Staying silent when memory was needed costs this many times a needless injection.
-_COST_OF_SILENCE = 2.0
-#: Asking about something that the store lacks should be silent too, but matters less.
-_WEIGHT_OF_UNANSWERABLE = 0.15
-_OFF_TOPIC_PER_SET = 900
+#: Silence when memory was needed costs most. Asking about something that the store lacks should
+#: be silent too, but matters least.
+_WEIGHTS = {"questions": 2.0, "off-topic": 1.0, "unanswerable": 0.1}
+_OFF_TOPIC_PER_SET, _UNANSWERABLE_PER_SET, _FEWEST_EXAMPLES = 1200, 400, 60
 
 
 @dataclass(frozen=True)
@@ -107,39 +106,36 @@ def recall_at_ten(example: Example, w: Array) -> float:
 
 
 def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> Iterator[Example]:
+    """In each set, each kind of prompt that finds any candidate has a fixed total weight."""
     rng, off_topic = random.Random(0), off_topic_prompts(held_out=False)
     for name, cases in sets.items():
         questions = [question.text for case in cases for question in case.questions]
-        per_case = min(len(off_topic), _OFF_TOPIC_PER_SET // len(cases))
+        rows = defaultdict(list)
         for number, case in enumerate(cases):
             own = [question.text for question in case.questions]
             others = [text for text in questions if text not in own]
-            groups = (
-                ("questions", own, 1, _COST_OF_SILENCE / len(questions)),
-                ("off-topic", rng.sample(off_topic, per_case), 0, 1 / (per_case * len(cases))),
-                (
-                    "unanswerable",
-                    rng.sample(others, min(len(own), 40, len(others))),
-                    0,
-                    _WEIGHT_OF_UNANSWERABLE / len(questions),
+            kinds = {
+                "questions": own,
+                "off-topic": rng.sample(
+                    off_topic, min(len(off_topic), _OFF_TOPIC_PER_SET // len(cases))
                 ),
-            )
-            label = {
-                text: (kind, value, weight)
-                for kind, texts, value, weight in groups
-                for text in texts
+                "unanswerable": rng.sample(
+                    others, min(len(others), _UNANSWERABLE_PER_SET // len(cases))
+                ),
             }
-            label = {read_prompt(text).text: known for text, known in label.items()}
-            for ranking, _ in rankings(case, folder, semantic, list(label)):
+            kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
+            for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
                 if row := relevance.evidence(ranking):
-                    kind, value, weight = label[ranking.query.prompt.text]
-                    yield Example(
-                        f"{name}, {kind}",
-                        number % FOLDS,
-                        np.array([row]),
-                        np.array([value]),
-                        weight,
-                    )
+                    rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
+        for kind, found in rows.items():
+            label, weight = (
+                np.array([kind == "questions"]),
+                _WEIGHTS[kind] / max(len(found), _FEWEST_EXAMPLES),
+            )
+            yield from (
+                Example(f"{name}, {kind}", fold, np.array([row]), label, weight)
+                for fold, row in found
+            )
 
 
 def fit_gate(examples: Sequence[Example]) -> Array:
@@ -200,6 +196,16 @@ def young_stores() -> list[Case]:
     ]
 
 
+def old_stores(sets: dict[str, list[Case]]) -> list[Case]:
+    """Histories of the same asker run together, with the invented one among them."""
+    cases = [case for each in sets.values() for case in each if case.asker == "user"]
+    cases.insert(0, young_stores()[-1])
+    return [
+        merged(f"merged-{count}", cases[:count])
+        for count in sorted({min(12, len(cases)), len(cases)})
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", type=Path)
@@ -215,6 +221,7 @@ def main() -> None:
         },
         "gate": "those, benchmarks/everyday.py, and half of benchmarks/off_topic.txt",
     }
+    for_the_gate = {**sets, "young stores": young_stores(), "old stores": old_stores(sets)}
     results = []
     with scratch() as temporary:
         folder = arguments.stores or temporary
@@ -236,7 +243,7 @@ def main() -> None:
                 (model, "recall@10", *each)
                 for each in cross_validate(examples, fit_ranking, recall_at_ten).items()
             ]
-            examples = list(gate_examples({**sets, "everyday": young_stores()}, folder, semantic))
+            examples = list(gate_examples(for_the_gate, folder, semantic))
             adopt(
                 f"{model}_gate",
                 relevance.LEXICAL + relevance.SEMANTIC * semantic,

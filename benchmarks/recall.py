@@ -13,7 +13,7 @@ from pathlib import Path
 
 from deltos import Memory
 
-from .cases import Case, loaded, read_cases
+from .cases import Case, loaded, merged, read_cases
 from .measure import print_table, scratch
 from .prompts import off_topic_prompts
 from .rivals import RIVALS
@@ -93,9 +93,11 @@ def main() -> None:
     parser.add_argument("cases", type=Path)
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--stores", type=Path, help="keep the loaded cases here between runs")
+    parser.add_argument("--merge", action="store_true", help="put all cases into one store")
     parser.add_argument("--plot", type=Path, help="draw the overall figures into this image")
     arguments = parser.parse_args()
     cases, prompts = list(read_cases(arguments.cases)), off_topic_prompts(held_out=True)
+    cases = [merged("merged", cases)] if arguments.merge else cases
     step = max(1, len(prompts) * len(cases) // _OFF_TOPIC_PER_FILE)
     results = {name: Scores() for name in (*DELTOS, *arguments.rivals)}
     for number, case in enumerate(cases):

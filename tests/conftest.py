@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,5 +83,7 @@ def model():
 @pytest.fixture
 def hermes(home, model, tmp_path):
     """The real `hermes` command, with Deltos installed, talking to the scripted model."""
+    if sys.version_info >= (3, 14):
+        pytest.skip("hermes-agent 0.19.0 does not install on this Python")
     need_module("hermes_cli", "hermes-agent")
     return RealHermes(home, model, tmp_path)

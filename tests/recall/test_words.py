@@ -129,6 +129,14 @@ def test_facts_that_differ_are_never_merged(memory):
     assert len(memory.context("Hello").items) == len(facts)
 
 
+def test_facts_that_share_only_a_frame_are_all_served(memory):
+    choices = ("oolong tea", "window seats", "metric units", "short replies", "early trains")
+    for choice in choices:
+        memory.remember(f"Prefers {choice} whenever there is any choice at all")
+
+    assert len(memory.recall("prefers").items) == len(memory.context("Hello").items) == 5
+
+
 def test_what_only_the_assistant_says_becomes_no_fact(chats, memory):
     chat = chats.terminal()
     for i in range(20):

@@ -61,6 +61,12 @@ def is_summary(content: object) -> bool:
     return any(start in text_of(content) for start in _SUMMARY_STARTS)
 
 
+def is_from_host(content: object) -> bool:
+    """Whether Hermes wrote this "user" message itself. The reply to it only reports on tools."""
+    text = text_of(content).strip()
+    return bool(_MACHINE_TURN.match(text)) or (is_summary(text) and not _without_summary(text))
+
+
 def clean(content: object, role: str, speaker_name: str | None = None) -> str:
     """What to store and search for. Empty if nobody said anything.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..capture import spool
-from ..capture.cleaning import clean, text_of
+from ..capture.cleaning import clean, is_from_host, text_of
 from ..capture.mirror import Report
 from ..model.errors import BadSettings, DeltosError, StoreBusy, Unavailable
 from ..model.settings import Settings
@@ -231,8 +231,8 @@ class DeltosProvider(MemoryProvider):
         turn = c.finish(
             said, clean(assistant_content, "assistant"), session_id or c.session, author
         )
-        if not said and text_of(user_content).strip():
-            turn = replace(turn, reply="")  # Hermes spoke to itself, and the reply reports on tools
+        if is_from_host(user_content):
+            turn = replace(turn, reply="")
         running.recorder.store(turn, list(messages) if isinstance(messages, list | tuple) else None)
         running.builtin.follow(PATIENCE)
         c.engine.embed_soon()

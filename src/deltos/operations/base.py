@@ -115,6 +115,8 @@ class Call:
     read_only: bool = False
     turn: Turn | None = None
     progress: Progress = field(default=lambda task, done, total: None)
+    #: Shows a result at once, for a command that goes on running.
+    announce: Callable[[object], None] = field(default=lambda result: None)
 
     @property
     def settings(self) -> Settings:

@@ -108,7 +108,7 @@ def _forget(call: Call, params: Forget) -> Forgotten:
             ],
             spared=_survivors(gate, found.spared, "from the same words"),
             similar=_survivors(gate, found.similar, "says something like it"),
-            out_of_reach=_out_of_reach(seen, params.erase),
+            out_of_reach=_out_of_reach(gate, seen, params.erase),
         )
     return replace(result, changeset=change.id)
 
@@ -150,12 +150,14 @@ def _forget_all(call: Call, params: Forget) -> Forgotten:
 
     intent = call.intent("erase" if params.erase else "forget", apply=params.apply)
     run = call.store.write_each(intent, pages, withdraw)
+    with call.read() as gate:
+        notes = _out_of_reach(gate, first, params.erase)
     return Forgotten(
         mode=params.mode,
         erase=params.erase,
         count=len(names),
         items=[_affected(record, "asked for", shown=not params.apply) for record in first],
-        out_of_reach=_out_of_reach(first, params.erase),
+        out_of_reach=notes,
         run=run if params.apply else None,
     )
 
@@ -171,7 +173,9 @@ def _survivors(gate: Gate, records: Iterable[Record], why: str) -> list[Affected
     return [_affected(r, why, shown=True) for r in records if gate.sees(r)][:10]
 
 
-def _out_of_reach(taken: Sequence[Record], erase: bool) -> list[str]:
+def _out_of_reach(gate: Gate, taken: Sequence[Record], erase: bool) -> list[str]:
+    from ..sync.bookmarks import remotes  # not with the provider, which loads this module
+
     notes = []
     if sessions := sorted(
         {r.session for r in taken if r.session and r.source.startswith("hermes")}
@@ -191,6 +195,11 @@ def _out_of_reach(taken: Sequence[Record], erase: bool) -> list[str]:
         "Backups and exports that you made still hold the text. Deltos will not serve it from a "
         "restored backup, but only deleting those files removes it."
     )
+    if remotes(gate.db):
+        notes.append(
+            "Other machines and remotes learn of this at the next sync. If Hermes is not "
+            "running here, run `deltos sync`."
+        )
     if not erase:
         notes.append("The text stays in the database file, unserved, until it is erased (--erase).")
     return notes

@@ -77,15 +77,11 @@ def context(call: Call, params: Context) -> Block:
     """Show what Hermes would be told on a first turn with this prompt."""
     try:
         meaning = call.engine.meaning()
-        call = call.as_peer(params.peer)
+        may_be_anywhere, call = call.viewer.is_operator, call.as_peer(params.peer)
         with call.read(params.now) as gate:
             if params.chat:
                 chat = Audience.chat(params.chat.removeprefix("chat:"))
-                if (
-                    gate.audiences is not None
-                    and chat not in gate.audiences
-                    and call.actor != "operator"
-                ):
+                if not (may_be_anywhere or chat in (gate.audiences or ())):
                     raise Forbidden("you have not taken part in that chat")
                 gate = gate.seen_by(Viewer(call.viewer.person, chat, call.viewer.workspace))
             situation = Situation(

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from ..model.errors import BadSettings
 from ..model.settings import Settings
+from ..model.settings.sync import without_password
 from ..runtime import settings_file
-from ..text.secrets import remove_secrets
 from .base import Call, Effect, Params, Positional, operation
 
 
@@ -34,4 +34,7 @@ def config(call: Call, params: Config) -> Values:
     else:
         settings = call.settings
     values = settings.model_dump(mode="json", include={key} if key else None)
-    return Values({k: remove_secrets(v) if isinstance(v, str) else v for k, v in values.items()})
+    for name in ("postgres_url", "embedding_url"):
+        if values.get(name):
+            values[name] = without_password(values[name])
+    return Values(values)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from heapq import nlargest
-from itertools import islice
+from itertools import islice, starmap
+from operator import attrgetter
 from sqlite3 import Connection
 
 from ..model.time import to_micros
@@ -17,9 +18,9 @@ from .meaning import Sense
 from .query import Query
 from .scope import Scope, any_of
 
-_POOL = 320
+_POOL = 230
 _BY_WORDS, _BY_AUTHOR, _BY_KIND, _BY_PERIOD = 24, 20, 12, 12
-_NEAREST, _BY_MEANING, _MEANING_SEEDS = 200, 60, 14
+_NEAREST, _BY_MEANING, _MEANING_SEEDS = 150, 50, 12
 _QUESTIONS_AS_SEEDS = 6
 _SESSIONS_OPENED, _SESSIONS_READ, _SESSION_REACH = 12, 4, 10
 K1, B = 1.2, 0.6
@@ -77,17 +78,17 @@ class MaskWeights(dict[int, float]):
 def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gathered:
     """`wanted` widens the net for a caller who asks for more than a screenful."""
     weights = MaskWeights(query)
-    masks, complete = postings.match_masks(query.terms, scope)
-    pool = _best_ids(masks, weights, _POOL + wanted)
-    extra = _named(query, scope) + _in_period(query, scope, complete)
+    matches = postings.match(query.terms, scope)
+    pool = matches.best(weights.__getitem__, _POOL + wanted)
+    extra = _named(query, scope) + _in_period(query, scope, matches.complete)
     nearest = sense.nearest(scope, _NEAREST) if sense else []
     seen = _fetch(scope, {*pool, *extra})
     for entry in seen.values():
-        entry.mask = masks.get(entry.id, 0)
+        entry.mask = pool.get(entry.id) or matches.mask(entry.id)
         entry.bm25 = weights[entry.mask] * saturation(1, entry.length, scope)
-    by_words = sorted(seen.values(), key=lambda entry: (entry.bm25, entry.id), reverse=True)
+    by_words = sorted(seen.values(), key=attrgetter("bm25", "id"), reverse=True)
     seeds = _seeds(query, by_words, max(_BY_WORDS, wanted))
-    chosen = {entry.id for entry in by_words if entry.id in extra[:_BY_PERIOD]}
+    chosen = set(extra[:_BY_PERIOD])
     if sense:
         cosines = sense.cosines(nearest)
         close = nlargest(2 * _BY_MEANING, cosines, key=cosines.__getitem__)
@@ -106,25 +107,11 @@ def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gath
         for entry_id, cosine in sense.cosines([entry.id for entry in candidates] + nearest).items():
             if entry_id in seen:
                 seen[entry_id].cosine = cosine
-    return Gathered(candidates, seen, weights, not complete or not masks.keys() <= chosen)
+    return Gathered(candidates, seen, weights, not matches.all_among(chosen))
 
 
 def saturation(count: int, length: int, scope: Scope) -> float:
     return count * (K1 + 1) / (count + K1 * (1 - B + B * length / scope.mean_length))
-
-
-def _best_ids(masks: dict[int, int], weights: MaskWeights, count: int) -> list[int]:
-    if len(masks) <= count:
-        return list(masks)
-    by_mask: dict[int, list[int]] = {mask: [] for mask in set(masks.values())}
-    for entry_id, mask in masks.items():
-        by_mask[mask].append(entry_id)
-    best: list[int] = []
-    for mask in sorted(by_mask, key=weights.__getitem__, reverse=True):
-        best += sorted(by_mask[mask], reverse=True)[: count - len(best)]
-        if len(best) == count:
-            break
-    return best
 
 
 def _seeds(query: Query, by_words: list[Entry], count: int) -> list[Entry]:
@@ -186,7 +173,7 @@ def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int
             FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {scope.where}""",
         (each(sorted(ids)), *scope.values),
     )
-    return {row[0]: Entry(*row) for row in rows}
+    return {entry.id: entry for entry in starmap(Entry, rows.fetchall())}
 
 
 def entries_by_id(db: Connection, ids: Iterable[int]) -> list[Entry]:

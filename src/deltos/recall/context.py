@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..knowledge.cards import card_of
 from ..knowledge.summaries import latest_summary
@@ -26,7 +26,7 @@ from .ranking import Ranking, rank
 from .relevance import bearing, relevance
 from .repeats import group_repeats
 from .scope import NO_FILTERS, Filters
-from .search import Hit, outcome, passage, serve
+from .search import Hit, outcome, passage, scored_as, serve
 
 _STANDING_FACTS = 8
 _MOST_LINES = 20
@@ -162,7 +162,7 @@ class _Composer:
         return [by_id[group.entries[0].id] for group in groups[:_STANDING_FACTS]]
 
     def _add_history(self, ranking: Ranking) -> None:
-        hits = serve(self._gate, ranking, bearing(ranking), _MOST_LINES, self._was_given)
+        hits = serve(self._gate, ranking, list(bearing(ranking)), _MOST_LINES, self._was_given)
         hits = [hit for hit in hits if self._is_new(hit.record)]
         for hit, limit in zip(
             hits, self._packer.allowances([len(h.record.text) for h in hits]), strict=True
@@ -191,11 +191,10 @@ class _Composer:
         if not self._is_new(record):
             return
         text = passage(*found, limit) if found else shorten(record.text, limit)
-        item = replace(present(self._gate, record), text=text)
+        item = present(self._gate, record, text)
         if found:
             ranking, hit = found
-            why = ranking.why(hit.scored) if self._situation.explain else None
-            item = replace(item, repeats=hit.repeats, score=round(hit.scored.score, 3), why=why)
+            item = scored_as(item, ranking, hit, explain=self._situation.explain)
         remark = item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")
         line = wording.line(record.at, self._label(record), text, record.ref.short, remark)
         if self._packer.add(heading, line):

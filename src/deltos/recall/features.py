@@ -117,19 +117,22 @@ class Features:
         return rows
 
     def _match_sessions(self) -> dict[str | None, _SessionMatch]:
-        sessions: dict[str | None, _SessionMatch] = {}
-        for entry in self._places.values():
-            match = sessions.get(entry.session) or sessions.setdefault(
-                entry.session, _SessionMatch()
-            )
+        """Only for the sessions that have a candidate."""
+        sessions = {entry.session: _SessionMatch() for entry in self._gathered.candidates}
+        said = [
+            (sessions[e.session], e, place)
+            for (session, place), e in self._places.items()
+            if session in sessions
+        ]
+        for match, entry, _ in said:
             if entry.mask:
                 match.mask |= entry.mask
                 match.total += entry.bm25 * entry.bm25
-                match.best = max(match.best, entry.bm25)
+                if entry.bm25 > match.best:
+                    match.best = entry.bm25
             if entry.cosine > match.cosine:
                 match.cosine = entry.cosine
-        for (session, position), entry in self._places.items():
-            match = sessions[session]
+        for match, entry, position in said:
             if entry.mask and entry.bm25 >= 0.6 * match.best and position < match.first:
                 match.first = position
         return sessions
@@ -199,7 +202,7 @@ class Features:
         query, prompt, traits = self._query, self._query.prompt, e.traits
         assistant = traits & _ASSISTANT
         theirs = e.who in query.about
-        named = not theirs and any(f" {name} " in e.terms for name in query.names)
+        named = query.names and not theirs and any(f" {name} " in e.terms for name in query.names)
         said, told = self._closeness_in_time(e) if query.period else (0.0, 0.0)
         position = 1 if e.position is None else e.position
         return [
@@ -244,7 +247,9 @@ class Features:
         candidates = self._gathered.candidates
         place = {entry.id: i for i, entry in enumerate(candidates)}
         windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
-        soft = sense.soft_words([entry.terms for entry in candidates], windows)
+        soft = sense.soft_words(
+            [e.terms for e in candidates], [e.mask for e in candidates], windows
+        )
         by_sentence = sense.sentence_cosines(list(place))
         for row, e, (two_before, before, after, two_after), words in zip(
             rows, candidates, around, soft, strict=True

@@ -12,12 +12,12 @@ from .query import Query
 EXCERPT_CHARS = 320
 
 
-def present(gate: Gate, record: Record) -> Item:
+def present(gate: Gate, record: Record, passage: str | None = None) -> Item:
     person = gate.people.person
     return Item(
         ref=record.ref,
         kind=record.kind,
-        text=record.text,
+        text=passage or record.text,
         author=person(record.author),
         at=record.at,
         source_id=record.source_id,

@@ -1,7 +1,8 @@
 """Reading the postings of a query's terms, within a budget that no store's size changes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse, islice
 
 from .query import Term
 from .scope import Scope, any_of
@@ -15,30 +16,70 @@ _CONJUNCTION_REACH = 15_000
 _CONJUNCTION_HITS = 400
 
 
-def match_masks(terms: Sequence[Term], scope: Scope) -> tuple[dict[int, int], bool]:
-    """For each entry found, a bit for each of `terms` that it holds; and whether that is all."""
-    masks: dict[int, int] = {}
-    known = sorted(
-        (i for i, t in enumerate(terms) if t.forms or t.kin), key=lambda i: terms[i].entries
-    )
+class Matches:
+    """Which entries hold which terms, each term being one bit of a mask."""
+
+    def __init__(self) -> None:
+        #: Whether every posting of every term was read.
+        self.complete = True
+        self._single: dict[int, list[int]] = {}  # by bit, the newest first
+        self._sets: dict[int, set[int]] = {}
+        self._several: dict[int, int] = {}  # the masks of entries with more than one term
+
+    def all_among(self, ids: set[int]) -> bool:
+        return self.complete and all(found <= ids for found in self._sets.values())
+
+    def add(self, bit: int, ids: list[int]) -> None:
+        found = set(ids)
+        for other, theirs in self._sets.items():
+            self.add_together(bit | other, found & theirs)
+        self.add_together(bit, found.intersection(self._several))
+        self._single[bit], self._sets[bit] = ids, found
+
+    def add_together(self, bits: int, ids: Iterable[int]) -> None:
+        several = self._several
+        for entry in ids:
+            several[entry] = several.get(entry, 0) | bits
+
+    def mask(self, entry: int) -> int:
+        alone = (bit for bit, ids in self._sets.items() if entry in ids)
+        return self._several.get(entry) or next(alone, 0)
+
+    def best(self, weight: Callable[[int], float], count: int) -> dict[int, int]:
+        """The masks of the `count` entries whose terms weigh most, the newest among equals."""
+        groups: dict[int, list[int]] = {}
+        for entry, mask in self._several.items():
+            groups.setdefault(mask, []).append(entry)
+        best: dict[int, int] = {}
+        for mask in sorted({*groups, *self._single}, key=weight, reverse=True):
+            ids = sorted(groups[mask], reverse=True) if mask in groups else self._single[mask]
+            fresh = filterfalse(best.__contains__, ids)
+            best.update(dict.fromkeys(list(islice(fresh, count - len(best))), mask))
+            if len(best) == count:
+                break
+        return best
+
+
+def match(terms: Sequence[Term], scope: Scope) -> Matches:
+    matches = Matches()
+    known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.kin]
+    known.sort(key=lambda pair: pair[1].entries)
     left, cut = _BUDGET, 0
-    for rank, i in enumerate(known):
-        term, bit = terms[i], 1 << i
-        expression = any_of(term.forms or term.kin)
-        fits = term.entries <= left // (1 if rank == len(known) - 1 else 2)
-        limit = max(left if fits else left // (4 * (len(known) - rank)), _LEAST_PER_TERM)
+    for rank, (bit, term) in enumerate(known):
+        expression, remaining = any_of(term.forms or term.kin), len(known) - rank
+        fits = term.entries < left // min(2, remaining)
+        limit = max(left if fits else left // (4 * remaining), _LEAST_PER_TERM)
         found = newest(scope, expression, limit)
         left = max(0, left - len(found))
-        if len(found) == limit and (cut := cut + 1) <= _CONJUNCTIONS and rank:
+        if len(found) == limit:
+            matches.complete, cut = False, cut + 1
             # Whatever holds this word and a rarer one is worth having, however old it is.
-            rarer = [(j, any_of(terms[j].forms or terms[j].kin)) for j in known[: min(rank, 2)]]
-            for j, other in rarer:
-                both = newest(
-                    scope, f"{other} AND {expression}", _CONJUNCTION_HITS, _floor(terms[j], scope)
-                )
-                _mark(masks, both, bit | 1 << j)
-        _mark(masks, found, bit)
-    return masks, not cut
+            for other_bit, other in known[: min(rank, 2)] if cut <= _CONJUNCTIONS else ():
+                both = f"{any_of(other.forms or other.kin)} AND {expression}"
+                together = newest(scope, both, _CONJUNCTION_HITS, _floor(other, scope))
+                matches.add_together(bit | other_bit, together)
+        matches.add(bit, found)
+    return matches
 
 
 def newest(
@@ -71,9 +112,3 @@ def _floor(term: Term, scope: Scope) -> int:
         return 0
     (top,) = scope.db.execute("SELECT max(id) FROM entries").fetchone()
     return int(top * (1 - _CONJUNCTION_REACH / visible))
-
-
-def _mark(masks: dict[int, int], ids: list[int], bits: int) -> None:
-    shared = {i: masks[i] | bits for i in masks.keys() & ids}
-    masks.update(dict.fromkeys(ids, bits))
-    masks.update(shared)

@@ -56,6 +56,7 @@ class Prompt:
     words: list[Word]
     language: Language
     first_person: bool
+    possessive: bool
     points_back: bool
     asks: bool
     wants_time: bool
@@ -100,6 +101,7 @@ def read_prompt(text: str) -> Prompt:
         words=list(found.values()),
         language=language,
         first_person=not _FIRST_PERSON.isdisjoint(written),
+        possessive="my" in written or "our" in written,
         points_back=not _POINTS_BACK.isdisjoint(written),
         asks="?" in folded or folded.startswith(("wh", "how", "and ", "tell ")),
         wants_time=wants_time,

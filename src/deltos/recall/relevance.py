@@ -1,8 +1,10 @@
 """Keeping quiet: is the prompt about something remembered, and which lines bear on it?"""
 
 import math
+from collections.abc import Iterator
 
 from ..text.traits import Trait
+from . import features
 from .prompt import Language
 from .ranking import Ranking, Scored
 from .weights import fitted
@@ -11,24 +13,28 @@ LEXICAL = (
     "bias",
     "line_covers",
     "window_covers",
-    "store_knows",
     "surprise",
-    "topic_words",
+    "words_matched",
+    "words_missed",
     "word_pair",
     "names_someone",
+    "names_a_period",
     "first_person",
     "about_the_past",
-    "names_a_period",
+    "impersonal_covers",
     "store_size",
+    "impersonal_store_size",
 )
 SEMANTIC = ("meaning", "soft_words")
 
 _LOOKED_AT = 5
+_LARGEST_FITTED = 60_000
 #: A line may score this much below the best one.
 _SCORE_RANGE = 6.5
 _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
+_KINDRED, _IN_PERIOD = map(features.LEXICAL.index, ("kindred_words", "said_in_period"))
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 
@@ -46,24 +52,30 @@ def evidence(ranking: Ranking) -> list[float] | None:
     ]
     lines = [weights[s.entry.mask & topics] * t for s, t in zip(best, trust, strict=True)]
     windows = [weights[_window(ranking, s) & topics] * t for s, t in zip(best, trust, strict=True)]
-    known = sum(term.weight for term in query.terms if term.is_topic and term.forms)
+    matched = max((s.entry.mask & topics).bit_count() for s in best)
+    of_the_past = prompt.about_the_past or prompt.about_assistant
+    impersonal = not (query.names_someone or of_the_past or prompt.possessive)
     size = math.log(ranking.scope.entries + 50)
     value = dict(
         zip(ranking.model.names, zip(*(s.features for s in best), strict=True), strict=True)
     )
+    # Chance matches grow with the store. Past the sizes that were fitted, assume no more.
+    growth = min(size, math.log(_LARGEST_FITTED)) / 10
     row = [
         1.0,
         max(lines) / whole,
         max(windows) / whole,
-        known / whole,
         min(3.0, max(lines) / size) / 3,
-        min(8, topics.bit_count()) / 8,
+        min(4, matched) / 4,
+        min(4, topics.bit_count() - matched) / 4,
         max(value["word_pair"]),
         float(query.names_someone),
-        float(prompt.first_person),
-        float(prompt.about_the_past or prompt.about_assistant),
         max(value["said_in_period"]),
-        size / 10,
+        float(prompt.first_person),
+        float(of_the_past),
+        impersonal * max(lines) / whole,
+        growth,
+        impersonal * growth,
     ]
     if ranking.sense:
         row.append(max(s.entry.cosine * (0.5 + t / 2) for s, t in zip(best, trust, strict=True)))
@@ -88,20 +100,23 @@ def relevance(ranking: Ranking) -> float:
     return likelihood
 
 
-def bearing(ranking: Ranking) -> list[Scored]:
+def bearing(ranking: Ranking) -> Iterator[Scored]:
     """The candidates that have to do with the prompt, and not merely stand near what has."""
-    scored = [each for each in ranking.scored if not each.is_echo]
-    floor = scored[0].score - _SCORE_RANGE if scored else 0.0
-    topics = ranking.query.topics
-    return [each for each in scored if each.score >= floor and _bears(ranking, each, topics)]
+    floor, topics = None, ranking.query.topics
+    for each in ranking.scored:
+        if not each.is_echo:
+            floor = each.score - _SCORE_RANGE if floor is None else floor
+            if each.score < floor:
+                return
+            if _bears(ranking, each, topics):
+                yield each
 
 
 def _bears(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
     if entry.mask & topics or entry.cosine >= _CLOSE_IN_MEANING or ranking.query.exact_name:
         return True
-    value = dict(zip(ranking.model.names, scored.features, strict=True))
-    if value["kindred_words"] or value["said_in_period"] > 0.3:
+    if scored.features[_KINDRED] or scored.features[_IN_PERIOD] > 0.3:
         return True
     _, before, after, _ = ranking.features.neighbours(entry)
     if before.mask & topics and before.traits & _ASKS:

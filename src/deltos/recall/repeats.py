@@ -10,7 +10,7 @@ from ..text.traits import Trait
 from .candidates import Entry
 
 #: This many loosely similar entries are variants of one thing. Fewer may each say something.
-_CROWD = 5
+_CROWD = 12
 _LOOSE = 0.6
 _SHORT = 16
 _NEGATED, _NUMBER = Trait.NEGATED.value, Trait.NUMBER.value
@@ -40,7 +40,8 @@ def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
             exact[key].entries.append(entry)
             continue
         group = exact[key] = Group([entry], words)
-        leader = next((other for other in leaders if _loosely_same(group, other)), None)
+        sharing = (other for other in leaders if len(words & other.words) >= 2)
+        leader = next((other for other in sharing if _loosely_same(group, other)), None)
         if leader:
             leader.similar.append(group)
         elif len(leaders) < enough:
@@ -49,7 +50,7 @@ def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
             del exact[key]
             break
     for leader in leaders:
-        if len(leader.similar) + 1 >= _CROWD:
+        if sum(len(group.entries) for group in (leader, *leader.similar)) >= _CROWD:
             for group in leader.similar:
                 leader.entries += group.entries
                 group.entries = []
@@ -82,7 +83,7 @@ def _loosely_same(group: Group, other: Group) -> bool:
         return False
     small, large = sorted((len(group.words), len(other.words)))
     shared = len(group.words & other.words)
-    return shared >= 2 and shared >= _LOOSE * small and large <= 2.5 * small
+    return shared >= _LOOSE * small and large <= 2.5 * small
 
 
 @cache

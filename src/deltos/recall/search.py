@@ -24,6 +24,8 @@ class Hit:
     scored: Scored
     record: Record
     repeats: int
+    #: That of the best among the repeats.
+    score: float
 
 
 def recall(
@@ -76,21 +78,21 @@ def serve(
         served = gate.serve(entry.id for entries in choices for entry in entries)
         for group, entries in zip(batch, choices, strict=True):
             if chosen := next((entry for entry in entries if entry.id in served), None):
-                best = replace(by_id[chosen.id], score=by_id[group.entries[0].id].score)
-                hits.append(Hit(best, served[chosen.id], len(group.entries)))
+                score = by_id[group.entries[0].id].score
+                hits.append(Hit(by_id[chosen.id], served[chosen.id], len(group.entries), score))
     topics = ranking.query.topics
     return [hits[i] for i in newest_first([hit.scored.entry for hit in hits], topics)]
 
 
 def to_item(gate: Gate, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:
-    text = hit.record.text
-    return replace(
-        present(gate, hit.record),
-        excerpt=passage(ranking, hit, EXCERPT_CHARS) if len(text) > EXCERPT_CHARS else None,
-        repeats=hit.repeats,
-        score=round(hit.scored.score, 3),
-        why=ranking.why(hit.scored) if explain else None,
-    )
+    item = scored_as(present(gate, hit.record), ranking, hit, explain=explain)
+    is_long = len(item.text) > EXCERPT_CHARS
+    return replace(item, excerpt=passage(ranking, hit, EXCERPT_CHARS)) if is_long else item
+
+
+def scored_as(item: Item, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:
+    why = ranking.why(hit.scored) if explain else None
+    return replace(item, repeats=hit.repeats, score=round(hit.score, 3), why=why)
 
 
 def passage(ranking: Ranking, hit: Hit, limit: int) -> str:
@@ -124,7 +126,7 @@ def _why_not(gate: Gate, ranking: Ranking, hits: list[Hit], ref: str) -> str:
         if scored.entry.id == record.id:
             if scored.is_echo:
                 return "it only repeats the question"
-            if hits and scored.score >= min(hit.scored.score for hit in hits):
+            if hits and scored.score >= min(hit.score for hit in hits):
                 return "it repeats a result, and was merged with that"
             parts = ", ".join(f"{name} {part:+}" for name, part in ranking.why(scored).items())
             return f"it came in place {place}, with a score of {scored.score:.2f} ({parts})"

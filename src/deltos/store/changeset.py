@@ -82,7 +82,7 @@ class Changeset:
         the parents give the result a wider audience than theirs.
         """
         draft = sanitised(draft)
-        head = None
+        head, lost = None, []
         if draft.name is not None:
             head = self._writable_head(draft.workspace, draft.name)
             if head and head.kind is not draft.kind:
@@ -91,9 +91,16 @@ class Changeset:
                 )
             if head and self._holds(head, draft):
                 return head
-            self._compare(draft, head, expected)
+            lost = [] if head else self._lost_heads(draft.workspace, draft.name, expected)
+            self._compare(draft, head, expected, lost)
         check_draft(self.gate, draft, shared=shared)
-        return self._write(draft, draft.name or record_id(draft.kind), draft.parents, head)
+        record = self._write(draft, draft.name or record_id(draft.kind), draft.parents, head)
+        for old in lost:  # so that a later backup, which has it, does not serve it again
+            self._corrections.append(
+                Replacement(record.workspace, record.name, old, record.version)
+            )
+            self._effects.replace(self._corrections[-1])
+        return record
 
     def revise(
         self,
@@ -199,25 +206,31 @@ class Changeset:
         Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
         arrives forgotten; if that was an erasure, it arrives without its text.
         """
-        if rows.by_version(self.db, record.version):
+        known, outdated, has_siblings = self.db.execute(
+            """SELECT EXISTS (SELECT 1 FROM versions WHERE version = ?1),
+                      EXISTS (SELECT 1 FROM replacements WHERE old = ?1),
+                      EXISTS (SELECT 1 FROM versions WHERE workspace = ?2 AND name = ?3)""",
+            (record.version, record.workspace, record.name),
+        ).fetchone()
+        if known:
             return None
         parents = [self._unless_spared(record, link) for link in parents]
         record = sanitised(record)
         grave = self._grave_for(record, parents)
         if grave and grave.erased:
             record = replace(record, text="", details=Details())
-        outdated = self.db.execute("SELECT 1 FROM replacements WHERE old = ?", (record.version,))
         record = replace(
             record,
             id=self._next_id(),
-            standing=Standing.REPLACED if outdated.fetchone() else Standing.CURRENT,
+            standing=Standing.REPLACED if outdated else Standing.CURRENT,
             derived=any(link.relation.strong for link in parents),
         )
         rows.insert(self.db, record, parents)
         self._effects.index.add(record)
         for old in replaces:
             self._effects.replace(Replacement(record.workspace, record.name, old, record.version))
-        self._effects.elect(record.workspace, record.name)
+        if has_siblings:
+            self._effects.elect(record.workspace, record.name)
         if grave:
             event = ledger.stored_event(self.db, grave.event)
             at, spared = (event.at, event.spared) if event else (to_micros(self.now), ())
@@ -282,16 +295,26 @@ class Changeset:
         same = attrgetter("text", "status", "audience", "subject", "details")
         return same(head) == same(draft) and set(rows.parents(self.db, head)) == set(draft.parents)
 
-    def _compare(self, draft: Draft, head: Record | None, expected: str | None) -> None:
+    def _lost_heads(self, workspace: str, name: str, expected: str | None) -> list[str]:
+        """After a restore, the ledger may know of a current version whose content is gone."""
+        if expected is None and not rows.first(
+            self.db, "workspace = ? AND name = ?", workspace, name
+        ):
+            return []
+        steps = [
+            step
+            for link in ledger.stored(self.db)
+            for step in link.event.replacements
+            if (step.workspace, step.name) == (workspace, name)
+        ]
+        tips = {step.new for step in steps} - {step.old for step in steps}
+        return sorted(tip for tip in tips if rows.by_version(self.db, tip) is None)
+
+    def _compare(
+        self, draft: Draft, head: Record | None, expected: str | None, lost: Collection[str]
+    ) -> None:
         if head is None and expected is not None:
-            # After a restore, the ledger may know of a version whose content is gone.
-            lost = self.db.execute(
-                """SELECT 1 FROM replacements WHERE new = ?1
-                   AND NOT EXISTS (SELECT 1 FROM replacements WHERE old = ?1)
-                   AND NOT EXISTS (SELECT 1 FROM versions WHERE version = ?1)""",
-                (expected,),
-            )
-            if not lost.fetchone():
+            if expected not in lost:
                 raise VersionConflict(f"{draft.name!r} has no current version {expected!r}")
         elif head is not None and head.version != expected:
             wanted = f"not {expected!r}" if expected else "so name it as the expected version"

@@ -19,6 +19,7 @@ _IDLE_CONNECTIONS = 2
 _PRAGMAS = (
     "secure_delete = ON",
     "journal_size_limit = 16777216",
+    "wal_autocheckpoint = 4000",  # so that bulk work does not checkpoint after every changeset
     "cache_size = -16000",
 )
 

@@ -26,6 +26,7 @@ class Directory:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._people: dict[str, str] = {}
+        self._names: dict[str, str] = {}
 
     def person(self, handle: str) -> str:
         """The id of the peer that `handle` means now, or the handle itself if there is none."""
@@ -68,8 +69,10 @@ class Directory:
         return handle
 
     def name(self, handle: str) -> str:
-        peer = self.find(handle)
-        return peer.display_name if peer else handle
+        if handle not in self._names:
+            peer = self.find(handle)
+            self._names[handle] = peer.display_name if peer else handle
+        return self._names[handle]
 
     def peer_row(self, peer_id: str) -> Peer | None:
         """The peer with exactly this id, even if it has been merged into another."""
@@ -130,7 +133,8 @@ class Directory:
         return [Member(session_id, handle, role, from_micros(at)) for handle, role, at in rows]
 
     def refresh(self) -> None:
-        """Call after an alias has changed."""
+        """Call after an alias or a peer has changed."""
+        self._names.clear()
         self._people.clear()
 
 

@@ -1,6 +1,7 @@
 """The read gate. Indexes and callers propose records; only the gate serves them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,6 +16,8 @@ from ..model.time import to_micros
 from . import rows
 from .directory import Directory
 from .rows import EACH, each
+
+_PAGE = 64
 
 ACTIVE = (Status.ACTIVE,)
 ANY_STATUS = tuple(Status)
@@ -118,15 +121,15 @@ class Gate:
         """Like `select`, but lazily and without the limit."""
         where, values = self._conditions(selection)
         order = "DESC" if selection.newest_first else "ASC"
+        # Sorting ids alone is cheap. Whole rows are then read only as far as they are wanted.
         cursor = self.db.execute(
-            f"SELECT {rows.COLUMNS} FROM versions WHERE {where} ORDER BY id {order}", values
+            f"SELECT id FROM versions WHERE {where} ORDER BY id {order}", values
         )
-        try:
-            for record in map(rows.to_record, cursor):
-                if self.refusal(record, selection.statuses, any_time=selection.any_time) is None:
-                    yield record
-        finally:
-            cursor.close()
+        with closing(cursor):
+            while page := [found for (found,) in cursor.fetchmany(_PAGE)]:
+                for record in rows.select(self.db, f"id IN {EACH} ORDER BY id {order}", each(page)):
+                    if not self.refusal(record, selection.statuses, any_time=selection.any_time):
+                        yield record
 
     def locate(self, ref: str, workspace: str = DEFAULT_WORKSPACE) -> Record:
         """The version that `ref` names, in whatever standing. Ask `refusal` before serving it.

@@ -1,5 +1,6 @@
 """Keeping the lexical index in step with the records, in their own transaction."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -12,7 +13,7 @@ from ..model.time import to_micros
 from ..text.dates import find_period
 from ..text.folding import normalise
 from ..text.passages import stated_and_asked
-from ..text.terms import terms_of, words
+from ..text.terms import terms_of_each, words
 from ..text.traits import Trait, traits
 from . import meta, rows
 from .rows import EACH, each
@@ -108,10 +109,10 @@ class Indexer:
         for space, length, terms in entries:
             counts.update(set(terms.split()[1:]))
             sizes.setdefault(space, []).append(length)
-        self._db.executemany(
-            """INSERT INTO vocabulary VALUES (?, ?)
+        self._db.execute(
+            """INSERT INTO vocabulary SELECT key, ? * value FROM json_each(?) WHERE true
                ON CONFLICT DO UPDATE SET entries = entries + excluded.entries""",
-            [(term, sign * counts[term]) for term in sorted(counts)],
+            (sign, json.dumps({term: counts[term] for term in sorted(counts)}, ensure_ascii=False)),
         )
         self._db.executemany(
             "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
@@ -131,8 +132,8 @@ class Indexer:
         if "?" in r.text or "？" in r.text:
             telling, asking = ("\n".join(part) for part in stated_and_asked(r.text))
         told, asked = words(telling), words(asking)
-        stated = [term for word in told for term in terms_of(word)]
-        questioned = [term for word in asked for term in terms_of(word)]
+        stated = terms_of_each(told)
+        questioned = terms_of_each(asked)
         length = len(stated) + len(questioned)
         if r.kind in TYPED:
             stated += map(name_term, (r.name, *r.details.aliases))

@@ -153,6 +153,8 @@ def decode(body: object) -> Entry:
     try:
         if name == "event":
             body = {**body, "at": to_micros(_adapter(datetime).validate_python(body.get("at")))}
+        elif name == "version" and "details" not in body:
+            body = {**body, "details": NO_DETAILS}  # Pydantic would make a deep copy of it.
         entry: Entry = _checked(_adapter(_TYPES[name]).validate_python(body))
     except ValidationError as error:
         first = error.errors()[0]
@@ -213,11 +215,18 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
 def _checked(value: Any) -> Any:
     """What types cannot say. Returns `value` with its times in UTC."""
     changed = {}
-    for field in fields(value):
-        name, item = field.name, getattr(value, field.name)
+    for name in _field_names(value.__class__):
+        item = getattr(value, name)
+        if item is None:
+            continue
         if isinstance(item, str):
             _check_string(name, item)
         elif isinstance(item, datetime):

@@ -54,6 +54,7 @@ class Roster:
                     *(to_micros(peer.created_at), _clean(peer.metadata_json)),
                 ),
             )
+            self._people.refresh()
         return peer
 
     def remove_peer(self, peer_id: str) -> bool:

@@ -32,18 +32,22 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
     namespace = top.parse_args(argv)
     command, as_json = namespace.command, getattr(namespace, "json", False)
     path = Path(namespace.db) if namespace.db else Home.default().store
-    try:
-        with closing(Engine(path)) as engine:
-            upgrade_before_migrating(engine.path)
-            with progress_bar() as progress:
-                result = command.invoke(
-                    Call(engine, progress=progress), parser.arguments(command, namespace)
-                )
+
+    def present(result: object) -> None:
         if as_json:
             print_json(to_json(result))
         else:
             show(result)
         sys.stdout.flush()
+
+    try:
+        with closing(Engine(path)) as engine:
+            upgrade_before_migrating(engine.path)
+            with progress_bar() as progress:
+                call = Call(engine, progress=progress, announce=present)
+                result = command.invoke(call, parser.arguments(command, namespace))
+        if result is not None:
+            present(result)
     except BadParameter as error:
         _complain(f"{parser.spelling(command, error.name)}: {error.problem}", error.code, as_json)
         return 2

@@ -14,6 +14,7 @@ from ..operations.base import Operation, Positional, Previewed
 from ..operations.catalog import operations
 from ..runtime.discovery import declared_in
 from . import commands
+from .overview import overview
 
 AnyOperation = Operation[Any, Any]
 
@@ -31,20 +32,23 @@ def all_commands() -> dict[str, AnyOperation]:
 
 def build(prog: str = "deltos") -> Parser:
     """A command that has subcommands and also runs alone, as `sessions` does, takes no words."""
-    parser = Parser(prog=prog, description="Long-term memory for Hermes Agent.", allow_abbrev=False)
-    parser.add_argument("--db", metavar="PATH", help="the store; by default that of $HERMES_HOME")
-    parser.add_argument("--version", action="version", version=f"deltos {VERSION}")
-    top = parser.add_subparsers(metavar="COMMAND", required=True)
     groups: dict[str, dict[str, AnyOperation]] = {}
     for name, command in all_commands().items():
         first, _, rest = name.partition(" ")
         groups.setdefault(first, {})[rest] = command
+    parser = Parser(
+        prog=prog,
+        description="Long-term memory for Hermes Agent.",
+        epilog=overview(groups, prog),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--db", metavar="PATH", help="the store; by default that of $HERMES_HOME")
+    parser.add_argument("--version", action="version", version=f"deltos {VERSION}")
+    top = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
     for first, group in groups.items():
         own = group.pop("", None)
-        summary = own.summary if own else ", ".join(group)
-        branch = top.add_parser(
-            first, help=summary, description=own.help if own else None, allow_abbrev=False
-        )
+        branch = top.add_parser(first, description=own.help if own else None, allow_abbrev=False)
         if own:
             _add_command(branch, own)
         if group:

@@ -33,6 +33,8 @@ def normalise(text: str) -> str:
 
 def storable(text: str) -> str:
     """`text` without NUL, and with a replacement character for each lone surrogate."""
+    if text.isascii() and "\x00" not in text:
+        return text
     return _UNSTORABLE.sub(lambda match: "" if match[0] == "\x00" else "\ufffd", text)
 
 

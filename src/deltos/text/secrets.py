@@ -48,8 +48,8 @@ _LABELLED = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _REST_OF_VALUE = re.compile(r"""[^\s"'`]*""")
-_HINT = re.compile(r"pass|secret|token|key|credential|bearer|authorization")
-_LONG_WORD = re.compile(r"\S{18}")
+_HINTS = ("pass", "secret", "token", "key", "credential", "bearer", "authorization")
+_SHORTEST_TOKEN = 18
 _PLACEHOLDER = re.compile(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
 
 
@@ -59,9 +59,9 @@ def remove_secrets(text: str) -> str:
         text = _PRIVATE_KEY.sub(MASK, text)
     if "://" in text:
         text = _IN_URL.sub(lambda match: (match[1] or match[2]) + MASK, text)
-    if _LONG_WORD.search(text):
+    if max(map(len, text.split()), default=0) >= _SHORTEST_TOKEN:
         text = _TOKEN.sub(MASK, text)
-    if _HINT.search(text.lower()):
+    if any(map(text.lower().__contains__, _HINTS)):
         text = _AUTHORIZATION.sub(rf"\1{MASK}", text)
         text = _mask_labelled(text)
     return text

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from .folding import fold
 from .stemming import stem
@@ -44,7 +44,13 @@ def words(text: str) -> list[str]:
 
 def terms(text: str) -> list[str]:
     """Every term of `text`, in order and with repeats."""
-    return [term for word in words(text) for term in terms_of(word)]
+    return terms_of_each(words(text))
+
+
+def terms_of_each(found: list[str]) -> list[str]:
+    """The terms of several `words`, in order and with repeats."""
+    are_short = max(map(len, found), default=0) <= MAX_TERM_CHARS
+    return list(chain.from_iterable(map(_cached_terms if are_short else terms_of, found)))
 
 
 def terms_of(word: str) -> tuple[str, ...]:
@@ -83,4 +89,4 @@ def _terms(word: str) -> tuple[str, ...]:
     return (word, *stems)
 
 
-_cached_terms = lru_cache(maxsize=20_000)(_terms)
+_cached_terms = lru_cache(maxsize=65_000)(_terms)

@@ -57,7 +57,11 @@ class EmbeddedQuery:
         self._db = db
         self._cache = cache
         self._calibration = calibration
-        self._terms = sorted(query.terms, key=lambda term: -term.weight)[:_SOFT_QUERY_WORDS]
+        heaviest = sorted(enumerate(query.terms), key=lambda pair: -pair[1].weight)[
+            :_SOFT_QUERY_WORDS
+        ]
+        self._terms = [term for _, term in heaviest]
+        self._bits = np.array([1 << place for place, _ in heaviest])
         self._cosines: dict[int, float] = {}
         self._passages: dict[int, int] = {}
         self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
@@ -94,7 +98,9 @@ class EmbeddedQuery:
         ).fetchall()
         size = len(self._vector)
         stored = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, size)
-        values = _rescaled(cosines(stored, self._vector), self._calibration.texts).tolist()
+        values = _rescaled(
+            cosines(stored, self._vector[None])[:, 0], self._calibration.texts
+        ).tolist()
         end = 0
         for entry, blob in rows:
             start, end = end, end + len(blob) // size
@@ -107,22 +113,19 @@ class EmbeddedQuery:
         return sum(pieces[min(self._passages[entry], len(pieces) - 1)]) // 2
 
     def soft_words(
-        self, terms: Sequence[str], windows: Sequence[Sequence[int]]
+        self, terms: Sequence[str], masks: Sequence[int], windows: Sequence[Sequence[int]]
     ) -> list[list[float]]:
         if not self._terms:
             return [[0.0, 0.0, 0.0] for _ in terms]
         # Each list starts with the entry's space, which has no vector, so none is empty.
         lists = [own[:_SOFT_ENTRY_CHARS].split() for own in terms]
         flat = list(chain.from_iterable(lists))
-        place = {term: i for i, term in enumerate(dict.fromkeys(flat))}
-        vectors = self._cache.term_vectors(self._db, list(place), len(self._vector))
-        alike = _rescaled(cosines(vectors, self._words.T), self._calibration.words)
-        alike = np.maximum(alike - _SOFT_FLOOR, 0) / (1 - _SOFT_FLOOR)
+        vectors, places = self._cache.term_vectors(self._db, flat, len(self._vector))
+        alike = _rescaled(cosines(vectors, self._words), self._calibration.words)
         starts = [0, *accumulate(map(len, lists[:-1]))]
-        own = np.maximum.reduceat(alike[list(map(place.__getitem__, flat))], starts)
-        for column, term in enumerate(self._terms):
-            for form in term.forms:
-                own[[i for i, text in enumerate(terms) if f" {form} " in text], column] = 1
+        own = np.maximum.reduceat(alike[places], starts)
+        own = np.maximum(own - _SOFT_FLOOR, 0) / (1 - _SOFT_FLOOR)
+        own[np.array(masks)[:, None] & self._bits != 0] = 1
         around = own[np.array(windows)]
         weights = np.array([term.weight for term in self._terms], np.float32)
         covered = own, np.maximum(own, around[:, 1]), np.maximum(own, around.max(axis=1))
@@ -132,7 +135,8 @@ class EmbeddedQuery:
     def _word_vectors(self, embedder: Embedder) -> Vectors:
         """Words that the store knows have their vectors there. Only the others are embedded."""
         known = [term.forms[0] if term.forms else "" for term in self._terms]
-        vectors = unit(self._cache.term_vectors(self._db, known, len(self._vector)))
+        distinct, places = self._cache.term_vectors(self._db, known, len(self._vector))
+        vectors = unit(distinct[places])
         missing = [
             i
             for i, term in enumerate(self._terms)

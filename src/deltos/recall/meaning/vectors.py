@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Sequence
+from itertools import repeat
 from sqlite3 import Connection
 
 import numpy as np
@@ -13,8 +14,9 @@ from .embedders import Vectors
 
 Quantized = NDArray[np.int8]
 
+_BLOCK = 16
 _LOAD_BATCH = 20_000
-_MOST_TERMS_KEPT = 50_000
+_MOST_TERMS_KEPT = 100_000
 
 
 def quantize(vectors: Vectors) -> Quantized:
@@ -30,9 +32,13 @@ def unit(quantized: Quantized) -> Vectors:
 
 
 def cosines(quantized: Quantized, against: Vectors) -> Vectors:
-    """Of each row with a unit vector, or with each column of a matrix of them."""
-    vectors = quantized.astype(np.float32)
-    found: Vectors = ((vectors @ against).T / _lengths(vectors)).T
+    """Of each row with each of the unit vectors in `against`, as rows and columns."""
+    count, size = quantized.shape
+    # In small blocks, BLAS stays on this thread. Its workers would spin long after the product.
+    vectors = np.zeros((count + -count % _BLOCK, size), np.float32)
+    vectors[:count] = quantized
+    products = (vectors.reshape(-1, _BLOCK, size) @ against.T).reshape(-1, len(against))
+    found: Vectors = products[:count] / _lengths(vectors[:count])[:, None]
     return found
 
 
@@ -105,25 +111,29 @@ class VectorCache:
         best = close[np.argsort(distance[close], kind="stable")[: 2 * count]]
         return list(dict.fromkeys(owners[0][best].tolist()))[:count]
 
-    def term_vectors(self, db: Connection, terms: Sequence[str], dimensions: int) -> Quantized:
-        """A row for each term, all zero for one that has no vector yet."""
+    def term_vectors(
+        self, db: Connection, terms: Sequence[str], dimensions: int
+    ) -> tuple[Quantized, NDArray[np.intp]]:
+        """The distinct vectors of `terms`, and each term's row. One without any has zeros."""
         with self._lock:
-            if len(self._term_rows) + len(terms) >= len(self._term_vectors):
-                self._make_room_for_terms(len(terms), dimensions)
-            rows = self._term_rows
-            if missing := [term for term in terms if term not in rows]:
-                found = db.execute(
-                    f"SELECT term, vector FROM term_vectors WHERE term IN {EACH}", (each(missing),)
+            missing = set(terms).difference(self._term_rows)
+            if len(self._term_rows) + len(missing) >= len(self._term_vectors):
+                # Untouched pages of a zeroed array cost no memory. When it is full, start again.
+                self._term_rows, missing = {}, set(terms)
+                self._term_vectors = np.zeros(
+                    (_MOST_TERMS_KEPT + len(missing), dimensions), np.int8
                 )
-                for term, vector in found:
-                    rows[term] = len(rows) + 1
-                    self._term_vectors[rows[term]] = np.frombuffer(vector, np.int8)
-            return self._term_vectors[[rows.get(term, 0) for term in terms]]
-
-    def _make_room_for_terms(self, wanted: int, dimensions: int) -> None:
-        # Untouched pages of a zeroed array cost no memory. When it is full, start again.
-        self._term_rows = {}
-        self._term_vectors = np.zeros((max(_MOST_TERMS_KEPT, 2 * wanted) + 1, dimensions), np.int8)
+            rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {EACH}"
+            if found := db.execute(query, (each(missing),)).fetchall():
+                names, blobs = zip(*found, strict=True)
+                new = range(len(rows) + 1, len(rows) + 1 + len(found))
+                self._term_vectors[new.start : new.stop] = np.frombuffer(
+                    b"".join(blobs), np.int8
+                ).reshape(-1, dimensions)
+                rows.update(zip(names, new, strict=True))
+            wanted = np.fromiter(map(rows.get, terms, repeat(0)), np.intp, len(terms))
+            distinct, places = np.unique(wanted, return_inverse=True)
+            return self._term_vectors[distinct], places
 
     def _append(self, bits: NDArray[np.uint64], owners: NDArray[np.int32]) -> None:
         start, end = self._size, self._size + bits.shape[1]

@@ -86,7 +86,7 @@ CREATE TABLE versions (
 CREATE INDEX versions_by_name ON versions (workspace, name);
 CREATE INDEX versions_by_session ON versions (session, kind) WHERE session IS NOT NULL;
 CREATE INDEX versions_by_origin ON versions (session, source_id) WHERE source_id IS NOT NULL;
-CREATE INDEX versions_by_subject ON versions (subject, kind, standing, status, written)
+CREATE INDEX versions_by_subject ON versions (subject, kind, standing, status, workspace, audience)
     WHERE subject IS NOT NULL;
 CREATE INDEX versions_by_likeness ON versions (likeness) WHERE likeness IS NOT NULL;
 CREATE INDEX versions_by_kind ON versions (kind, standing, status) WHERE kind <> 'message';

@@ -1,0 +1,97 @@
+"""What a user installs: a wheel, in an environment of its own, without any extra."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import missing
+
+ROOT = Path(__file__).parent.parent
+PLUGIN = ROOT / "src" / "deltos"
+
+LOAD_WITHOUT_UNIX = """
+import builtins, importlib, pkgutil, deltos
+real = builtins.__import__
+
+def guarded(name, globals=None, *rest, **named):
+    unix = name in ("fcntl", "pwd", "grp", "resource", "termios", "tty", "pty", "posix", "syslog")
+    assert not (unix and (globals or {}).get("__name__", "").startswith("deltos")), name
+    return real(name, globals, *rest, **named)
+
+builtins.__import__ = guarded
+modules = pkgutil.walk_packages(deltos.__path__, "deltos.")
+print(len([importlib.import_module(module.name) for module in modules]))
+"""
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    uv = shutil.which("uv") or missing("install uv, or run the tests with ./dev test")
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([uv, "build", "-q", "--wheel", "-o", folder, ROOT], check=True)
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", folder / "env", *folder.glob("*.whl")], check=True
+    )
+    return folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "deltos"
+
+
+def test_the_wheel_works_without_any_extra_and_names_each_that_is_missing(installed, tmp_path):
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "DELTOS_SEMANTIC")
+    }
+
+    def deltos(*arguments):
+        done = subprocess.run(
+            [installed, *arguments],
+            cwd=tmp_path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stdout + done.stderr
+
+    for command in ("demo", "install --activate", "fact add bees", "doctor"):
+        assert deltos(*command.split())[0] == 0, command
+    assert '"status": "ok"' in deltos("recall", "bees", "--json")[1]
+    assert ".[semantic]" in deltos("index")[1]
+    needs = {
+        "serve": "server",
+        "mcp": "mcp",
+        "sync --postgres postgresql://127.0.0.1:1/none": "postgres",
+    }
+    for command, extra in needs.items():
+        code, output = deltos(*command.split())
+        assert code == 1 and f".[{extra}]" in output
+
+
+def test_no_module_needs_a_unix_only_import_to_load():
+    loaded = subprocess.check_output([sys.executable, "-c", LOAD_WITHOUT_UNIX])
+
+    assert int(loaded) > 100
+
+
+def test_the_plugin_is_within_the_limits_of_hermes_s_scan():
+    sizes = [p.stat().st_size for p in PLUGIN.rglob("*") if p.is_file() and p.suffix != ".pyc"]
+
+    assert len(sizes) <= 400 and sum(sizes) < 10_000_000 and max(sizes) < 1_000_000
+
+
+def test_hermes_s_own_scanner_finds_nothing_dangerous_in_the_plugin(hermes, home):
+    printed = hermes.python(
+        "from pathlib import Path; from tools.skills_guard import scan_skill\n"
+        f"for f in scan_skill(Path({str(home.plugin)!r})).findings:\n"
+        "    print(f.severity, f.file, f.line, f.pattern_id)"
+    )
+
+    grave = [line for line in printed.stdout.splitlines() if line.startswith(("critical", "high"))]
+    # For a plugin, unlike a skill, upstream allows a larger size and reading its variables.
+    allowed = r"\.py \d+ python_(os_)?environ|oversized_skill"
+    assert [line for line in grave if not re.search(allowed, line)] == []
