@@ -336,6 +336,13 @@ class TestWorkflow:
                 registry.record(workflow, [bad])
 
 
+def test_looking_makes_no_registry(memory, tmp_path):
+    registry = Registry(memory, tmp_path / "misspelt.db")
+    with pytest.raises(errors.NotFound, match="no registry at"):
+        registry.inspect("abcdef")
+    assert (registry.policies(), (tmp_path / "misspelt.db").exists()) == ([], False)
+
+
 def test_a_file_that_is_no_registry_is_left_alone(memory, home, tmp_path):
     (tmp_path / "notes").write_text("These are my notes. " * 50)
     with pytest.raises(errors.StoreDamaged, match="not a policy registry"):

@@ -16,7 +16,7 @@ class Delivery:
 
     With `peer`, only sources that this person may see are used. `authority` is asked as well
     as the store, and can only refuse more. A bad request or a failure is an answer, not an
-    exception.
+    exception; only a `peer` that the store does not know raises one.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -87,7 +88,7 @@ class Value(Part):
     def _from_bare(cls, given: Any) -> Any:
         if isinstance(given, Numeral | int | float | Decimal) and not isinstance(given, bool):
             return {"type": "number", "value": str(given)}
-        if not isinstance(given, str | dict):
+        if not isinstance(given, str | Mapping):
             raise ValueError("it must be text, a number, or an object with type and value")
         return {"type": "text", "value": given} if isinstance(given, str) else given
 
@@ -109,7 +110,7 @@ class Span(Part):
     def _from_pair(cls, given: Any) -> Any:
         if isinstance(given, list | tuple) and len(given) == 2:
             return {"start": given[0], "end": given[1]}
-        if not isinstance(given, dict):
+        if not isinstance(given, Mapping):
             raise ValueError("it must be [start, end], or an object with start and end")
         return given
 
@@ -176,10 +177,10 @@ class Request(Part):
     @classmethod
     def _numbered(cls, given: Any) -> Any:
         """A fact without an id is called f1, f2… by its place."""
-        if not (isinstance(given, dict) and isinstance(given.get("facts"), list | tuple)):
+        if not (isinstance(given, Mapping) and isinstance(given.get("facts"), list | tuple)):
             return given
         facts = [
-            {"id": f"f{place}", **fact} if isinstance(fact, dict) else fact
+            {"id": f"f{place}", **fact} if isinstance(fact, Mapping) else fact
             for place, fact in enumerate(given["facts"], 1)
         ]
         return {**given, "facts": facts}

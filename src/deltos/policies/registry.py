@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ..model.errors import Conflict, InvalidInput, VersionConflict
+from ..model.errors import Conflict, InvalidInput, NotFound, VersionConflict
 from ..store.gate import Gate
 from ..text.folding import storable
 from ..text.quoting import shorten
@@ -70,7 +70,7 @@ class Registry:
     def propose(self, policy: Policy) -> Inspection:
         """Proposing the same policy again returns it as it stands."""
         _check_storable(policy)
-        with self._open() as (book, gate):
+        with self._open(create=True) as (book, gate):
             return _inspect(book, gate, book.add_policy(evidence.pinned_policy(gate, policy)))
 
     def inspect(self, policy: str) -> Inspection:
@@ -171,7 +171,9 @@ class Registry:
             return _inspect(book, gate, found.id)
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[Book, Gate]]:
+    def _open(self, *, create: bool = False) -> Iterator[tuple[Book, Gate]]:
+        if not (create or self.path.exists()):
+            raise NotFound(f"no policy has been proposed: there is no registry at {self.path}")
         with self.read() as gate, opened(self.path) as book:
             yield book, gate
 
