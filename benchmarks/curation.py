@@ -90,12 +90,12 @@ def compare(theirs: Path, ours: Path, repeats: int) -> None:
         "hermes-local-memory, its one answer": lambda: build_reflection_maintenance_plan(
             LocalMemoryStore(theirs), observer_peer_id="clerk"
         ),
-        "Deltos, a page of 20": lambda: reflection_packets(Call(engine), observer="clerk"),
+        "Deltos, a page of 10": lambda: reflection_packets(Call(engine), observer="clerk"),
         "Deltos, every page": every_page,
     }
     commands = {
         "hermes-local-memory, whole command": ("hermes_local_memory.cli", theirs),
-        "Deltos, whole command, a page of 20": ("deltos", ours),
+        "Deltos, whole command, a page of 10": ("deltos", ours),
     }
     figures: dict[str, list[list[float]]] = {name: [] for name in (*commands, *calls)}
     for _ in range(repeats):
@@ -166,6 +166,9 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     with scratch() as folder:
+        # Both programs start from compiled modules, as they do once installed.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "compiled")
         theirs, ours = folder / "local_memory.sqlite", folder / "memory.db"
         fill_rival(theirs, options.messages, options.facts)
         importing = ["--db", str(ours), "import", "local-memory", str(theirs), "--apply"]

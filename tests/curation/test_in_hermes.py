@@ -44,12 +44,16 @@ def test_the_cron_job_gives_the_next_chat_its_new_card(
     chat = chats.terminal()
     chat.say("I keep two beehives")
     chat.provider.on_session_end([])
+    # Cron strips this variable from a script's environment. The model's name shows if it is back.
+    (home.root / ".env").write_text("OPENAI_API_KEY=from-the-env-file\n")
+    home.config.write_text(home.config.read_text().replace("fake", '"${OPENAI_API_KEY}"'))
     (job,) = scheduler.json("schedule", "create", "--at", "04:30")["jobs"]
     assert (job["schedule"], job["mode"]) == ("30 4 * * *", "autonomous")
 
     hermes("cron", "run", job["name"])
     hermes("-z", "Good morning")
 
+    assert model.requests[0]["model"] == "from-the-env-file"
     assert "## Card" in model.last_prompt()
     assert "Does keep two beehives" in model.last_prompt()
     (output,) = (home.root / "cron" / "output").rglob("*.md")

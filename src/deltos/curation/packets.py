@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..text.quoting import one_line, shorten
 
 KEPT_DAYS = 7
 _MOST_KEPT = 5000
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 Row = dict[str, Any]
 
@@ -36,7 +37,7 @@ class Review(StrEnum):
         return f"hermes-local-memory.{self}-{half}.v1"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Shown:
     """What a patch may rest on. It is checked against this, never against a model's copy."""
 
@@ -149,7 +150,7 @@ class Layout:
 
 
 def size_of(value: object) -> int:
-    return len(json.dumps(value, ensure_ascii=False)) + 2
+    return len(_ENCODER.encode(value)) + 2
 
 
 def fitting(rows: Iterable[Row], budget: int) -> list[Row]:
@@ -178,7 +179,7 @@ def issue(store: Store, viewer: Viewer, packets: Sequence[Packet]) -> None:
         )
         change.db.executemany(
             "INSERT INTO packets VALUES (?, ?, ?, ?, ?, NULL)",
-            [(p.id, p.review, _holder(viewer), now, json.dumps(asdict(p.shown))) for p in packets],
+            [(p.id, p.review, _holder(viewer), now, json.dumps(vars(p.shown))) for p in packets],
         )
 
 

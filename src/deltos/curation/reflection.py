@@ -1,11 +1,10 @@
 """From talk to candidate facts: which sessions are due, and the packet for one window."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, takewhile
 
-from ..model.people import ASSISTANT, Audience, PeerKind
+from ..model.people import ASSISTANT, PeerKind
 from ..model.records import Kind, Record, Status
 from ..model.time import from_micros
 from ..store.changeset import Changeset
@@ -38,6 +37,13 @@ class Backlog:
     last_id: int
     last_at: datetime
     ended: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    card: list[str]
+    facts: list[Row]
+    versions: list[str]
 
 
 def backlogs(gate: Gate) -> list[Backlog]:
@@ -84,44 +90,60 @@ def window(gate: Gate, session: str, after: int, limit: int) -> list[Record]:
     return said[: len(list(takewhile(lambda circle: circle == circles[0], circles)))]
 
 
-def build(
-    gate: Gate,
-    session: Mapping[str, object],
-    layout: Layout,
-    *,
-    observer: str | None = None,
-    since: int | None = None,
-    max_messages: int = 100,
-) -> Packet:
-    """`session` is its row, with an `id`. The cards and facts are of the window's audience."""
-    session_id = str(session["id"])
-    audience = gate.session(session_id).audience
-    reflected = reflected_through(gate, session_id)
-    since = reflected if since is None else since
-    said = window(gate, session_id, since, min(max_messages, _MOST_MESSAGES))
-    participants = _participants(gate, session_id)
-    content: Row = {
-        "session": dict(session),
-        "observer_peer_id": gate.people.person(observer or ASSISTANT),
-        "since_message_id": since,
-        "participants": participants,
-    }
-    subjects = [row["peer_id"] for row in participants]
-    subjects += [gate.people.person(message.author) for message in said]
-    subjects = [s for s in dict.fromkeys(subjects) if s != content["observer_peer_id"]]
-    background, versions = _background(
-        gate, subjects, observer, said[0].audience if said else audience, layout
-    )
-    room = layout.budget - size_of(content) - size_of(background)
-    messages = fitting((layout.message(gate, message) for message in said), room)
-    shown = Shown(
-        observer=observer,
-        session=session_id,
-        messages=[message.id for message in said[: len(messages)]],
-        facts=versions,
-        reflected=reflected,
-    )
-    return Packet(Review.REFLECTION, content | {"message_window": messages} | background, shown)
+class Builder:
+    """Builds packets on one snapshot. What is known of a person is read once for all of them."""
+
+    def __init__(self, gate: Gate, layout: Layout, observer: str | None = None) -> None:
+        self._gate = gate
+        self._layout = layout
+        self._observer = observer
+        self._known: dict[tuple[Pair, int], _Known] = {}
+
+    def packet(self, session: Row, *, since: int | None = None, max_messages: int = 100) -> Packet:
+        """`session` is its row, with an `id`. The cards and facts are of the window's audience."""
+        gate, layout, session_id = self._gate, self._layout, session["id"]
+        audience = gate.session(session_id).audience
+        reflected = reflected_through(gate, session_id)
+        since = reflected if since is None else since
+        said = window(gate, session_id, since, min(max_messages, _MOST_MESSAGES))
+        audience = said[0].audience if said else audience
+        participants = _participants(gate, session_id)
+        observer = gate.people.person(self._observer or ASSISTANT)
+        present = [row["peer_id"] for row in participants]
+        present += [gate.people.person(message.author) for message in said]
+        subjects = [peer for peer in dict.fromkeys(present) if peer != observer]
+        # Cards and facts each get a sixth of the packet at most.
+        share = layout.budget // (6 * max(1, len(subjects)))
+        known = {s: self._about(Pair(s, self._observer, audience), share) for s in subjects}
+        content: Row = {
+            "session": session,
+            "observer_peer_id": observer,
+            "since_message_id": since,
+            "participants": participants,
+            "current_cards": {subject: about.card for subject, about in known.items()},
+            "existing_facts": {subject: about.facts for subject, about in known.items()},
+        }
+        rows = (layout.message(gate, message) for message in said)
+        messages = fitting(rows, layout.budget - size_of(content))
+        shown = Shown(
+            observer=self._observer,
+            session=session_id,
+            messages=[message.id for message in said[: len(messages)]],
+            facts=[version for about in known.values() for version in about.versions],
+            reflected=reflected,
+        )
+        return Packet(Review.REFLECTION, content | {"message_window": messages}, shown)
+
+    def _about(self, pair: Pair, share: int) -> _Known:
+        if (pair, share) not in self._known:
+            gate = self._gate
+            lines = pair.card(gate)
+            facts = list(islice(pair.facts(gate, Status.ACTIVE), _FACTS_SHOWN))
+            card = [row["content"] for row in fitting(({"content": r.text} for r in lines), share)]
+            rows = fitting((self._layout.fact(gate, fact) for fact in facts), share)
+            versions = [record.version for record in (*lines[: len(card)], *facts[: len(rows)])]
+            self._known[pair, share] = _Known(card, rows, versions)
+        return self._known[pair, share]
 
 
 def _participants(gate: Gate, session: str) -> list[Row]:
@@ -136,21 +158,3 @@ def _participants(gate: Gate, session: str) -> list[Row]:
             "kind": peer.kind if peer else PeerKind.HUMAN,
         }
     return sorted(found.values(), key=lambda row: (row["role"], row["display_name"].casefold()))
-
-
-def _background(
-    gate: Gate, subjects: Sequence[str], observer: str | None, audience: Audience, layout: Layout
-) -> tuple[Row, list[str]]:
-    """What is known already, in a third of the packet at most; and the versions shown."""
-    cards: Row = {}
-    known: Row = {}
-    versions: list[str] = []
-    share = layout.budget // (6 * max(1, len(subjects)))
-    for subject in subjects:
-        pair = Pair(subject, observer, audience)
-        lines, facts = pair.card(gate), list(islice(pair.facts(gate, Status.ACTIVE), _FACTS_SHOWN))
-        texts = fitting(({"content": line.text} for line in lines), share)
-        cards[subject] = [row["content"] for row in texts]
-        known[subject] = fitting((layout.fact(gate, fact) for fact in facts), share)
-        versions += [r.version for r in (*lines[: len(texts)], *facts[: len(known[subject])])]
-    return {"current_cards": cards, "existing_facts": known}, versions

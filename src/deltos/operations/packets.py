@@ -1,6 +1,5 @@
 """Building packets for review. A model gets short rows, in a size that fits a tool's result."""
 
-from dataclasses import fields
 from typing import Any
 
 from pydantic import Field
@@ -10,7 +9,7 @@ from ..curation.fact_packets import HONCHO_SOURCE, Page
 from ..curation.packets import Layout, Packet, Review, Row, issue
 from ..curation.pairs import Pair
 from ..model.errors import InvalidInput
-from ..model.people import ASSISTANT, Session
+from ..model.people import ASSISTANT
 from ..store.gate import Gate
 from ..text.quoting import shorten
 from .authorship import audience_for, subject_for
@@ -29,7 +28,7 @@ class Document(dict[str, Any]):
 
 
 def _row(row: Any) -> Row:
-    return {field.name: getattr(row, field.name) for field in fields(row)}
+    return {name: getattr(row, name) for name in row.__slots__}
 
 
 _BRIEF = Layout(10_000)
@@ -152,14 +151,17 @@ class Reflection(Reflecting):
 def reflection_packet(call: Call, params: Reflection) -> Document:
     """Gather the next messages of a session, to draw facts and a summary from."""
     with call.read() as gate:
-        session = gate.session(params.session)
-        packet = _reflection(call, gate, session, params, params.since_message_id)
+        packet = _builder(call, gate, params).packet(
+            _session_row(call, gate, params.session),
+            since=params.since_message_id,
+            max_messages=params.max_messages,
+        )
     return _issued(call, packet)
 
 
 class Reflections(Reflecting):
     min_messages: int = Field(20, ge=0, description="Pass over sessions with fewer new messages")
-    limit: int = Field(20, ge=1, le=200, description="Most packets on this page")
+    limit: int = Field(10, ge=1, le=200, description="Most packets on this page")
     cursor: int | None = Field(None, ge=0, description="The `next_cursor` of the page before")
 
 
@@ -170,9 +172,10 @@ def reflection_packets(call: Call, params: Reflections) -> Document:
         observer = gate.people.person(gate.people.require(params.observer or ASSISTANT))
         due = [b for b in reflection.backlogs(gate) if b.messages >= params.min_messages]
         rest = [b for b in due if params.cursor is None or b.last_id < params.cursor]
-        packets, room = [], _PAGE_CHARS
+        builder, packets, room = _builder(call, gate, params), [], _PAGE_CHARS
         for backlog in rest[: 1 if call.by_model else params.limit]:
-            packets.append(_reflection(call, gate, gate.session(backlog.session), params))
+            session = _session_row(call, gate, backlog.session)
+            packets.append(builder.packet(session, max_messages=params.max_messages))
             room -= sum(len(row["content"]) for row in packets[-1].content["message_window"])
             if room < 0:
                 break
@@ -207,17 +210,13 @@ def _of_pair(call: Call, review: Review, params: OfPair, page: Page) -> Document
     return _issued(call, packet)
 
 
-def _reflection(
-    call: Call, gate: Gate, session: Session, params: Reflecting, since: int | None = None
-) -> Packet:
-    return reflection.build(
-        gate,
-        {"id": session.id} if call.by_model else _row(SessionRow.of(session)),
-        _layout(call),
-        observer=params.observer and gate.people.require(params.observer),
-        since=since,
-        max_messages=params.max_messages,
-    )
+def _builder(call: Call, gate: Gate, params: Reflecting) -> reflection.Builder:
+    observer = params.observer and gate.people.require(params.observer)
+    return reflection.Builder(gate, _layout(call), observer)
+
+
+def _session_row(call: Call, gate: Gate, session: str) -> Row:
+    return {"id": session} if call.by_model else _row(SessionRow.of(gate.session(session)))
 
 
 def _issued(call: Call, packet: Packet) -> Document:

@@ -118,9 +118,8 @@ class Agenda:
             said = reflection.window(gate, session, after, limit)
             if not said or (len(said) < min(least, limit) and said[-1].id >= backlog.last_id):
                 return None
-            packet = reflection.build(
-                gate, {"id": session}, _LAYOUT, since=after, max_messages=limit
-            )
+            builder = reflection.Builder(gate, _LAYOUT)
+            packet = builder.packet({"id": session}, since=after, max_messages=limit)
         said = said[: len(packet.shown.messages)]
         return Task(
             key,

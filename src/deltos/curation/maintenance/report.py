@@ -1,7 +1,7 @@
 """What a run did, told to a reader who may not be allowed to see all of it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from ...model.people import Audience
@@ -110,7 +110,10 @@ def report(log: Log, reader: Gate, operator: Gate) -> Report:
     matters = approval.waiting(operator, candidates=False)
     waiting = [approval.describe(operator, matter) for matter in matters]
     if log.mode is not Mode.APPLY:
-        waiting += [each for each in log.waiting if each.id not in {w.id for w in waiting}]
+        # These were rolled back, so they have no id to answer to.
+        stored = {each.text for each in waiting}
+        would = {each.text: each for each in log.waiting if each.text not in stored}
+        waiting += [replace(each, id="") for each in would.values()]
     seen = (each for each in waiting if each.state is State.QUESTION or may_see(each.audience))
     shown = list(islice(seen, _MOST_WAITING))
     return Report(

@@ -59,8 +59,10 @@ def _carry_out(call: Call, verb: str, ids: list[str]) -> list[str]:
         decided = (approval.approve if verb == "approve" else approval.reject)(call, ids=ids)
         items = decided.items
         heading = f"{len(items)} {decided.decision}; {decided.left} still waiting."
+    if call.turn:  # so that forgetting one of these also takes the reply that repeats it
+        call.turn.saw(item.ref for item in items[:_MOST_LISTED] if item.ref)
     lines = [
-        f"- {item.id}, {item.state} {item.kind}: {quote(shorten(item.text, 200))}"
+        f"- {item.id} ({item.kind}; {item.why}): {quote(shorten(item.text, 200))}"
         for item in items[:_MOST_LISTED]
     ]
     more = ["- and more; `deltos pending` and `deltos history` list them"] * (

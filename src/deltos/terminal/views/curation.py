@@ -69,10 +69,11 @@ def _report(report: Report) -> None:
     applied = report.mode is Mode.APPLY
     counts = ", ".join(f"{count} {what}" for what, count in report.counts.items())
     if counts:
-        outcome = counts if applied else f"nothing was changed, but would be: {counts}"
+        outcome = counts if applied else f"with --apply, {counts}"
     else:
-        outcome = "no change" if report.model_calls or report.stopped else "nothing is new"
-    say(f"Memory maintenance: {outcome}. Model calls: {report.model_calls}.", "bold")
+        outcome = "no change" if report.model_calls or report.stopped else "nothing new is due"
+    title = "Memory maintenance" if applied else "Memory review, changing nothing"
+    say(f"{title}: {outcome}. Model calls: {report.model_calls}.", "bold")
     changes = sorted(report.changed, key=lambda change: change.what)
     for what, group in groupby(changes, key=lambda change: change.what):
         lines = [
@@ -85,8 +86,9 @@ def _report(report: Report) -> None:
     if hidden := sum(report.counts.values()) - len(report.changed):
         say(f"\nNot quoted here, as they are private to other chats: {hidden}.")
     _section("Skipped", [f"{each.task}: {each.why}" for each in report.skipped])
-    _section("Waiting for you", [_waiting(each) for each in report.waiting])
-    if report.waiting and applied:
+    _section("Would ask you", [_waiting(each) for each in report.waiting if not each.id])
+    _section("Waiting for you", [f"{w.id}: {_waiting(w)}" for w in report.waiting if w.id])
+    if any(each.id for each in report.waiting):
         say('Reply "memory approve ID" or "memory reject ID", or use `deltos approve ID`.', "dim")
     if report.waiting_elsewhere:
         say(f"\n`deltos pending` shows {report.waiting_elsewhere} more waiting for you.")
@@ -134,7 +136,7 @@ def _shimmed(result: Shimmed) -> None:
 
 def _waiting(item: Waiting) -> str:
     text = shorten(one_line(item.text.replace("\n", "; ")), 400)
-    return f"{item.id}: {text}" + ("" if item.state is State.QUESTION else f" ({item.why})")
+    return text if item.state is State.QUESTION else f"{text} ({item.why})"
 
 
 def _section(title: str, lines: list[str]) -> None:
