@@ -1,5 +1,7 @@
 import json
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from hashlib import sha256
@@ -359,6 +361,12 @@ def test_a_protocol_that_was_edited_in_the_file_is_noticed(memory, tmp_path):
         db.execute("UPDATE policies SET document = replace(document, ':3', ':1')")
     with pytest.raises(errors.StoreDamaged, match="was altered"):
         registry.inspect(found.id)
+
+
+@pytest.mark.parametrize("command", ["show", "runs"])
+def test_a_new_process_can_print_what_another_recorded(assessed, command):
+    arguments = [sys.executable, "-m", "deltos", "policy", command, assessed().id, "--json"]
+    assert '"candidate": {' in subprocess.run(arguments, capture_output=True, text=True).stdout
 
 
 def test_the_commands(cli, memory, tmp_path):

@@ -111,6 +111,9 @@ class Stages(Value):
 class Trial(Value):
     """One side of a run. Its wall time is given whole, or for a workflow by stage."""
 
+    # It is listed as JSON without ever being validated alone, which a deferred model cannot be.
+    model_config = ConfigDict(defer_build=False)
+
     success: StrictBool
     ms: Milliseconds | None = None
     stages: Stages | None = None
