@@ -29,7 +29,8 @@ class World:
     def __init__(self, rng):
         self.rng = rng
         self.numbers = count()
-        self.written, self.descent, self.forgotten, self.erased = set(), set(), set(), set()
+        self.written, self.descent = set(), set()
+        self.forgotten, self.taken, self.erased = set(), set(), set()
 
     def word(self):
         return f"word{next(self.numbers):04d}x"
@@ -75,12 +76,14 @@ class World:
     def forget(self, machine):
         record, erase = self.pick(machine, Kind.MESSAGE, Kind.FACT), self.rng.random() < 0.4
         taken = machine.memory.forget(record.ref, erase=erase, apply=True)
-        self.forgotten |= {record.name, *(item.ref.record for item in taken.items)}
+        self.forgotten.add(record.name)
+        self.taken |= {item.ref for item in taken.items}
         self.erased |= {record.text} if erase else set()
 
     def link(self, machine):
         peer = self.rng.choice(["ann", "bo", "cy"])
-        machine.run("peer add", id=peer, display_name=self.word())
+        known = machine.rows(f"SELECT 1 FROM peers WHERE id = '{peer}'")
+        machine.run("peer rename" if known else "peer add", id=peer, display_name=self.word())
         machine.run("alias add", alias=self.rng.choice(["chat:a", "chat:b"]), peer=peer)
 
     def settle(self, machine):
@@ -100,7 +103,7 @@ class World:
 
     def may_be_gone(self):
         """What someone forgot, and whatever was derived from that on any machine."""
-        names = set(self.forgotten)
+        names = {ref.record for ref in self.taken}
         while fresh := {child for child, ref in self.descent if Ref(ref).record in names} - names:
             names |= fresh
         return names
@@ -161,6 +164,7 @@ def test_three_stores_end_equal(seed, machine, database, meet, clock_off_by, mon
         kept = set(each.rows("SELECT version, name, text FROM versions WHERE standing < 3"))
         assert {name for _, name, _ in world.written - kept} <= world.may_be_gone()
         assert not {name for _, name, _ in kept} & world.forgotten
+        assert not {version for version, _, _ in kept} & {ref.version for ref in world.taken}
         files = each.files()
         assert not [text for text in world.erased if text.encode() in files]
     alive = {text for _, _, text in kept}
