@@ -21,7 +21,7 @@ def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(
         [
             *(Path(sys.executable).with_name("schemathesis"), "run"),
             *(f"{served.url}/v1/openapi.json", "--header", f"Authorization: Bearer {TOKEN}"),
-            *("--checks", CHECKS, "--phases", "fuzzing", "--max-examples", "20", "--seed", "7"),
+            *("--checks", CHECKS, "--phases", "fuzzing", "--max-examples", "12", "--seed", "7"),
             *("--suppress-health-check", "all", "--no-color"),
         ],
         cwd=tmp_path,

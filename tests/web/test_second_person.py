@@ -169,8 +169,11 @@ def hermes(person, fixture, *, group=False):
     chats, account = fixture("chats"), person.partition(":")[2]
     chat = chats.group("-100", account) if group else chats.direct(account)
 
+    injected = chat.begin(f"What about the {TOPIC}?")
+    assert (SECRET in injected) == (person == ANA and not group)
+
     def send(name, given):
-        return chat.begin(f"What about the {TOPIC}?"), chat.tool(name, **given)
+        return chat.tool(name, **given)
 
     yield {name: tool.schema["parameters"] for name, tool in tools().items()}, send
 

@@ -81,7 +81,7 @@ def waiting_count(gate: Gate, most: int) -> int:
         """SELECT count(*) FROM versions
            WHERE kind <> 'message' AND standing = 0 AND status = 'candidate'"""
     ).fetchone()
-    if candidates > 10 * most:  # Checking them all on every page would cost more than it tells.
+    if candidates > 2 * most:  # Checking them all on every page would cost more than it tells.
         return most
     return sum(1 for _ in islice(approval.waiting(gate), most))
 

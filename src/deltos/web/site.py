@@ -21,7 +21,7 @@ T = TypeVar("T")
 #: Requests that may be running or waiting at once. Reads and writes are counted apart.
 MOST_AT_ONCE = 64
 #: Each thread holds a connection and its page cache, and Python gains little from more.
-_READERS = 3
+_READERS = 2
 _BODY_SECONDS = 20
 
 
