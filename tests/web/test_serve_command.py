@@ -8,6 +8,7 @@ import pytest
 
 from deltos.web.client import Client
 from tests.support.doors import TOKEN, serve_command
+from tests.support.needs import need_module
 
 
 def test_it_serves_loopback_and_logs_no_token(memory):
@@ -49,6 +50,16 @@ def test_it_loads_the_model_and_embeds_by_itself(semantic, memory):
         while (found := client.recall("which car?")).status == "degraded":
             assert "loading" in found.reason or "not embedded yet" in found.reason
     assert found.items[0].text == "I drive a small red hatchback"
+
+
+def test_with_json_it_says_where_it_listens_before_it_answers(memory, cli, monkeypatch):
+    need_module("uvicorn", "the 'server' extra")
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setenv("DELTOS_TOKEN", TOKEN)
+    started = cli.json("serve", "--port", 0)
+    assert started["inspector"].startswith(f"{started['url']}/signin?code=")
+    assert (started["token"], started["token_file"]) == (None, None)
 
 
 def test_a_port_in_use_is_named(cli):

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,8 +20,8 @@ from ...runtime.warming import START_SECONDS, warm
 from ...store.files import write_atomically
 from ...store.scrub import side_file
 from ...web import ceilings
-from ...web.protocol import DEFAULT_PORT, PREFIX
-from ..output import note, say
+from ...web.protocol import DEFAULT_PORT
+from ..output import note
 
 _SHORTEST_PUBLIC_TOKEN = 32
 
@@ -40,6 +40,16 @@ class Serve(Confinement):
         return replace(
             usual, results=self.max_results or usual.results, chars=self.max_chars or usual.chars
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    url: str
+    #: The link that signs a browser in.
+    inspector: str | None
+    #: A generated token is in one of these. DELTOS_TOKEN is never repeated.
+    token: str | None = None
+    token_file: Path | None = None
 
 
 @operation("serve", Effect.WRITES)
@@ -67,20 +77,17 @@ def serve(call: Call, params: Serve) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the stack unwinds
         _warn_if_unavailable(engine)
         warm(engine, START_SECONDS)
-        if given:
-            where = "from DELTOS_TOKEN"
-        elif sys.stdout.isatty():
-            where = token
-        else:  # The output is probably a log.
-            file = side_file(engine.path, f"token-{listener.getsockname()[1]}")
-            where = f"in {stack.enter_context(_kept_in(file, token))}"
         if not listening.is_local(listener):
             note("Other machines can connect, without encryption. Use a TLS proxy or a VPN.")
         url = listening.url_of(listener)
-        if site.has_inspector:
-            say(f"Inspector  {url}/signin?code={site.keyring.link_code}")
-        say(f"API        {url}{PREFIX}")
-        say(f"Token      {where}")
+        link = f"{url}/signin?code={site.keyring.link_code}" if site.has_inspector else None
+        started = Started(url, link)
+        if not given and sys.stdout.isatty():
+            started = replace(started, token=token)
+        elif not given:  # The output is probably a log.
+            file = side_file(engine.path, f"token-{listener.getsockname()[1]}")
+            started = replace(started, token_file=stack.enter_context(_kept_in(file, token)))
+        call.announce(started)
         server.run([listener])
 
 
