@@ -29,6 +29,17 @@ def test_an_erase_leaves_no_words_anywhere(laptop, desk, meet, database):
     assert laptop.recall("van") == ["The van is grey"]
 
 
+def test_it_takes_the_echoes_on_a_machine_that_was_shown_it(shared, laptop, desk, meet, database):
+    chat = desk.chats.terminal()
+    assert STAMPS in chat.say("Any gift ideas?", "You collect triangular stamps, so an album.")
+    chat.say("And for Bo?", "A kite.")
+    meet(desk, laptop)
+    laptop.memory.forget(shared, erase=True, apply=True)
+    meet(laptop, desk)
+    assert "angular" not in database.dump() and b"angular" not in laptop.files() + desk.files()
+    assert len(laptop.served()) == len(desk.served()) == 3
+
+
 def test_status_warns_until_it_has_left(shared, laptop):
     laptop.memory.forget(shared, apply=True)
     assert "A forgetting has not reached" in str(laptop.run("status")["concerns"])

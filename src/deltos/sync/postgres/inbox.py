@@ -17,6 +17,7 @@ from ...store.journal import Entity
 from .. import drops
 from ..bookmarks import Anchor, Aside, Bookmark, Direction
 from . import registers, verdicts
+from .echoes import echoes_of
 from .rows import Drop, Row, Value, unpack
 
 #: Fetches the rows of these versions, wherever they are in the log.
@@ -98,9 +99,12 @@ class _Intake:
 
     def _take_withdrawal(self, change: Changeset, event: Event) -> bool:
         self._bookmark.note_withdrawal(change.db, event.id, self._seq)
-        is_new = ledger.stored_event(change.db, event.id) is None
+        if ledger.stored_event(change.db, event.id):
+            return False
+        echoes = echoes_of(change, event)
         verdicts.learn(change, event)
-        return is_new
+        change.withdraw(echoes, erase=event.verb is Verb.ERASE)
+        return True
 
     def _take_drop(self, change: Changeset, ref: Ref, life: int) -> bool:
         if drops.count(change.db, ref) > life:
