@@ -254,3 +254,18 @@ def test_issued_packets_keep_no_text(cli, desk, chats, store):
 
     assert len(stored) == 2
     assert "stamps" not in str(stored)
+
+
+def test_a_new_fact_may_cite_its_subjects_words_and_falls_with_them(cli, desk, chats):
+    chats.terminal().say("I keep bees")
+    said, reply = (message["id"] for message in cli.json("messages"))
+
+    def patch(evidence):
+        return {**IDS, "new_facts": [{"content": "Keeps bees", "evidence_message_ids": [evidence]}]}
+
+    assert "says so" in desk.refused(patch(reply))
+    assert "may not use" in desk.refused(patch(999))
+    desk.applied(patch(str(said)))
+    assert desk.facts() == ["Keeps bees"]
+    cli.json("forget", said, "--apply")
+    assert desk.facts() == []

@@ -1,5 +1,6 @@
 """The shape of each patch. An unknown key is an error, since it is usually a misspelt action."""
 
+import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -58,10 +59,17 @@ def _name(text: str) -> str:
         raise ValueError(str(error)) from error
 
 
+def _unquoted(value: object) -> object:
+    """Models often put a number in quotation marks."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return value
+
+
 Words = Annotated[str, Field(max_length=MAX_FACT_CHARS), AfterValidator(_words)]
 Id = Annotated[str, AfterValidator(_name)]
-Confidence = Annotated[float, Field(ge=0, le=1)]
-MessageId = Annotated[int, Field(ge=0, lt=1 << 62)]
+Confidence = Annotated[float, Field(ge=0, le=1), BeforeValidator(_unquoted)]
+MessageId = Annotated[int, Field(ge=0, lt=1 << 62), BeforeValidator(_unquoted)]
 #: A fact's id, bare or in an object that also says why.
 FactId = Annotated[Id, BeforeValidator(lambda v: v.get("id") if isinstance(v, dict) else v)]
 Bounded = Field(max_length=MAX_ACTIONS)
@@ -104,6 +112,7 @@ class NewFact(Statement):
     confidence: Confidence = 1.0
     source: Id = "agent-consolidation"
     status: Literal["active", "candidate"] = "active"
+    evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
 
 
 class PairPatch(Patch):

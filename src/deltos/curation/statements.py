@@ -50,20 +50,21 @@ class Statements:
             # Said under two aliases. A blend could not be parted if one of them is moved back.
             return [fact for fact in sources if fact.name not in self.leaving]
         new = statement if isinstance(statement, NewFact) else None
+        said = self._said(new.evidence_message_ids) if new else []
         source = new.source if new else WORDING if sources else "card"
         handle = sources[0].subject if sources and self.editor.unattended else None
         return [
             Claim(
                 text=text,
                 subject=handle or pair.subject,
-                audience=self._audience(text, sources),
+                audience=self._audience(text, [*sources, *said]),
                 author=self.editor.author,
                 observer=pair.observer or ASSISTANT,
                 category=new.kind if new else "note",
                 confidence=new.confidence if new else 1.0,
                 status=Status(new.status) if new else Status.ACTIVE,
                 source=source,
-                evidence=self._parents(sources),
+                evidence=self._parents([*sources, *said]),
             )
         ]
 
@@ -83,6 +84,19 @@ class Statements:
             return [by_name[name] for name in dict.fromkeys(statement.fact_ids)]
         name = self.change.gate.people.name(self.pair.subject)
         return sources_of(statement.content, self.known, name)
+
+    def _said(self, ids: Sequence[int]) -> list[Record]:
+        """A model was shown no messages here, so it can only pass on a fact's own evidence."""
+        gate, subject = self.change.gate, self.pair.subject
+        usable = gate.serve(ids)
+        if ids and self.editor.by_model:
+            usable = {m.id: m for fact in self.known for m in gate.evidence(fact)}
+        said = [usable[each] for each in ids if each in usable]
+        if len(said) < len(ids) or any(record.kind is not Kind.MESSAGE for record in said):
+            raise Refused("evidence_message_ids names a message that it may not use")
+        if said and not any(gate.people.same(message.author, subject) for message in said):
+            raise Refused(f"evidence_message_ids must name a message in which {subject} says so")
+        return said
 
     def _parents(self, sources: Sequence[Record]) -> list[Record]:
         """A source that will not last is replaced by what it rests on."""
