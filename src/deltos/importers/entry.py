@@ -51,6 +51,10 @@ class Entry:
             raise self.fault(f"{key!r} must be text, not {_kind_of(value)}")
         return "" if value is None else str(value)
 
+    def keyword(self, key: str) -> str:
+        """One of a fixed set of words, in lower case. Empty if it is missing."""
+        return self.text(key).strip().lower()
+
     def name(self, key: str, default: str | None = None) -> str:
         """An id. Without a `default` it is required."""
         value = self.get(key)
@@ -64,7 +68,7 @@ class Entry:
         whole = isinstance(value, float) and value.is_integer()  # as a spreadsheet writes 7
         text = str(int(value)) if whole else self.text(key).strip()
         if not text and default is None:
-            raise self.fault(f"{key!r} is missing")
+            raise self.fault(f"{key!r} is missing or empty")
         if not text and not default:
             return ""
         try:

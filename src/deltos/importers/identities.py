@@ -1,6 +1,6 @@
 """The identity map: the operator's word on who a source's names are."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -42,12 +42,14 @@ class IdentityMap:
         return cls(peers, patterns, names, kinds)
 
     def peer_for(self, handle: str) -> str | None:
-        matches = (
-            peer
-            for pattern, peer in self.patterns.items()
-            if pattern == handle or (pattern.endswith("*") and handle.startswith(pattern[:-1]))
-        )
+        matches = (peer for pattern, peer in self.patterns.items() if _matches(pattern, handle))
         return self.peers.get(handle) or next(matches, None)
+
+    def unmatched(self, handles: Collection[str]) -> list[str]:
+        """A warning for each entry that names none of `handles`, as a misspelt one would."""
+        idle = [name for name in self.peers if name not in handles]
+        idle += [p for p in self.patterns if not any(_matches(p, handle) for handle in handles)]
+        return [f"the identity map's {name!r} matches nobody in the source" for name in idle]
 
     def applied_to(self, person: Person) -> Person:
         if peer := self.peer_for(person.handle):
@@ -58,3 +60,7 @@ class IdentityMap:
             name=self.display_names.get(peer, person.name),
             kind=PeerKind(self.kinds.get(peer, person.kind).lower()),
         )
+
+
+def _matches(pattern: str, handle: str) -> bool:
+    return pattern == handle or (pattern.endswith("*") and handle.startswith(pattern[:-1]))

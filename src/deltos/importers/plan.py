@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..capture.cleaning import CUT_MARK, MAX_MESSAGE_CHARS
+from ..model.errors import Unavailable
 from ..model.people import PeerKind
 from ..model.records import Details
 from ..model.time import DAY, from_micros, to_micros
@@ -71,8 +72,13 @@ class Plan:
             self._db.execute(
                 "INSERT OR IGNORE INTO conversations SELECT DISTINCT session, NULL FROM messages"
             )
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, sqlite3.OperationalError):
+                raise Unavailable(
+                    f"the plan cannot be kept in the temporary folder ({error}); free some space "
+                    "there, or set TMPDIR"
+                ) from error
             raise
 
     def close(self) -> None:
@@ -150,9 +156,7 @@ class Plan:
             case Link():
                 self.links[item.alias] = item
             case Conversation():
-                title = item.title and self._kept(item.title)
-                value = pickle.dumps(replace(item, title=title, metadata=_clean(item.metadata)))
-                self._db.execute("REPLACE INTO conversations VALUES (?, ?)", (item.id, value))
+                self._add_conversation(item)
             case Card():
                 if lines := tuple(filter(None, map(self._kept, item.lines))):
                     self._add_knowledge(replace(item, lines=lines))
@@ -165,6 +169,16 @@ class Plan:
                 self.tally.remarks.append(text)
             case Case(kind):
                 self.tally.case(kind)
+
+    def _add_conversation(self, given: Conversation) -> None:
+        checked = replace(
+            given,
+            title=given.title and self._kept(given.title),
+            platform=given.platform and self._kept(given.platform),
+            external_id=given.external_id and storable(given.external_id),
+            metadata=_clean(given.metadata),
+        )
+        self._db.execute("REPLACE INTO conversations VALUES (?, ?)", (given.id, pickle.dumps(checked)))
 
     def _add_knowledge(self, item: Fact | Card | Summary) -> None:
         if isinstance(item, Fact):

@@ -78,6 +78,9 @@ def import_auto(call: Call, params: Auto) -> Reports:
                 raise InvalidInput(f"{error}. To go on without it, add --skip {name}") from error
         if honcho_api.LABEL in plans and hermes_sessions.LABEL in plans:
             plans[honcho_api.LABEL].leave_to(plans[hermes_sessions.LABEL])
+        everyone = {handle for plan in plans.values() for handle in plan.people}
+        for plan in list(plans.values())[-1:]:
+            plan.tally.remarks.extend(identities.unmatched(everyone))
         writers = [Writer(plan, call.settings) for plan in plans.values()]
         done = _carry_out(call, params, ", ".join(plans), writers) if plans else Done()
         reports = [_report(call, params, plan, done) for plan in plans.values()]
@@ -210,7 +213,9 @@ def import_claude(call: Call, params: FromService) -> Report:
 
 def _import(call: Call, params: Import, source: Source, *, in_full: bool = False) -> Report:
     """`in_full` lists every row in a preview, as hermes-local-memory does."""
-    with closing(Plan(source, IdentityMap.load(params.identity_map), call.progress)) as plan:
+    identities = IdentityMap.load(params.identity_map)
+    with closing(Plan(source, identities, call.progress)) as plan:
+        plan.tally.remarks.extend(identities.unmatched(plan.people))
         done = _carry_out(call, params, source.label, [Writer(plan, call.settings)])
         result = _report(call, params, plan, done)
         if params.apply or not in_full:

@@ -53,11 +53,11 @@ def _conversation(chat: Entry, user: str) -> Iterator[Item]:
     )
     asked: tuple[Origin, ...] = ()
     for node, message in branch:
-        role, text = message.within("author").text("role").lower(), _text(message)
+        role, text = message.within("author").keyword("role"), _text(message)
         if role not in ("user", "assistant") or not text:
             continue
         at, id_ = message.moment("create_time", at), message.name("id", node)
-        recipient = message.text("recipient") or "all"
+        recipient = message.keyword("recipient") or "all"
         if recipient == "all":
             asked = ((session, id_),) if role == "user" else asked
             yield Message(session, id_, user if role == "user" else LABEL, role, at, text)
@@ -99,7 +99,7 @@ def _text(message: Entry) -> str:
     """What was typed or spoken, without reasoning, code that was run, or hidden context."""
     content = message.within("content")
     hidden = message.within("metadata").get("is_visually_hidden_from_conversation")
-    if hidden or (content.text("content_type") or "text") not in _SPOKEN:
+    if hidden or (content.keyword("content_type") or "text") not in _SPOKEN:
         return ""
     parts = (
         content.beside(part).text("text") if isinstance(part, dict) else part

@@ -10,7 +10,7 @@ from ...model.records import Status
 from ...model.refs import record_id
 from .. import archives
 from ..entry import Entry
-from ..items import Conversation, Fact, Item, Message, Person, Remark, Source
+from ..items import Case, Conversation, Fact, Item, Message, Person, Remark, Source
 
 LABEL = "claude"
 
@@ -63,7 +63,9 @@ def _conversation(chat: Entry, user: str) -> Iterator[Item]:
     for number, message in enumerate(messages):
         role = _ROLES.get(message.name("sender").lower())
         at = message.moment("created_at", at)
-        if role:
+        if role is None:
+            yield Case("messages from neither the user nor Claude, left out")
+        else:
             id_, author = message.name("uuid", str(number)), user if role == "user" else LABEL
             yield Message(session, id_, author, role, at, _text(message))
 
@@ -88,7 +90,7 @@ def _text(message: Entry) -> str:
     if isinstance(message.get("content"), str):
         return message.text("content")
     blocks = list(message.entries("content"))
-    said = [block.text("text").strip() for block in blocks if block.text("type") == "text"]
+    said = [block.text("text").strip() for block in blocks if block.keyword("type") == "text"]
     return "\n\n".join(filter(None, said)) if blocks else message.text("text")
 
 

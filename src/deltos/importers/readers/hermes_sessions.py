@@ -135,7 +135,7 @@ class _History:
 
 
 def _said(row: Entry, place: Place) -> Said | None:
-    role, content = row.text("role"), _content(row.text("content"))
+    role, content = row.keyword("role"), _content(row.text("content"))
     name = place.user_name
     if role == "user" and _is_shared(place) and isinstance(content, str):
         prefix = _NAME_PREFIX.search(content.rpartition("[New message]")[2][:2000])

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...model.people import PeerKind
 from ..entry import Entry
 from ..files import existing, json_objects, open_text
-from ..items import Item, Message, Person, Source
+from ..items import Item, Message, Person, Remark, Source
 
 _KINDS = {"user": PeerKind.HUMAN, "assistant": PeerKind.AI}
 
@@ -24,6 +24,8 @@ def _items(path: Path) -> Iterator[Item]:
             if kinds.get(message.author) is not PeerKind.HUMAN:
                 kinds[message.author] = _KINDS[message.role]
             yield message
+    if not kinds:
+        yield Remark("the file holds no messages")
     for author, kind in kinds.items():
         yield Person(author, kind=kind)
 
