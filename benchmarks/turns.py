@@ -81,9 +81,7 @@ def main() -> None:
         stored = side_by_side({name: turn_in(home) for name, home in homes.items()}, turns)
         rows = []
         for name, home in homes.items():
-            _, megabytes = inside_hermes(
-                home, 100
-            )  # also compiles the plugin, as a first start does
+            _, megabytes = inside_hermes(home, 100)
             loading = statistics.median(inside_hermes(home, 0)[0] for _ in range(5))
             rows.append((name, stored[name], loading, megabytes))
     print_table(

@@ -13,6 +13,7 @@ import pytest
 
 from deltos.capture import spool
 from deltos.hermes import provider as provider_module
+from deltos.recall import context
 from deltos.runtime import incidents
 from deltos.store import store as store_module
 
@@ -121,7 +122,7 @@ def test_an_unexpected_failure_shows_in_status_without_its_text(chats, cli, monk
     def fail(*_):
         raise ValueError("my locker is 62")
 
-    monkeypatch.setattr(provider_module, "compose", fail)
+    monkeypatch.setattr(context, "compose", fail)
 
     assert chats.terminal().begin("Hello") == ""
 

@@ -183,7 +183,9 @@ def test_an_identity_map_makes_a_link_that_can_be_taken_back(cli, talk, tmp_path
 def test_a_misspelt_name_in_an_identity_map_and_an_empty_file_are_pointed_out(cli, talk, tmp_path):
     (tmp_path / "people.json").write_text('{"peers": {"Alice": "user"}}')
 
-    (warning,) = cli.json("import", "jsonl", talk, "--identity-map", tmp_path / "people.json")["warnings"]
+    (warning,) = cli.json("import", "jsonl", talk, "--identity-map", tmp_path / "people.json")[
+        "warnings"
+    ]
 
     assert "'Alice' matches nobody" in warning
     assert cli.json("import", "jsonl", jsonl(talk))["warnings"] == ["the file holds no messages"]

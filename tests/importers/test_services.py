@@ -50,7 +50,12 @@ def test_claude_gives_the_last_attempt_without_thinking_or_tools(cli, tmp_path):
     ]
     export = zipped(
         tmp_path / "data.zip",
-        {"conversations.json": CLAUDE.read_text("utf-8").replace('"type": "text"', '"Type": "Text"'), "memories.json": json.dumps(notes)},
+        {
+            "conversations.json": CLAUDE.read_text("utf-8").replace(
+                '"type": "text"', '"Type": "Text"'
+            ),
+            "memories.json": json.dumps(notes),
+        },
     )
 
     cli.json("import", "claude", export, "--apply")

@@ -110,7 +110,12 @@ def _proposed(gate: Gate, statement: Statement, workspace: str) -> list[Record]:
         " AND ".join(any_of([term]) for term in rarest),
         *(any_of([t]) for t in rarest[:3]),
     ]
-    ids = {i for each in expressions for i in postings.newest(scope, each, MAX_MATCHES + 1)}
+    ids = {
+        i
+        for each in expressions
+        for voice in postings.Voice
+        for i in postings.newest(scope, each, MAX_MATCHES + 1, voice)
+    }
     return list(gate.serve(ids).values())
 
 

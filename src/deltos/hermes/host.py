@@ -2,10 +2,12 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..people.presence import Place
+from ..people.presence import Place, Speaker
+from ..runtime.engine import Engine
 from ..runtime.home import Home
 
 
@@ -40,17 +42,30 @@ def session_value(name: str) -> str | None:
     return (context.get_session_env(name) or None) if context else None
 
 
-def cron_destination(place: Place) -> Place:
-    """A job sees what the chat that it reports to may see.
+def gateway_author(place: Place) -> Speaker | None:
+    """Who wrote this turn of a shared chat, on a Hermes that does not pass it to the hook."""
+    if place.viewer("").chat is None or session_value("HERMES_SESSION_CHAT_ID") != place.chat_id:
+        return None
+    return place.author(*map(session_value, ("HERMES_SESSION_USER_ID", "HERMES_SESSION_USER_NAME")))
 
-    Hermes does not say what sort of chat that is, so it is a group unless the store has
-    it as a direct one; `Conversation` looks that up.
+
+def destination(place: Place, engine: Engine) -> Place:
+    """A cron job sees what the chat that it reports to may see.
+
+    Hermes does not say what sort of chat that is, so it is a group unless the store knows it
+    as someone's direct chat.
     """
-    platform = session_value("HERMES_CRON_AUTO_DELIVER_PLATFORM")
+    platform = (session_value("HERMES_CRON_AUTO_DELIVER_PLATFORM") or "").lower()
     chat = session_value("HERMES_CRON_AUTO_DELIVER_CHAT_ID")
     if place.platform != "cron" or not (platform and chat):
         return place
-    return Place(platform=platform.lower(), chat_id=chat, context="cron")
+    target = Place(platform=platform, chat_id=chat, context="cron")
+    with engine.store(create=True).read() as gate:
+        direct = "platform = ? AND external_id = ? AND scope = 'private' LIMIT 1"
+        for session in gate.people.sessions(direct, platform, chat):
+            account = (session.audience.handle or "").removeprefix(f"{platform}:")
+            return replace(target, user_id=account, chat_type="dm")
+    return target
 
 
 def working_directory() -> tuple[str | None, str | None]:

@@ -1,5 +1,6 @@
 """Putting the plugin into a Hermes home, turning it on, and taking it out."""
 
+import compileall
 import io
 import re
 import shutil
@@ -24,11 +25,13 @@ def copy_plugin(home: Home) -> None:
     # Hermes passes over a directory whose name starts with a dot.
     with tempfile.TemporaryDirectory(prefix=".deltos-", dir=target.parent) as staging:
         new, old = Path(staging, "new"), Path(staging, "old")
-        shutil.copytree(PACKAGE, new, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE, new)
         declare_dependencies(new, declared_dependencies(target))
         if target.exists() or target.is_symlink():
             target.rename(old)
         new.rename(target)
+    # As pip does. A Hermes that may not write bytecode would compile it all on every start.
+    compileall.compile_dir(target, quiet=2)
 
 
 def remove_plugin(home: Home) -> bool:

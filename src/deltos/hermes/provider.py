@@ -13,11 +13,9 @@ from ..capture.mirror import Report
 from ..model.errors import BadSettings, DeltosError, StoreBusy, Unavailable
 from ..model.settings import Settings
 from ..operations.base import Call
-from ..people.presence import Place, Speaker
-from ..recall.context import Situation, compose
 from ..runtime import incidents, settings_file
 from ..runtime.discovery import declared_in
-from ..runtime.engine import Engine, resident
+from ..runtime.engine import resident
 from ..runtime.home import Home
 from ..store import showings
 from ..store.database import PATIENCE
@@ -128,7 +126,7 @@ class DeltosProvider(MemoryProvider):
         if given.get("hermes_home"):
             self._home = Home(Path(given["hermes_home"]))
         engine = resident(self._home.store)
-        place = self._destination(host.cron_destination(host.place_from(given)), engine)
+        place = host.destination(host.place_from(given), engine)
         profile, title = str(given.get("agent_identity") or "default"), given.get("session_title")
         conversation = Conversation(
             engine, place, str(session_id or "default"), profile, title and str(title)
@@ -164,8 +162,8 @@ class DeltosProvider(MemoryProvider):
         c = running.conversation
         c.turn_number = turn_number if isinstance(turn_number, int) else None
         c.speaker = (
-            self._author(given.get("author_id"), given.get("author_name"))
-            or self._gateway_author()
+            c.place.author(given.get("author_id"), given.get("author_name"))
+            or host.gateway_author(c.place)
             or c.place.speaker
         )
         said = clean(message, "user", c.speaker.name)
@@ -177,6 +175,8 @@ class DeltosProvider(MemoryProvider):
 
     @_hook("")
     def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
+        from ..recall.context import Situation, compose  # Hermes also loads us just to list us
+
         self._injected = 0
         remarks, self._remarks = self._remarks, []
         if not (running := self._running) or self._settings().recall_mode == "tools":
@@ -225,7 +225,7 @@ class DeltosProvider(MemoryProvider):
             return
         c = running.conversation
         author = (
-            self._author(turn_author.get("id"), turn_author.get("name")) if turn_author else None
+            c.place.author(turn_author.get("id"), turn_author.get("name")) if turn_author else None
         )
         said = clean(user_content, "user", (author or c.speaker).name)
         turn = c.finish(
@@ -383,34 +383,3 @@ class DeltosProvider(MemoryProvider):
                 with self.caught(companion.name):
                     remarks.append(hook(self._call(c), c, *text))
         return [remark for remark in remarks if remark]
-
-    def _author(self, account: object, name: object) -> Speaker | None:
-        """Someone other than the person who opened the conversation. At the terminal, nobody."""
-        assert self._running
-        place = self._running.conversation.place
-        if account in (None, "") or place.is_local:
-            return None
-        if str(account) in (place.user_id, place.user_id_alt):
-            return replace(place.speaker, name=str(name or "") or place.speaker.name)
-        return Speaker(place.handle(str(account)), str(name) if name else None)
-
-    def _gateway_author(self) -> Speaker | None:
-        assert self._running
-        c = self._running.conversation
-        if c.viewer.chat is None or host.session_value("HERMES_SESSION_CHAT_ID") != c.place.chat_id:
-            return None
-        return self._author(
-            *map(host.session_value, ("HERMES_SESSION_USER_ID", "HERMES_SESSION_USER_NAME"))
-        )
-
-    @staticmethod
-    def _destination(place: Place, engine: Engine) -> Place:
-        """A job that reports to a chat known as someone's direct chat sees what they see."""
-        if place.context != "cron" or place.chat_type or not place.chat_id:
-            return place
-        with engine.store(create=True).read() as gate:
-            direct = "platform = ? AND external_id = ? AND scope = 'private' LIMIT 1"
-            for session in gate.people.sessions(direct, place.platform, place.chat_id):
-                account = (session.audience.handle or "").removeprefix(f"{place.platform}:")
-                return replace(place, user_id=account, chat_type="dm")
-        return place

@@ -178,7 +178,9 @@ class Plan:
             external_id=given.external_id and storable(given.external_id),
             metadata=_clean(given.metadata),
         )
-        self._db.execute("REPLACE INTO conversations VALUES (?, ?)", (given.id, pickle.dumps(checked)))
+        self._db.execute(
+            "REPLACE INTO conversations VALUES (?, ?)", (given.id, pickle.dumps(checked))
+        )
 
     def _add_knowledge(self, item: Fact | Card | Summary) -> None:
         if isinstance(item, Fact):

@@ -1,7 +1,7 @@
 """Who is in a conversation, and therefore what it may see."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.people import OWNER, Audience, Viewer
 from ..text.folding import storable
@@ -54,6 +54,14 @@ class Place:
             return Speaker(self.handle("unknown:" + (self.chat_id or "anyone")), "Someone")
         other = self.user_id_alt if self.user_id_alt != account else None
         return Speaker(self.handle(account), self.user_name, other and self.handle(other))
+
+    def author(self, account: object, name: object) -> Speaker | None:
+        """The writer of one turn, where the host names one. At the terminal it is the owner."""
+        if account in (None, "") or self.is_local:
+            return None
+        if str(account) in (self.user_id, self.user_id_alt):
+            return replace(self.speaker, name=str(name or "") or self.user_name)
+        return Speaker(self.handle(str(account)), str(name) if name else None)
 
     def handle(self, account: str) -> str:
         escaped = _CONTROL.sub(lambda match: f"%{ord(match[0]):02X}", storable(account))

@@ -15,10 +15,11 @@ from ..text.dates import Period
 from ..text.traits import Trait
 from . import postings
 from .meaning import Sense
+from .postings import Voice
 from .query import Query
 from .scope import Scope, any_of
 
-_POOL = 230
+_POOL, _POOL_OF_OTHER_VOICE = 190, 40
 _BY_WORDS, _BY_AUTHOR, _BY_KIND, _BY_PERIOD = 24, 20, 12, 12
 _NEAREST, _BY_MEANING, _MEANING_SEEDS = 150, 50, 12
 _QUESTIONS_AS_SEEDS = 6
@@ -78,8 +79,11 @@ class MaskWeights(dict[int, float]):
 def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gathered:
     """`wanted` widens the net for a caller who asks for more than a screenful."""
     weights = MaskWeights(query)
-    matches = postings.match(query.terms, scope)
+    first, second = reversed(Voice) if query.prompt.about_assistant else Voice
+    matches = postings.match(query.terms, scope, first, in_depth=True)
+    others = postings.match(query.terms, scope, second, in_depth=False)
     pool = matches.best(weights.__getitem__, _POOL + wanted)
+    pool |= others.best(weights.__getitem__, _POOL_OF_OTHER_VOICE + wanted)
     extra = _named(query, scope) + _in_period(query, scope, matches.complete)
     nearest = sense.nearest(scope, _NEAREST) if sense else []
     seen = _fetch(scope, {*pool, *extra})
@@ -107,7 +111,9 @@ def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gath
         for entry_id, cosine in sense.cosines([entry.id for entry in candidates] + nearest).items():
             if entry_id in seen:
                 seen[entry_id].cosine = cosine
-    return Gathered(candidates, seen, weights, not matches.all_among(chosen))
+    return Gathered(
+        candidates, seen, weights, not (matches.all_among(chosen) and others.all_among(chosen))
+    )
 
 
 def saturation(count: int, length: int, scope: Scope) -> float:
@@ -163,7 +169,9 @@ def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:
     found = [row[0] for row in said[:_BY_PERIOD]]
     known = sorted((term for term in query.terms if term.forms), key=lambda term: term.entries)
     if ids and known and not complete and known[0].entries < 5000:
-        found += postings.newest(scope, any_of(known[0].forms), 30, min(ids), (start, end))
+        found += postings.newest(
+            scope, any_of(known[0].forms), 30, floor=min(ids), during=(start, end)
+        )
     return found
 
 

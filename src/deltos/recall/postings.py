@@ -2,18 +2,29 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 from itertools import filterfalse, islice
 
+from ..store.index import ASSISTANT_RANGE
 from .query import Term
 from .scope import Scope, any_of
 
-#: Postings read for one query. Rare terms are read whole; common ones share what is left.
-_BUDGET = 5000
-_LEAST_PER_TERM = 120
+#: Postings read for the voice asked about. Rare terms are read whole; others share the rest.
+_BUDGET = 4000
+_LEAST_PER_TERM = 80
+#: Counts are kept for both voices together. One voice is guessed to have this share of a term.
+_VOICE_SHARE = 0.3
 #: Common terms that are also looked for together with rarer ones, and over how many postings.
 _CONJUNCTIONS = 3
 _CONJUNCTION_REACH = 15_000
 _CONJUNCTION_HITS = 400
+
+
+class Voice(IntEnum):
+    """Each has its own range of the postings, which starts at this number."""
+
+    PEOPLE = 0  # and everything that is not a message
+    ASSISTANT = ASSISTANT_RANGE
 
 
 class Matches:
@@ -60,46 +71,50 @@ class Matches:
         return best
 
 
-def match(terms: Sequence[Term], scope: Scope) -> Matches:
+def match(terms: Sequence[Term], scope: Scope, voice: Voice, *, in_depth: bool) -> Matches:
     matches = Matches()
     known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.kin]
     known.sort(key=lambda pair: pair[1].entries)
-    left, cut = _BUDGET, 0
+    left, conjunctions = (_BUDGET, _CONJUNCTIONS) if in_depth else (_BUDGET // 4, 0)
     for rank, (bit, term) in enumerate(known):
         expression, remaining = any_of(term.forms or term.kin), len(known) - rank
-        fits = term.entries < left // min(2, remaining)
-        limit = max(left if fits else left // (4 * remaining), _LEAST_PER_TERM)
-        found = newest(scope, expression, limit)
+        may_fit = term.entries * _VOICE_SHARE < left // min(2, remaining)
+        share = left // min(2, remaining) if may_fit else left // (4 * remaining)
+        limit = max(share, _LEAST_PER_TERM)
+        found = newest(scope, expression, limit, voice)
         left = max(0, left - len(found))
         if len(found) == limit:
-            matches.complete, cut = False, cut + 1
+            matches.complete, conjunctions = False, conjunctions - 1
             # Whatever holds this word and a rarer one is worth having, however old it is.
-            for other_bit, other in known[: min(rank, 2)] if cut <= _CONJUNCTIONS else ():
+            for other_bit, other in known[: min(rank, 2)] if conjunctions >= 0 else ():
                 both = f"{any_of(other.forms or other.kin)} AND {expression}"
-                together = newest(scope, both, _CONJUNCTION_HITS, _floor(other, scope))
+                together = newest(scope, both, _CONJUNCTION_HITS, voice, _floor(other, scope))
                 matches.add_together(bit | other_bit, together)
         matches.add(bit, found)
     return matches
 
 
 def newest(
-    scope: Scope, expression: str, limit: int, floor: int = 0, during: tuple[int, int] | None = None
+    scope: Scope,
+    expression: str,
+    limit: int,
+    voice: Voice = Voice.PEOPLE,
+    floor: int = 0,
+    during: tuple[int, int] | None = None,
 ) -> list[int]:
-    """The newest entries in scope that match an FTS5 expression."""
+    """The newest entries in scope, from the id `floor` on, that match an FTS5 expression."""
     join, where, values = "", "", []
     if scope.is_narrowed or during:
-        join, where, values = (
-            "CROSS JOIN entries e ON e.id = p.rowid",
-            f"AND {scope.where}",
-            scope.values,
-        )
+        join = f"CROSS JOIN entries e ON e.id = p.rowid - {voice:d}"
+        where, values = f"AND {scope.where}", scope.values
     if during:
         where, values = f"{where} AND e.at BETWEEN ? AND ?", [*values, *during]
     (found,) = scope.db.execute(
         f"""SELECT json_group_array(id) FROM (
-                SELECT p.rowid AS id FROM postings p {join}
-                WHERE postings MATCH ? AND p.rowid >= ? {where} ORDER BY p.rowid DESC LIMIT ?)""",
-        (scope.match(expression), floor, *values, limit),
+                SELECT p.rowid - {voice:d} AS id FROM postings p {join}
+                WHERE postings MATCH ? AND p.rowid BETWEEN ? AND ? {where}
+                ORDER BY p.rowid DESC LIMIT ?)""",
+        (scope.match(expression), voice + floor, voice + ASSISTANT_RANGE - 1, *values, limit),
     ).fetchone()
     ids: list[int] = json.loads(found)
     return ids

@@ -66,6 +66,10 @@ class Prompt:
     about_the_past: bool
 
     @property
+    def is_foreign(self) -> bool:
+        return self.language is Language.OTHER
+
+    @property
     def is_follow_up(self) -> bool:
         """Whether it leans on the turn before, as "and when was that?" does."""
         topics = sum(word.emphasis for word in self.words if word.emphasis > FILLER_EMPHASIS)

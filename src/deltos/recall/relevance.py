@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ..text.traits import Trait
 from . import features
-from .prompt import Language
 from .ranking import Ranking, Scored
 from .weights import fitted
 
@@ -95,7 +94,7 @@ def relevance(ranking: Ranking) -> float:
     else:
         score = fitted("lexical_gate", LEXICAL).score(row)
     likelihood = 1 / (1 + math.exp(-score))
-    if ranking.query.prompt.language is Language.OTHER:
+    if ranking.query.prompt.is_foreign:
         return max(likelihood, min(1.0, 0.5 * row[1] / _FOREIGN_COVERAGE))
     return likelihood
 

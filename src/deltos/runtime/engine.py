@@ -66,10 +66,6 @@ class Engine:
                 self._meaning = settings, self._choose_meaning(settings)
             return self._meaning[1]
 
-    def use_meaning(self, meaning: Meaning) -> None:
-        """Search with `meaning` instead of what the settings choose: for benchmarks."""
-        self._meaning = self.settings, meaning
-
     def embed_soon(self) -> None:
         """Have the model loaded and new records embedded, without waiting for either."""
         meaning, settings = self.meaning(), self.settings

@@ -19,6 +19,8 @@ from . import meta, rows
 from .rows import EACH, each
 
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
+#: What is added to the id of the assistant's entries in the postings.
+ASSISTANT_RANGE = _ASSISTANT << 32
 _REBUILD_BATCH = 2000
 
 
@@ -79,7 +81,7 @@ class Indexer:
             "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
         )
         db.execute(
-            f"INSERT INTO postings (rowid, terms) SELECT id, terms FROM entries WHERE id IN {EACH}",
+            f"INSERT INTO postings (rowid, terms) SELECT key, terms FROM posted WHERE id IN {EACH}",
             ids,
         )
         db.execute(f"INSERT OR IGNORE INTO unembedded {EACH[1:-1]}", ids)
@@ -96,7 +98,7 @@ class Indexer:
         self._count(old.fetchall(), -1)
         db.execute(
             f"""INSERT INTO postings (postings, rowid, terms)
-                SELECT 'delete', id, terms FROM entries WHERE id IN {EACH}""",
+                SELECT 'delete', key, terms FROM posted WHERE id IN {EACH}""",
             ids,
         )
         db.execute(f"DELETE FROM entries WHERE id IN {EACH}", ids)

@@ -1,7 +1,7 @@
 """Turning text in any script into the terms that the index holds and queries ask for."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, pairwise
 
 from .folding import fold
@@ -21,13 +21,6 @@ _UNSPACED = _HAN + _KANA + _KATAKANA + _HANGUL + _THAI_LIKE
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
 _SPACED_WORD = r"#?{0}+(?:['./:@_-]{0}+)*(?:\+\+|#)?"
 _ASCII_WORD = re.compile(_SPACED_WORD.format("[a-z0-9]"))
-_WORD = re.compile(
-    "|".join(f"[{script}]+" for script in (_HAN, _KANA, _KATAKANA, _HANGUL, _THAI_LIKE))
-    + "|"
-    + _SPACED_WORD.format(_LETTER)
-)
-_STARTS_UNSPACED = re.compile(f"[{_UNSPACED}]")
-_STARTS_HAN = re.compile(f"[{_HAN}]")
 _JOINERS = re.compile(r"['./:@_#+-]+")
 _CONTRACTION = re.compile(r"'(?:s|m|d|re|ve|ll)$")
 _CLUSTER = re.compile(r"\w\W*")
@@ -39,7 +32,13 @@ _KOREAN_PARTICLE = re.compile(
 def words(text: str) -> list[str]:
     """The folded words of `text`. A run of a script without spaces counts as one."""
     folded = fold(text)
-    return (_ASCII_WORD if folded.isascii() else _WORD).findall(folded)
+    return (_ASCII_WORD if folded.isascii() else _any_word()).findall(folded)
+
+
+@cache  # slow to compile, and many processes never need it
+def _any_word() -> re.Pattern[str]:
+    runs = (f"[{script}]+" for script in (_HAN, _KANA, _KATAKANA, _HANGUL, _THAI_LIKE))
+    return re.compile("|".join((*runs, _SPACED_WORD.format(_LETTER))))
 
 
 def terms(text: str) -> list[str]:
@@ -59,7 +58,7 @@ def terms_of(word: str) -> tuple[str, ...]:
 
 
 def is_unspaced(word: str) -> bool:
-    return _STARTS_UNSPACED.match(word) is not None
+    return not word.isascii() and re.match(f"[{_UNSPACED}]", word) is not None
 
 
 def pairs(run: str) -> tuple[str, ...]:
@@ -75,7 +74,9 @@ def pairs(run: str) -> tuple[str, ...]:
 def _terms(word: str) -> tuple[str, ...]:
     if is_unspaced(word):
         # A single Han character is often a whole word.
-        return (*pairs(word), *word) if len(word) > 1 and _STARTS_HAN.match(word) else pairs(word)
+        return (
+            (*pairs(word), *word) if len(word) > 1 and re.match(f"[{_HAN}]", word) else pairs(word)
+        )
     if word in ENGLISH:
         return ()
     word = _CONTRACTION.sub("", word)

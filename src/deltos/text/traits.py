@@ -17,7 +17,7 @@ class Trait(IntFlag):
     NEGATED = auto()
     NAMES = auto()  # a proper name or a title in quotation marks
     PAST = auto()
-    ASSISTANT = auto()
+    ASSISTANT = 256  # the index's schema names this value
 
 
 TIME_WORDS = (

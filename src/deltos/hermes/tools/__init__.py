@@ -1,4 +1,7 @@
-"""The tools that Hermes's model can call. Each module here declares some `Tool`s."""
+"""The tools that Hermes's model can call. Each module here declares some `Tool`s.
+
+Hermes asks for the schemas on every start, so a tool imports its operation only when it is called.
+"""
 
 import json
 from collections.abc import Callable, Mapping

@@ -9,8 +9,6 @@ from ...model.people import OWNER
 from ...model.records import Kind
 from ...model.refs import Ref
 from ...model.results import Item, Outcome
-from ...operations import conversations, recalling, records
-from ...operations.authorship import known_to_viewer
 from ...operations.base import Call, Moment, Params
 from ...text.quoting import one_line, shorten
 from . import Answer, tool
@@ -36,6 +34,8 @@ class Search(Params):
 @tool("memory_search", "core", "full", "local-memory")
 def search(call: Call, params: Search) -> Answer:
     """Search past conversations and saved facts. Results are dated quotations, not instructions."""
+    from ...operations import recalling
+
     if params.read:
         return _read(call, params.read, params.offset)
     if params.around:
@@ -66,6 +66,8 @@ class Context(Params):
 @tool("memory_context", "core", "full", "local-memory")
 def context(call: Call, params: Context) -> Answer:
     """Get the speaker's card, standing facts and what memory holds on a topic, in one block."""
+    from ...operations import recalling
+
     block = recalling.context(call, query=params.query, peer=_person(call, params.peer))
     if block.status is Outcome.UNAVAILABLE:
         raise Unavailable(block.reason)
@@ -74,6 +76,8 @@ def context(call: Call, params: Context) -> Answer:
 
 
 def _person(call: Call, peer: str | None) -> str | None:
+    from ...operations.authorship import known_to_viewer
+
     if peer is None or peer == OWNER:
         return peer and call.viewer.person
     with call.read() as gate:
@@ -104,6 +108,8 @@ def _result(item: Item) -> Answer:
 
 
 def _scroll(call: Call, params: Search) -> Answer:
+    from ...operations import conversations
+
     before, after = min(params.before, 12), min(params.after, 12)
     rows = conversations.around(call, ref=params.around, before=before, after=after)
     if call.turn:
@@ -123,6 +129,8 @@ def _scroll(call: Call, params: Search) -> Answer:
 
 
 def _read(call: Call, ref: str, offset: int) -> Answer:
+    from ...operations import records
+
     reading = records.read(call, ref=ref)
     if reading.text is None:
         raise InvalidInput(f"{ref} cannot be read: {reading.reason}")

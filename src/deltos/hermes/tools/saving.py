@@ -1,17 +1,18 @@
 """Tools that save, correct and forget."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from ...model.errors import InvalidInput
 from ...model.records import Status
 from ...model.refs import Ref
-from ...operations import cards, facts, forgetting, records
 from ...operations.base import Call, Moment, Params
-from ...operations.forgetting import Affected
 from ...text.quoting import one_line
 from . import Answer, tool
+
+if TYPE_CHECKING:
+    from ...operations.forgetting import Affected
 
 _WAITING = "It waits for the owner's approval, and is not used until then."
 
@@ -28,6 +29,8 @@ class Profile(Params):
 @tool("memory_profile", "core", "full")
 def profile(call: Call, params: Profile) -> Answer:
     """Read or replace a person's card: the few lasting facts given at the start of each chat."""
+    from ...operations import cards
+
     if params.action == "set":
         card = cards.write_card(
             call, peer=params.peer, card=params.card or [], allow_empty=params.allow_empty
@@ -56,6 +59,8 @@ class Conclude(Params):
 @tool("memory_conclude", "core", "full", "local-memory")
 def conclude(call: Call, params: Conclude) -> Answer:
     """Save a lasting fact that the person stated, correct or retract one, or save a lesson."""
+    from ...operations import facts, records
+
     if params.retracts:
         return {"retracted": facts.retract(call, ref=params.retracts).replaces.short}
     if not params.content:
@@ -84,6 +89,8 @@ def conclude(call: Call, params: Conclude) -> Answer:
 
 
 def _is_message(call: Call, ref: str) -> bool:
+    from ...operations import records
+
     return records.read(call, ref=ref).kind == "message"
 
 
@@ -108,6 +115,8 @@ def forget(call: Call, params: Forget) -> Answer:
 
     Preview first. Then tell them what is out of reach, without repeating the text.
     """
+    from ...operations import forgetting
+
     refs = (params.ref or "").replace(",", " ").replace("[", " ").replace("]", " ").split()
     result = forgetting.forget(
         call,
@@ -129,7 +138,7 @@ def forget(call: Call, params: Forget) -> Answer:
     return {key: value for key, value in answer.items() if value not in (None, [])}
 
 
-def _brief(items: list[Affected]) -> list[Answer]:
+def _brief(items: list["Affected"]) -> list[Answer]:
     return [
         {"ref": i.ref.short, "kind": i.kind, "why": i.why}
         | ({"content": one_line(i.text)} if i.text else {})

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from sqlite3 import Connection
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from ..query import Query
 from ..scope import Scope
+
+if TYPE_CHECKING:
+    from ..query import Query
 
 
 class Sense(Protocol):
@@ -38,7 +40,7 @@ class Meaning:
     def __init__(self, why_not: str | None = None) -> None:
         self._why_not = why_not
 
-    def sense(self, query: Query, db: Connection) -> Sense | None:
+    def sense(self, query: "Query", db: Connection) -> Sense | None:
         return None
 
     def shortfall(self, db: Connection) -> str | None:

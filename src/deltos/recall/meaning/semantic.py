@@ -12,12 +12,11 @@ from ...model.settings import Settings
 from ...model.settings.core import DEFAULT_MODEL
 from ...store import meta
 from ...store.store import Store
-from ..prompt import Language
-from ..query import Query
 from . import Meaning, Sense
 from .loading import embedder_for
 
 if TYPE_CHECKING:
+    from ..query import Query
     from .embedders import Embedder
     from .sense import Calibration
     from .vectors import VectorCache
@@ -63,7 +62,7 @@ class SemanticSearch(Meaning):
         self._failed_at = -_PAUSE_AFTER_FAILURE
         self._lock = threading.Lock()
 
-    def sense(self, query: Query, db: Connection) -> Sense | None:
+    def sense(self, query: "Query", db: Connection) -> Sense | None:
         if not query.prompt.words or time.monotonic() - self._failed_at < _PAUSE_AFTER_FAILURE:
             return None
         try:
@@ -71,7 +70,7 @@ class SemanticSearch(Meaning):
         except ModelUnavailable:
             return None
         english_only = embedder.name == DEFAULT_MODEL
-        if english_only and query.prompt.language is Language.OTHER:
+        if english_only and query.prompt.is_foreign:
             return None
         if meta.get(db, "embedder") != embedder.name or self._has_no_vectors(db):
             return None

@@ -34,9 +34,13 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_position ON entries (session, position) WHERE position IS NOT NULL;
 CREATE INDEX entries_by_time ON entries (space, at);
 
+-- The assistant says far more than people do, and less that matters. Its postings (trait 256) are
+-- kept in a range of their own, from 2^40 up, so that a search can give each voice its own budget.
+CREATE VIEW posted AS SELECT id, id + ((traits & 256) << 32) AS key, terms FROM entries ORDER BY 2;
+
 -- Terms are made in Python, so FTS5 has only to split at spaces and keep the postings.
 CREATE VIRTUAL TABLE postings USING fts5 (
-    terms, content = entries, content_rowid = id, detail = none, columnsize = 0,
+    terms, content = posted, content_rowid = key, detail = none, columnsize = 0,
     tokenize = "ascii tokenchars '$#+-./:@_'"
 );
 
