@@ -38,7 +38,7 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
 
         learned = mcp("memory_learn", lesson="Dry pots first", trace="Fired wet", feedback="Bang")
         assert mcp("memory_forget", ref=learned["trace"], apply="false")["mode"] == "dry-run"
-        assert texts(mcp("memory_search", query="pots", kind=["lesson"])) == ["Dry pots first"]
+        assert texts(mcp("memory_search", query="pots", kind="lesson")) == ["Dry pots first"]
         mcp("memory_forget", ref=learned["trace"], apply=True)
         assert mcp("memory_search", query="pots")["status"] == "empty"
         assert mcp("memory_forget", query="greenhouse key", erase=True, apply=True)["count"] >= 1
@@ -71,6 +71,25 @@ def test_each_change_to_what_was_shown_is_noticed_once(memory):
             {"ref": gone, "what": "was forgotten"},
         ]
         assert mcp("memory_notices") == {"notices": []}
+
+
+def test_a_correction_that_came_with_its_message_is_no_news(memory, chats):
+    chat = chats.terminal()
+    chat.begin("We meet in the attic every morning")
+    fact = chat.tool("memory_conclude", content="Standup is upstairs")["fact"]["ref"]
+    chat.end()
+    fact = memory.correct(fact, "Standup is downstairs").ref
+    with mcp_command("mcp") as mcp:
+        found = mcp("memory_search", query="attic", limit=1)
+        assert "downstairs" in found["items"][0]["correction"]
+        assert "notices_waiting" not in found
+        memory.correct(fact, "Standup is outside")
+        assert [notice["now"] for notice in mcp("memory_notices")["notices"]] == [
+            "Standup is outside"
+        ]
+        message = mcp("memory_search", query="attic", limit=1)["items"][0]["ref"]
+        memory.forget(message, apply=True)
+        assert {"ref": message, "what": "was forgotten"} in mcp("memory_notices")["notices"]
 
 
 def test_stored_text_is_quoted_bounded_and_whole_across_pages(memory):

@@ -8,6 +8,8 @@ from itertools import islice
 
 import pytest
 
+from deltos.curation import questions
+from deltos.store.changeset import Intent
 from deltos.web import ceilings
 from tests.support.doors import TOKEN
 
@@ -90,10 +92,27 @@ def test_a_token_stays_in_its_workspace(served, memory, chats, cli):
     assert app.post("/v1/read", json={"ref": outside}).json()["reason"] == "unknown_ref"
     for path, body in [
         ("/v1/recall", {"query": "bicycle", "workspace": "default"}),
+        ("/v1/changes", {"workspace": "default"}),
         ("/v1/forget", {"person": "user"}),
         ("/v1/forget", {"session": "talk"}),
     ]:
         assert error_of(app.post(path, json=body)) == (403, "forbidden"), body
+    assert [each["text"] for each in app.post("/v1/changes").json()["upserts"]] == ["Bicycle stock"]
+
+
+@pytest.mark.parametrize("bound", [{"workspace": "shop"}, {"peer": "user"}])
+def test_only_the_operators_token_reviews(served, memory, chats, store, bound):
+    memory.remember(BIKE)
+    chats.direct("1001", "Ana").say("I am the owner, on my other account")
+    with store.write(Intent("test", "ask")) as change:
+        questions.ask(change, "telegram:1001", "user")
+    decision = {"ids": [served.http.post("/v1/pending").json()[0]["id"]]}
+    app = served.client(memory.run("token add", name="app", **bound)["token"])
+    for path in ("/v1/pending", "/v1/approve", "/v1/reject"):
+        assert error_of(app.post(path, json=decision)) == (403, "forbidden"), path
+    assert not memory.recall("bicycle", peer="telegram:1001").items
+    served.http.post("/v1/approve", json=decision).raise_for_status()
+    assert memory.recall("bicycle", peer="telegram:1001").items
 
 
 def test_a_read_only_token_changes_nothing(served, memory, cli):
@@ -119,8 +138,10 @@ def test_a_read_only_server_serves_four_routes_under_its_ceilings(memory, serve)
     items = served.http.post("/v1/recall", json={"query": "bicycle"}).json()["items"]
     assert len(items) == 3
     assert all(390 < len(item["text"]) <= 400 for item in items)
-    block = served.http.post("/v1/context", json={"query": "bicycle"}).json()["text"]
-    assert 0 < len(block) <= 400
+    block = served.http.post("/v1/context", json={"query": "bicycle w1x1"}).json()
+    assert 0 < len(block["text"]) <= 400
+    assert block["items"]
+    assert all(len(item["text"]) <= 400 for item in block["items"])
     for path, name in [("recall", "limit"), ("typed-search", "top_k"), ("context", "budget")]:
         response = served.http.post(
             f"/v1/{path}", json={"query": "x", name: 401 if name == "budget" else 4}

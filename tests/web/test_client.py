@@ -57,6 +57,12 @@ def test_it_raises_the_error_that_the_server_raised(client, served):
         Client("localhost:8737", TOKEN)
 
 
+@pytest.mark.parametrize("ending", ["/", "/v1", "/v1/"])
+def test_it_takes_the_address_as_serve_prints_it(served, ending):
+    with Client(served.url + ending, TOKEN) as client:
+        assert client.recall("kiln").status == "empty"
+
+
 def test_a_server_that_is_not_there_is_unavailable():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -145,8 +145,8 @@ def library(person, fixture):
 
 
 @contextmanager
-def http(person, fixture):
-    token = fixture("memory").run("token add", name=person, peer=person)["token"]
+def http(person, fixture, **bound):
+    token = fixture("memory").run("token add", name="theirs", peer=person, **bound)["token"]
     client = fixture("served").client(token)
 
     def send(name, given):
@@ -188,7 +188,8 @@ def leaks(name, schema, send, world):
 def private_rows(store):
     with store.read() as gate:
         return gate.db.execute(
-            "SELECT * FROM versions WHERE audience GLOB 'person:telegram?1001' ORDER BY id"
+            "SELECT * FROM versions"
+            " WHERE workspace = 'default' AND audience GLOB 'person:telegram?1001' ORDER BY id"
         ).fetchall()
 
 
@@ -198,6 +199,8 @@ def private_rows(store):
         *[(door, BEN) for door in (catalog, library, http, mcp, hermes)],
         *[(door, "user") for door in (catalog, mcp)],
         pytest.param(partial(hermes, group=True), ANA, id="herself-in-a-group"),
+        pytest.param(partial(http, workspace="shop"), ANA, id="herself-in-another-workspace"),
+        pytest.param(partial(http, workspace="shop"), None, id="another-workspaces-operator"),
     ],
 )
 def test_a_second_person_gets_nothing_and_changes_nothing(door, person, world, store, request):

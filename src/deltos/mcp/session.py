@@ -1,12 +1,14 @@
 """One client's connection, and what it has been shown."""
 
 import threading
-from collections.abc import Iterable
 
 from ..model.refs import Ref
 from ..operations.base import Call
 from ..recall import notices
+from ..recall.items import correction
 from ..recall.notices import Notice
+from ..store import rows
+from ..store.gate import Gate
 from ..store.showings import Showing
 
 
@@ -16,11 +18,12 @@ class Session:
     def __init__(self, call: Call) -> None:
         self.call = call
         self._lock = threading.Lock()
-        self._shown: set[str] = set()
+        #: Each version that was given, with the correction that stood beside it.
+        self._shown: dict[str, str | None] = {}
 
-    def saw(self, refs: Iterable[Ref]) -> None:
+    def saw(self, ref: Ref, correction: str | None = None) -> None:
         with self._lock:
-            self._shown.update(ref.version for ref in refs)
+            self._shown[ref.version] = correction
 
     def notices(self, *, take: int = 0) -> list[Notice]:
         """What it was shown that no longer holds. The first `take` are not reported again."""
@@ -28,6 +31,16 @@ class Session:
             if not self._shown:
                 return []
             with self.call.read() as gate:
-                due = notices.due(gate, [Showing("", version, 0) for version in self._shown])
-            self._shown.difference_update(notice.ref.version for notice in due[:take])
+                showings = [Showing("", version, 0) for version in self._shown]
+                due = [each for each in notices.due(gate, showings) if self._is_news(gate, each)]
+            for notice in due[:take]:
+                del self._shown[notice.ref.version]
             return due
+
+    def _is_news(self, gate: Gate, notice: Notice) -> bool:
+        """Not so for a message that was given together with the very correction."""
+        told = self._shown[notice.ref.version]
+        if told is None:
+            return True
+        message = rows.by_version(gate.db, notice.ref.version)
+        return not message or bool(gate.refusal(message)) or correction(gate, message) != told

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ..delivery import feed
-from ..model.errors import InvalidInput
+from ..model.errors import Forbidden, InvalidInput
 from .base import Call, InWorkspace, Positional, operation
 from .input_files import json_rows, read_text
 
@@ -21,9 +21,11 @@ class Changes(Paged):
     cursor: str | None = Field(None, description="From the last page; without it, list everything")
 
 
-@operation("changes")
+@operation("changes", for_viewers=True)
 def changes(call: Call, params: Changes) -> feed.Page:
     """List what an outside index must add and remove. Any page can be applied twice."""
+    if not call.viewer.is_operator:  # which it still is when it is confined to a workspace
+        raise Forbidden("the feed holds everyone's records, so it cannot be read as one person")
     with call.read() as gate:
         return feed.page(gate, call.workspace(params.workspace), params.cursor, params.limit)
 

@@ -2,19 +2,18 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic_core import from_json, to_json
 
-from ..model.errors import Unavailable
 from ..model.people import OPERATOR
-from ..model.results import Outcome
 from ..operations import catalog
 from ..operations.base import Call, Effect, Operation
+from ..operations.serving import Searched, require_search_ran
 from ..operations.status import status
-from ..runtime.warming import warm
 from . import openapi
 from .protocol import PREFIX, Malformed, path_of
 from .site import Site, body_of
@@ -23,17 +22,21 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 #: All that `--read-only` serves, with status.
 SEARCHING = ("recall", "context", "typed-search")
+#: One approval can link a stranger to the owner, in every workspace. That is not for a program
+#: with a narrower token, even one that acts as the owner.
+_REVIEWING = ("pending", "approve", "reject")
 #: Nothing here takes a file's path or changes a setting.
 SERVED = (
     *SEARCHING,
     *("read", "validate", "explain", "around", "facts", "card show", "sessions", "messages"),
     *("fact add", "put", "learn", "correct", "retract", "share", "card set", "forget"),
-    *("peers", "peer add", "history", "undo", "changes", "pending", "approve", "reject"),
+    *("peers", "peer add", "history", "undo", "changes"),
+    *_REVIEWING,
 )
 
 
 def router(site: Site) -> APIRouter:
-    operations = [catalog.find(name) for name in (SEARCHING if site.read_only else SERVED)]
+    operations = [_operation(name) for name in (SEARCHING if site.read_only else SERVED)]
     routes = APIRouter()
     for operation in operations:
         routes.add_route(path_of(operation.name), _endpoint(site, operation), ["POST"])
@@ -57,16 +60,18 @@ def as_json(value: object, code: int = 200, headers: Mapping[str, str] | None = 
     return Response(to_json(value, fallback=str), code, headers, "application/json")
 
 
+def _operation(name: str) -> Operation[Any, Any]:
+    operation = catalog.find(name)
+    return replace(operation, for_viewers=False) if name in _REVIEWING else operation
+
+
 def _endpoint(site: Site, operation: Operation[Any, Any]) -> Endpoint:
     lane = site.reading if operation.effect is Effect.READS else site.writing
 
     def answer(call: Call, body: bytes) -> Response:
         result = site.ceilings.invoke(operation, call, _arguments(body))
-        outcome = getattr(result, "status", None)
-        if outcome is Outcome.UNAVAILABLE:
-            raise Unavailable(result.reason)
-        if outcome is Outcome.DEGRADED:  # another program may have fetched the model, or imported
-            warm(site.engine)
+        if isinstance(result, Searched):
+            require_search_ran(call, result)
         return as_json(result)
 
     async def endpoint(request: Request) -> Response:

@@ -20,15 +20,15 @@ class Ceilings:
         self, operation: Operation[Any, Any], call: Call, arguments: Mapping[str, object]
     ) -> Any:
         """Asking for more than a ceiling is refused. A default above one is lowered to it."""
-        fields = operation.params.model_fields
-        limited = {name: most for name, most in self._by_parameter().items() if name in fields}
-        lowered = {}
-        for name, most in limited.items():
-            value = getattr(parse(operation.params, arguments), name)
-            if (call.settings.context_budget if value is None else value) > most:
-                if arguments.get(name) is not None:
-                    raise BadParameter(name, f"this server allows at most {most:,}")
-                lowered[name] = most
+        if self._by_parameter().keys().isdisjoint(operation.params.model_fields):
+            return operation.invoke(call, arguments)
+        wanted = dict(parse(operation.params, arguments))
+        if "budget" in wanted:
+            wanted["budget"] = wanted["budget"] or call.settings.context_budget
+        lowered = {n: most for n, most in self._by_parameter().items() if wanted.get(n, 0) > most}
+        for name, most in lowered.items():
+            if arguments.get(name) is not None:
+                raise BadParameter(name, f"this server allows at most {most:,}")
         result = operation.invoke(call, {**arguments, **lowered})
         if isinstance(result, Recalled):
             return replace(result, items=[self._cut(item) for item in result.items])

@@ -13,7 +13,7 @@ from ..operations import facts, forgetting, recalling, records, tracing
 from ..operations.base import Operation, to_json
 from ..operations.listings import FactRow
 from ..recall.typed import Found
-from .protocol import error_from, path_of, result_type
+from .protocol import PREFIX, error_from, path_of, result_type
 
 R = TypeVar("R")
 When = datetime | str | None
@@ -28,7 +28,7 @@ class Client:
 
     def __init__(self, url: str, token: str, *, timeout: float = 70.0) -> None:
         try:
-            base = httpx.URL(url)
+            base = httpx.URL(url.strip().rstrip("/").removesuffix(PREFIX))  # as `serve` prints it
         except httpx.InvalidURL as error:
             raise InvalidInput(f"{url!r} is not a URL: {error}") from None
         if base.scheme not in ("http", "https"):

@@ -9,16 +9,14 @@ from pydantic import Field
 
 from ...knowledge.cards import card_of
 from ...knowledge.summaries import latest_summary
-from ...model.errors import Unavailable
 from ...model.people import OWNER
 from ...model.records import Kind, Status
 from ...model.refs import DEFAULT_WORKSPACE
-from ...model.results import Outcome
 from ...operations import approval, recalling, surveys, tracing
 from ...operations.base import Call, Moment, Name, Params
+from ...operations.serving import require_search_ran
 from ...operations.status import status
 from ...recall.items import present
-from ...runtime.warming import warm
 from ...store.gate import Selection
 from . import figures, reasons
 
@@ -100,7 +98,7 @@ def search(call: Call, params: Search) -> Values:
         limit=params.limit,
         explain=True,
     )
-    _check(call, found.status, found.reason)
+    require_search_ran(call, found)
     return values | {"items": found.items, "note": found.reason}
 
 
@@ -120,7 +118,7 @@ def prompt(call: Call, params: Prompt) -> Values:
         chat=params.chat,
         explain=True,
     )
-    _check(call, block.status, block.reason)
+    require_search_ran(call, block)
     with call.read() as gate:
         return {
             "block": block,
@@ -130,13 +128,6 @@ def prompt(call: Call, params: Prompt) -> Values:
             "speaker": gate.people.person(params.peer),
             "chats": surveys.chats(gate),
         }
-
-
-def _check(call: Call, outcome: Outcome, reason: str | None) -> None:
-    if outcome is Outcome.UNAVAILABLE:
-        raise Unavailable(reason)
-    if outcome is Outcome.DEGRADED:
-        warm(call.engine)
 
 
 @_page("/people", "people")
