@@ -2,12 +2,11 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from deltos.model.settings import Settings
 from deltos.terminal import overview, parser
 
-DOCS = Path(__file__).parents[2] / "docs"
+from .manual import DOCS
 
 CLI = """\
 # Command line
@@ -83,8 +82,8 @@ def settings_page():
     return "\n".join([SETTINGS, "| Setting | Default | Meaning |", "|---|---|---|", *rows, ""])
 
 
-PAGES = {"cli.md": cli_page, "settings.md": settings_page}
+PAGES = {"cli": cli_page, "settings": settings_page}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():
-        (DOCS / name).write_text(page(), encoding="utf-8")
+        (DOCS / f"{name}.md").write_text(page(), encoding="utf-8")

@@ -10,7 +10,7 @@ from pydantic import Field
 from ..capture.spool import replay
 from ..forgetting import wholesale
 from ..forgetting.plan import Plan, described, plan
-from ..model.errors import Forbidden, InvalidInput
+from ..model.errors import Forbidden, InvalidInput, UnknownRef
 from ..model.people import OPERATOR
 from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, Standing
 from ..model.refs import Ref
@@ -118,7 +118,11 @@ def _plan(change: Changeset, params: Forget, workspace: str, asking: list[Record
     if params.about or in_words:
         targets = described(change.gate, params.about or " ".join(params.what), workspace)
         return plan(change, targets, asking, as_sources=False)
-    return plan(change, [change.gate.locate(ref, workspace) for ref in params.what], asking)
+    try:
+        targets = [change.gate.locate(ref, workspace) for ref in params.what]
+    except UnknownRef as error:  # a mistyped ref must not pass for a description
+        raise UnknownRef(f"{error}. To forget whatever holds a word, use --about") from None
+    return plan(change, targets, asking)
 
 
 def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
