@@ -5,6 +5,7 @@ from contextlib import closing
 import httpx
 import pytest
 
+from deltos.importers.readers.honcho import config as honcho_config
 from tests.importers.honcho_server import ADMIN_KEY, DROP, KEY
 from tests.importers.sources import card, facts, peer_of, recalled, refusal, said
 from tests.support.needs import need_module
@@ -212,6 +213,30 @@ def test_a_saved_key_is_never_shown_or_sent_to_another_server(cli, home, honcho)
     refusal(cli, home, "honcho-api", "--base-url", honcho.url)
 
     assert honcho.keys[-1] is None
+
+
+def test_a_key_saved_without_an_address_is_the_hosted_services_alone(cli, home, honcho):
+    home.root.mkdir()
+    (home.root / "honcho.json").write_text(json.dumps({"apiKey": KEY}))
+
+    assert "wants a key" in refusal(cli, home, "honcho-api", "--base-url", honcho.url)
+    assert honcho.keys == [None]
+
+
+@pytest.mark.parametrize(
+    ("saved", "in_yaml", "address"),
+    [
+        ({}, "honcho: {base_url: 'http://localhost:9'}", "http://localhost:9"),
+        ({"baseUrl": "http://localhost:7"}, "honcho: {base_url: x}", "http://localhost:7"),
+        ({"hosts": {"hermes": {"environment": "local"}}}, "honcho:", "http://localhost:8000"),
+    ],
+)
+def test_a_server_of_ones_own_is_found_wherever_hermes_finds_it(home, saved, in_yaml, address):
+    home.root.mkdir()
+    (home.root / "honcho.json").write_text(json.dumps({"apiKey": KEY, **saved}))
+    home.config.write_text(in_yaml)
+
+    assert honcho_config.load(home).base_url == address
 
 
 @pytest.fixture

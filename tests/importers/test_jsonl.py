@@ -180,8 +180,17 @@ def test_an_identity_map_makes_a_link_that_can_be_taken_back(cli, talk, tmp_path
     assert "deltos alias move alice --peer user" in again["warnings"][0]
 
 
-def test_a_misspelt_name_in_an_identity_map_and_an_empty_file_are_pointed_out(cli, talk, tmp_path):
-    (tmp_path / "people.json").write_text('{"peers": {"Alice": "user"}}')
+@pytest.mark.parametrize(
+    "people",
+    [
+        {"peers": {"Alice": "user"}, "comment": "a note is no mistake"},
+        {"peers": {"alice": "alice-m"}, "display_names": {"Alice": "Alice M"}},
+    ],
+)
+def test_a_misspelt_name_in_an_identity_map_and_an_empty_file_are_pointed_out(
+    cli, talk, tmp_path, people
+):
+    (tmp_path / "people.json").write_text(json.dumps(people))
 
     (warning,) = cli.json("import", "jsonl", talk, "--identity-map", tmp_path / "people.json")[
         "warnings"
@@ -195,6 +204,7 @@ def test_a_misspelt_name_in_an_identity_map_and_an_empty_file_are_pointed_out(cl
     ("content", "cause"),
     [
         ('{"alice": "user"}', "has the keys peers, patterns"),
+        ('{"peer": {"alice": "user"}, "kinds": {}}', "did you mean 'peers'"),
         ('{"peers": ["alice"]}', "'peers' must be an object"),
         ('{"peers": {"alice": ""}}', "'alice' is missing"),
         ('{"kinds": {"alice": "robot"}}', "must be one of human, ai"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
@@ -29,13 +30,11 @@ class IdentityMap:
         entry = Entry(values, path)
         if values and not any(section in entry for section in _SECTIONS):
             raise entry.fault(f"an identity map has the keys {', '.join(_SECTIONS)}")
-        peers, patterns, names, kinds = (
-            {
-                key.strip(): entry.beside({key: value}).name(key)
-                for key, value in entry.mapping(section).items()
-            }
-            for section in _SECTIONS
-        )
+        absent = [section for section in _SECTIONS if section not in entry]
+        for key in values:  # A note is harmless. A misspelt section would be dropped unseen.
+            if meant := get_close_matches(key.lower(), absent, 1, cutoff=0.75):
+                raise entry.fault(f"unknown key {key!r}; did you mean {meant[0]!r}?")
+        peers, patterns, names, kinds = (_names_in(entry, section) for section in _SECTIONS)
         for peer, kind in kinds.items():
             if kind.lower() not in tuple(PeerKind):
                 raise entry.fault(f"the kind of {peer!r} must be one of {', '.join(PeerKind)}")
@@ -45,10 +44,13 @@ class IdentityMap:
         matches = (peer for pattern, peer in self.patterns.items() if _matches(pattern, handle))
         return self.peers.get(handle) or next(matches, None)
 
-    def unmatched(self, handles: Collection[str]) -> list[str]:
-        """A warning for each entry that names none of `handles`, as a misspelt one would."""
+    def unmatched(self, people: Collection[Person]) -> list[str]:
+        """A warning for each entry that names none of `people`, as a misspelt one would."""
+        handles = {person.handle for person in people}
+        peers = {person.peer or person.handle for person in people}
         idle = [name for name in self.peers if name not in handles]
         idle += [p for p in self.patterns if not any(_matches(p, handle) for handle in handles)]
+        idle += [peer for peer in {**self.display_names, **self.kinds} if peer not in peers]
         return [f"the identity map's {name!r} matches nobody in the source" for name in idle]
 
     def applied_to(self, person: Person) -> Person:
@@ -60,6 +62,11 @@ class IdentityMap:
             name=self.display_names.get(peer, person.name),
             kind=PeerKind(self.kinds.get(peer, person.kind).lower()),
         )
+
+
+def _names_in(entry: Entry, section: str) -> dict[str, str]:
+    pairs = entry.mapping(section).items()
+    return {key.strip(): entry.beside({key: value}).name(key) for key, value in pairs}
 
 
 def _matches(pattern: str, handle: str) -> bool:

@@ -150,3 +150,5 @@ class Source:
     where: str
     #: Whether a message can have another id the next time.
     renumbers: bool = False
+    #: Whether another source may hold the same turns, under a session id of its own.
+    shares_turns: bool = False

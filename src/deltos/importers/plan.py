@@ -5,13 +5,14 @@ import pickle
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from ..capture.cleaning import CUT_MARK, MAX_MESSAGE_CHARS
 from ..model.errors import Unavailable
 from ..model.people import PeerKind
 from ..model.records import Details
-from ..model.time import DAY, from_micros, to_micros
+from ..model.time import from_micros, to_micros
 from ..store.validation import sanitised_details
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
@@ -36,7 +37,11 @@ from .tally import Tally
 Progress = Callable[[str, int, int | None], None]
 K = TypeVar("K", Fact, Card, Summary)
 
-_SAME_TURN = DAY // 48
+#: How far apart two programs may have stamped one message.
+SAME_TURN = timedelta(minutes=30)
+#: Such a summary would outlast the forgetting of a message that it covers.
+UNTRACEABLE = "summaries left out, because their messages come from another source"
+
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -16000;
@@ -107,13 +112,21 @@ class Plan:
         other._db.execute("CREATE INDEX moments ON messages (at)")
         same = """SELECT 1 FROM messages
                   WHERE at BETWEEN ?1 - ?4 AND ?1 + ?4 AND role = ?2 AND text = ?3"""
-        doubles = [
-            (rowid,)
-            for rowid, *said in self._db.execute("SELECT rowid, at, role, text FROM messages")
-            if other._db.execute(same, (*said, _SAME_TURN)).fetchone()
-        ]
-        self._db.executemany("DELETE FROM messages WHERE rowid = ?", doubles)
+        leeway = SAME_TURN // timedelta(microseconds=1)
+        said = self._db.execute("SELECT rowid, session, at, role, text FROM messages")
+        doubles = {
+            rowid: session
+            for rowid, session, *words in said
+            if other._db.execute(same, (*words, leeway)).fetchone()
+        }
+        self._db.executemany("DELETE FROM messages WHERE rowid = ?", zip(doubles))
         self.tally.cases[f"messages that come with {other.source.label} instead"] += len(doubles)
+        scattered = set(doubles.values())
+        summaries = self._db.execute("SELECT rowid, value FROM knowledge WHERE kind = 'Summary'")
+        for rowid, value in summaries.fetchall():
+            if pickle.loads(value).session in scattered:
+                self._db.execute("DELETE FROM knowledge WHERE rowid = ?", (rowid,))
+                self.tally.case(UNTRACEABLE)
 
     def knowledge(self, kind: type[K]) -> Iterator[K]:
         found = self._db.execute("SELECT value FROM knowledge WHERE kind = ?", (kind.__name__,))

@@ -1,16 +1,13 @@
 """Turning a plan into changes. Each step is additive, and does nothing the second time."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 
 from ..knowledge import cards, facts
 from ..model.people import ASSISTANT, OWNER, Audience, PeerKind
 from ..model.records import (
     MAX_PARENTS,
-    MIRROR_SOURCE,
     NO_DETAILS,
     Details,
     Draft,
@@ -18,7 +15,6 @@ from ..model.records import (
     Parent,
     Record,
     Relation,
-    Standing,
     Status,
 )
 from ..model.refs import DEFAULT_WORKSPACE
@@ -27,8 +23,9 @@ from ..store import rows
 from ..store.changeset import Changeset
 from ..text.folding import normalise
 from .introductions import Introductions
-from .items import Card, Conversation, Fact, Message, Origin, Summary
-from .plan import Plan
+from .items import Card, Conversation, Fact, Message, Summary
+from .plan import UNTRACEABLE, Plan
+from .recognition import Messages, fate_by_name, fate_of_fact
 from .tally import Fate
 
 Step = Callable[[Changeset], object]
@@ -41,15 +38,9 @@ class Writer:
         self._source = plan.source.label
         self._introductions = Introductions(settings, self.tally)
         self._audiences: dict[str, Audience] = {}
+        #: One object for each audience, however many sessions have it.
         self._shared: dict[Audience, Audience] = {}
-        #: Sessions that held messages before, and of those, the ones from other sources.
-        self._occupied: set[str] = set()
-        self._captured: dict[str, dict[str | None, list[int]]] = {}
-        #: A session that is new to the store. While this changeset holds the lock, the rest of
-        #: its messages need no looking up.
-        self._unmet: tuple[Changeset, str] | None = None
-        self._twins: dict[Origin, int] = {}
-        self._forgotten: dict[str, dict[str, datetime]] = defaultdict(dict)
+        self._messages = Messages(plan)
 
     def __len__(self) -> int:
         plan = self._plan
@@ -73,8 +64,7 @@ class Writer:
     def _conversation(self, given: Conversation, change: Changeset) -> None:
         audience = self._introductions.conversation(change, given)
         self._audiences[given.id] = self._shared.setdefault(audience, audience)
-        if rows.first(change.db, "session = ?", given.id):
-            self._occupied.add(given.id)
+        self._messages.expect(change, given.id)
 
     def _message(self, message: Message, change: Changeset) -> None:
         draft = Draft(
@@ -89,56 +79,10 @@ class Writer:
             source_id=message.id,
             details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
         )
-        fate = self._fate_of_message(change, draft, (message.session, message.id))
+        fate = self._messages.fate(change, draft, (message.session, message.id))
         if fate is Fate.NEW:
             change.put(draft)
-        elif fate is Fate.FORGOTTEN:
-            self._forgotten[message.session][message.id] = message.at
         self.tally.add("messages", fate)
-
-    def _fate_of_message(self, change: Changeset, draft: Draft, origin: Origin) -> Fate:
-        session = origin[0]
-        if self._unmet == (change, session):
-            return Fate.NEW
-        if stored := change.by_origin(draft):
-            if stored.standing is Standing.FORGOTTEN:
-                return Fate.FORGOTTEN
-            if stored.text != draft.text:
-                self.tally.case("messages left out, because others have their session and id")
-            return Fate.KNOWN
-        if change.tombstones.covers(draft):
-            return Fate.FORGOTTEN
-        if session in self._occupied:
-            if twins := self._others(change, session).get(change.tombstones.fingerprint(draft)):
-                self._twins[origin] = twins.pop(0)
-                return Fate.KNOWN
-        elif not change.db.execute(
-            "SELECT 1 FROM tombstones WHERE session = ?", (session,)
-        ).fetchone():
-            self._unmet = change, session
-        return Fate.NEW
-
-    def _others(self, change: Changeset, session: str) -> dict[str | None, list[int]]:
-        """The session's messages that came another way, such as live, by their words."""
-        if session not in self._captured:
-            found = self._captured[session] = {}
-            plan, where = (
-                self._plan,
-                "session = ? AND kind = 'message' AND standing = 0 ORDER BY id",
-            )
-            for record in rows.select(change.db, where, session):
-                renumbered = plan.source.renumbers and not plan.holds(session, record.source_id)
-                if record.source != self._source or renumbered:
-                    found.setdefault(change.tombstones.fingerprint(record), []).append(record.id)
-        return self._captured[session]
-
-    def _stored_message(self, change: Changeset, origin: Origin) -> Record | None:
-        if origin in self._twins:
-            found = rows.first(change.db, "id = ?", self._twins[origin])
-        else:
-            where = "session = ? AND source_id = ? AND source = ? AND text <> ''"
-            found = rows.first(change.db, where, *origin, self._source)
-        return found if found and change.gate.refusal(found) is None else None
 
     def _fact(self, fact: Fact, change: Changeset) -> None:
         audience = fact.audience or _audience_for(change, fact.subject, fact.observer)
@@ -146,13 +90,13 @@ class Writer:
         if said_to and not change.gate.people.within(audience, said_to):
             audience = said_to
         draft = _draft_of(fact, audience)
-        fate = _fate_of_fact(change, draft, interchangeable=fact.interchangeable)
+        fate = fate_of_fact(change, draft, interchangeable=fact.interchangeable)
         if fate is Fate.NEW and any(
-            id_ in self._forgotten.get(session, ()) for session, id_ in fact.evidence
+            id_ in self._messages.forgotten.get(session, ()) for session, id_ in fact.evidence
         ):
             fate = Fate.FORGOTTEN
         if fate is Fate.NEW:
-            found = (self._stored_message(change, origin) for origin in fact.evidence)
+            found = (self._messages.stored(change, origin) for origin in fact.evidence)
             self._put(change, _resting_on(change, draft, list(filter(None, found))[:MAX_PARENTS]))
         self.tally.add("facts", fate)
 
@@ -198,10 +142,10 @@ class Writer:
             ),
             audience,
         )
-        return self._put(change, draft) if _fate_of_fact(change, draft) is Fate.NEW else None
+        return self._put(change, draft) if fate_of_fact(change, draft) is Fate.NEW else None
 
     def _summary(self, summary: Summary, change: Changeset) -> None:
-        found = (self._stored_message(change, (summary.session, i)) for i in summary.covers or ())
+        found = (self._messages.stored(change, (summary.session, i)) for i in summary.covers or ())
         ends = list(filter(None, found))
         ends = ends if len(ends) == 2 else []
         draft = Draft(
@@ -217,12 +161,15 @@ class Writer:
             details=Details(metadata={"model": summary.model} if summary.model else {}),
             parents=tuple({Parent(end.ref, Relation.NAVIGATES) for end in ends}),
         )
-        fate = _fate_by_name(change, draft)
+        fate = fate_by_name(change, draft)
         if fate is Fate.NEW and any(
             not ends or ends[0].at <= at <= ends[1].at
-            for at in self._forgotten.get(summary.session, {}).values()
+            for at in self._messages.forgotten.get(summary.session, {}).values()
         ):
             fate = Fate.FORGOTTEN
+        if fate is Fate.NEW and summary.session in self._messages.scattered:
+            self.tally.case(UNTRACEABLE)
+            return
         if fate is Fate.NEW:
             self._put(change, draft)
         self.tally.add("summaries", fate)
@@ -301,33 +248,3 @@ def _resting_on(change: Changeset, draft: Draft, evidence: list[Record]) -> Draf
         for m in evidence
     }
     return replace(draft, audience=audience, parents=tuple(parents))
-
-
-def _fate_by_name(change: Changeset, draft: Draft) -> Fate:
-    assert draft.name is not None
-    if change.tombstones.of(draft.workspace, draft.name):
-        return Fate.FORGOTTEN
-    if any(version.text for version in rows.versions_of(change.db, draft.workspace, draft.name)):
-        return Fate.KNOWN
-    return Fate.FORGOTTEN if change.tombstones.covers(draft) else Fate.NEW
-
-
-def _fate_of_fact(change: Changeset, draft: Draft, *, interchangeable: bool = False) -> Fate:
-    """The same words, corrected or retracted here under any name, count as known."""
-    if (fate := _fate_by_name(change, draft)) is not Fate.NEW:
-        return fate
-    people, words = change.gate.people, normalise(draft.text)
-    for alike in rows.select(change.db, "likeness = ? AND standing < 3", rows.likeness(draft.text)):
-        head = rows.head(change.db, alike.workspace, alike.name)
-        if not (
-            head and normalise(alike.text) == words and people.same(alike.subject, draft.subject)
-        ):
-            continue
-        is_untrue = head.status is Status.RETRACTED or normalise(head.text) != words
-        if is_untrue and (interchangeable or alike.id != head.id):
-            return Fate.KNOWN
-        # A mirrored entry goes when it leaves its file, so it cannot stand in.
-        is_lasting = head.source != MIRROR_SOURCE and head.status is not Status.UNDONE
-        if interchangeable and is_lasting and people.within(draft.audience, head.audience):
-            return Fate.KNOWN
-    return Fate.NEW

@@ -67,22 +67,24 @@ def import_auto(call: Call, params: Auto) -> Reports:
     if not home.root.is_dir():
         raise InvalidInput(f"there is no Hermes home at {home.root}; name one with --hermes-home")
     with ExitStack() as stack:
-        plans = {}
+        plans: dict[str, Plan] = {}
         for name, source in sources_in(home).items():
+            if name in params.skip:
+                continue
             try:
-                if name not in params.skip:
-                    plans[name] = stack.enter_context(
-                        closing(Plan(source(), identities, call.progress))
-                    )
+                plans[name] = Plan(source(), identities, call.progress)
             except DeltosError as error:
                 raise InvalidInput(f"{error}. To go on without it, add --skip {name}") from error
+            stack.callback(plans[name].close)
+        if not plans:
+            return Reports(params.mode, home.root, [], None, None)
         if honcho_api.LABEL in plans and hermes_sessions.LABEL in plans:
             plans[honcho_api.LABEL].leave_to(plans[hermes_sessions.LABEL])
-        everyone = {handle for plan in plans.values() for handle in plan.people}
-        for plan in list(plans.values())[-1:]:
-            plan.tally.remarks.extend(identities.unmatched(everyone))
+        everyone = [person for plan in plans.values() for person in plan.people.values()]
+        *_, last = plans.values()
+        last.tally.remarks.extend(identities.unmatched(everyone))
         writers = [Writer(plan, call.settings) for plan in plans.values()]
-        done = _carry_out(call, params, ", ".join(plans), writers) if plans else Done()
+        done = _carry_out(call, params, ", ".join(plans), writers)
         reports = [_report(call, params, plan, done) for plan in plans.values()]
     return Reports(params.mode, home.root, reports, done.backup, done.run)
 
@@ -215,7 +217,7 @@ def _import(call: Call, params: Import, source: Source, *, in_full: bool = False
     """`in_full` lists every row in a preview, as hermes-local-memory does."""
     identities = IdentityMap.load(params.identity_map)
     with closing(Plan(source, identities, call.progress)) as plan:
-        plan.tally.remarks.extend(identities.unmatched(plan.people))
+        plan.tally.remarks.extend(identities.unmatched(plan.people.values()))
         done = _carry_out(call, params, source.label, [Writer(plan, call.settings)])
         result = _report(call, params, plan, done)
         if params.apply or not in_full:

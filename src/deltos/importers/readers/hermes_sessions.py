@@ -37,7 +37,7 @@ _LONGEST_TURN = timedelta(hours=1)
 def read(path: Path, profile: str = "default") -> Source:
     path = existing(path)
     about = {"kind": LABEL, "db_path": path}
-    return Source(LABEL, about, _items(path, profile), str(path), renumbers=True)
+    return Source(LABEL, about, _items(path, profile), str(path), renumbers=True, shares_turns=True)
 
 
 def _items(path: Path, profile: str) -> Iterator[Item]:

@@ -47,7 +47,8 @@ def _source(result: Report) -> None:
         for name, fates in result.outcome.items()
         if result.counts[name] and name != "session_peers"
     ]
-    table(("", "New", "Here already", "Forgotten"), rows)
+    if rows:
+        table(("", "New", "Here already", "Forgotten"), rows)
     if isinstance(result, Preview) and (peers := result.preview["peers"][:_MOST_PEERS]):
         names = [shorten(one_line(peer["id"]), 40) for peer in peers]
         more = ", …" * (result.counts["peers"] > len(peers))
@@ -60,7 +61,8 @@ def _next_steps(reports: list[Report], run: str | None, backup: Path | None) -> 
     store = reports[0].target["db_path"]
     command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
     if reports[0].mode == "dry-run":
-        say("\nAdd --apply to import it.")
+        has_news = any(fates["new"] for report in reports for fates in report.outcome.values())
+        say("\nAdd --apply to import it." if has_news else "\nThere is nothing new.")
     elif run is None:
         say("\nThere was nothing new.")
     else:

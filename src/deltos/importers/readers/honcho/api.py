@@ -31,7 +31,7 @@ def read(config: HonchoConfig, page_size: int = 100) -> Source:
         "workspace": config.workspace,
         "exported_at": time.iso(time.now()),
     }
-    return Source(LABEL, about, _items(address, config, page_size), address)
+    return Source(LABEL, about, _items(address, config, page_size), address, shares_turns=True)
 
 
 def _items(address: str, config: HonchoConfig, page_size: int) -> Iterator[Item]:

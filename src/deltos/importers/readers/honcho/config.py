@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ....runtime import hermes_config
 from ....runtime.home import Home
 from ...entry import Entry
 from ...files import read_json, read_text
 
 HOSTED = "https://api.honcho.dev"
+#: Where Honcho's SDK goes for `"environment": "local"`.
+LOCAL = "http://localhost:8000"
 
 _SETTING = re.compile(r"^\s*(?:export\s+)?(HONCHO_\w+)\s*=\s*['\"]?([^\s'\"]*)", re.MULTILINE)
 
@@ -34,7 +37,7 @@ class HonchoConfig:
         """With another address. A key that was saved for one server is not sent to another."""
         if base_url is None:
             return self
-        if self.base_url and _server(self.base_url) != _server(base_url):
+        if _server(self.base_url or HOSTED) != _server(base_url):
             return replace(self, base_url=base_url, api_key=os.environ.get("HONCHO_API_KEY"))
         return replace(self, base_url=base_url)
 
@@ -64,9 +67,17 @@ def load(home: Home) -> HonchoConfig:
 
     aliases = (block if "userPeerAliases" in block else root).mapping("userPeerAliases")
     pins = (each.get(key) for each in (block, root) for key in ("pinUserPeer", "pinPeerName"))
+    in_yaml = hermes_config.config(home).get("honcho")
+    is_local = (setting("environment") or environment.get("HONCHO_ENVIRONMENT")) == "local"
+    addresses = (  # in the order in which Hermes tries them
+        root.text("baseUrl").strip(),
+        environment.get("HONCHO_BASE_URL"),
+        Entry(in_yaml if isinstance(in_yaml, dict) else {}, home.config).text("base_url").strip(),
+        LOCAL if is_local else None,
+    )
     return HonchoConfig(
         workspace=setting("workspace") or host,
-        base_url=root.text("baseUrl").strip() or environment.get("HONCHO_BASE_URL") or None,
+        base_url=next(filter(None, addresses), None),
         api_key=setting("apiKey") or environment.get("HONCHO_API_KEY") or None,
         found=path is not None,
         owner=peer_name(setting("peerName")) or None,

@@ -18,7 +18,7 @@ _TABLES = ("peers", "sessions", "session_peers", "messages", "documents")
 def read(path: Path, config: HonchoConfig) -> Source:
     path = existing(path)
     about = {"kind": "honcho-sqlite", "db_path": path, "workspace": config.workspace}
-    return Source(LABEL, about, _items(path, config), str(path))
+    return Source(LABEL, about, _items(path, config), str(path), shares_turns=True)
 
 
 def _items(path: Path, config: HonchoConfig) -> Iterator[Item]:
