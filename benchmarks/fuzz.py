@@ -39,6 +39,7 @@ PIECES = [
     *" \n\r\t\"'`[]{}<>()?.,:=/@%#§-_$\\a1\x00\ud800\u0301\u202e東アกя가",
     *("last ", "999 years ago ", "31 may ", "2031-02-30", "T25:61", "1e999", "how many ", "you "),
     *("password", "password=", "token=$", "secret for a ", "bearer ", "sk-", "eyJ", "://", "a:"),
+    *("curl ", "mysql -", " -u "),
     *(
         "-----BEGIN PRIVATE KEY-----",
         "<memory-context>",

@@ -91,6 +91,62 @@ def test_saying_it_anew_is_a_new_memory(chats, memory, collector):
     ]
 
 
+@pytest.mark.parametrize("erase", [False, True])
+def test_the_model_cannot_bring_it_back_from_its_prompt(chats, memory, collector, erase):
+    chat = chats.terminal()
+    chat.begin("Forget my hobby")
+    chat.tool("memory_forget", ref=collector["ref"], erase=erase, apply=True)
+    chat.end("Done.")
+
+    chat.begin("What do I collect?")
+    refused = [
+        chat.tool("memory_conclude", content="The user collects stamps"),
+        chat.tool("memory_profile", action="set", card=["Rides a tandem", "Collects stamps"]),
+    ]
+    chat.end("You collect stamps.")
+    chat.say("I collect shells", "Collecting shells is calming.")
+
+    assert [answer["code"] for answer in refused] == ["source_revoked"] * 2
+    assert "stamp" not in everything(memory)
+    assert "what do i collect" in everything(memory) and "calming" in everything(memory)
+
+
+def test_nor_from_a_chat_that_was_shown_it_nor_word_for_word_anywhere(chats, memory, collector):
+    shown = chats.terminal()
+    assert "Collects stamps" in shown.say("Hello")
+    memory.forget(collector["ref"], apply=True)
+
+    shown.say("Suggest a present", "Since you collect stamps, an album.")
+    other = chats.terminal()
+    other.begin("Tidy your notes")
+
+    assert other.tool("memory_conclude", content="Collects stamps")["code"] == "source_revoked"
+    assert "stamp" not in everything(memory)
+    shown.say("I collect stamps again")
+    shown.say("So, a present?", "Since you collect stamps, tweezers.")
+    assert "tweezers" in everything(memory)
+
+
+def test_a_fact_saved_a_turn_later_takes_the_words_that_it_came_from(chats, memory):
+    chat = chats.terminal()
+    chat.say("I collect stamps", "A quiet hobby, stamps.")
+    chat.begin("Remember that")
+    fact = chat.tool("memory_conclude", content="Collects stamps")["fact"]
+    chat.end()
+
+    memory.forget(fact["ref"], apply=True)
+
+    assert "stamp" not in everything(memory)
+
+
+def test_a_description_that_matches_only_the_reply_points_at_the_prompt(chats, memory):
+    chats.terminal().say("I have had MS for years", "Multiple sclerosis varies a lot.")
+
+    preview = memory.run("forget", about="multiple sclerosis")
+
+    assert [each["text"] for each in preview["similar"]] == ["I have had MS for years"]
+
+
 @pytest.fixture
 def two_facts(chats):
     chat = chats.terminal()

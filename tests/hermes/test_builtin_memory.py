@@ -87,3 +87,16 @@ def test_a_forgotten_entry_stays_so_until_it_is_written_anew(chats, write, memor
         write(*entries, file="USER.md")
         chats.terminal()
     assert mirrored(memory) == ["Collects stamps", "Rides a tandem"]
+
+
+def test_a_report_that_comes_after_another_chat_saw_the_file_still_files_the_entry(
+    chats, memory, write
+):
+    guest, owner = chats.direct("1001"), chats.terminal()
+    write("Keeps newts", file="USER.md")
+    owner.say("Hello")
+
+    guest.provider.on_memory_write("add", "user", "Keeps newts")
+
+    assert guest.search("newts") == ["Keeps newts"]
+    assert owner.search("newts") == []

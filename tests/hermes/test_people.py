@@ -1,5 +1,7 @@
 """Who may know what."""
 
+import json
+
 import pytest
 
 from deltos import Memory
@@ -203,6 +205,50 @@ def test_a_cron_job_sees_what_its_destination_may(chats, monkeypatch):
         return sorted(text[-2:] for text in found if "locker" in text)
 
     assert (job_for(None), job_for("1001"), job_for("-500")) == (["11"], ["62", "99"], ["99"])
+
+
+def test_a_subagent_sees_what_its_parent_may(chats, monkeypatch):
+    parents = chats.terminal(), chats.direct("1001"), chats.group("-500", "1001")
+    for parent, number in zip(parents, (11, 62, 99), strict=True):
+        parent.say(f"The locker is {number}", "")
+
+    def seen(**given):
+        found = chats.open(platform="subagent", **given).search("locker")
+        return sorted(text[-2:] for text in found)
+
+    assert [seen(parent_session_id=p.session) for p in parents] == [["11"], ["62", "99"], ["99"]]
+    in_a_turn = {"HERMES_SESSION_PLATFORM": "telegram", "HERMES_SESSION_CHAT_ID": "-500"}
+    monkeypatch.setattr(host, "session_value", in_a_turn.get)
+    assert seen() == ["99"]
+
+
+@pytest.mark.parametrize("approval", [False, True])
+def test_a_correction_made_in_private_stays_private(chats, memory, approval):
+    group = chats.group("-500", "1001")
+    group.begin("I host the choir on Mondays")
+    fact = group.tool("memory_conclude", content="Hosts the choir on Mondays")["fact"]
+    group.end()
+    memory.run("config", key="write_approval", value=str(approval).lower())
+
+    private = chats.direct("1001")
+    private.begin("Choir is on Fridays now, because of my therapy")
+    private.tool("memory_conclude", replaces=fact["ref"], content="Choir is Fridays, for therapy")
+    private.end()
+    if approval:
+        memory.run("approve", ids=["all"])
+
+    told = json.dumps(chats.group("-500", "1002").tool("memory_search", query="choir"))
+    assert "therapy" not in told and "out of date" in told and "Hosts the choir" not in told
+    assert "Choir is Fridays, for therapy" in chats.direct("1001").search("choir")
+
+
+def test_a_card_line_written_in_two_chats_shows_once_and_leaves_with_both(chats):
+    private = chats.direct("1001")
+    for chat in (chats.group("-500", "1001"), chats.group("-600", "1001")):
+        chat.tool("memory_profile", action="set", card=["Sings alto"])
+
+    assert private.tool("memory_profile")["card"] == ["Sings alto"]
+    assert private.tool("memory_profile", action="set", card=["Hums"])["card"] == ["Hums"]
 
 
 def test_sharing_widens_a_fact_but_not_its_evidence(chats, memory):

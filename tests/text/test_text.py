@@ -55,6 +55,9 @@ def test_a_secret_goes_and_the_words_around_it_stay(secret):
         "postgres://ada:{}@db.example.invalid/shed",
         "https://example.invalid/?token={}",
         "--password {} --verbose",
+        "mysql -u ada -p{} shed",
+        "curl -s -u ada:{} https://example.invalid",
+        "sshpass -p '{}' ssh shed",
     ],
 )
 def test_a_value_is_secret_by_its_label(template):
@@ -71,6 +74,8 @@ def test_a_value_is_secret_by_its_label(template):
         "Use sk-learn-compatible-estimators",
         "commit 3f786850e387550fdab836ed7e6dc881de23001b",
         "password=$DB_PASSWORD",
+        "mysql -u ada -p shed",
+        "curl -u ada:$PASS https://example.invalid",
         "The spare key is under the mat",
     ],
 )

@@ -6,6 +6,7 @@ conversation made a change, and which entry a new one replaces.
 
 import re
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from ..knowledge import facts
@@ -24,6 +25,8 @@ FILES = {"memory": "MEMORY.md", "user": "USER.md"}
 
 _SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
 _LONGEST_FILE = 1 << 20
+#: Hermes writes the file first. Another conversation may mirror it before the report comes.
+_REPORT_DELAY = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,7 @@ class Report:
     old_text: str
     viewer: Viewer
     session: str
+    at: datetime
 
 
 def split_entries(text: str) -> list[str]:
@@ -73,9 +77,11 @@ def follow(change: Changeset, file: str, entries: list[str], report: Report | No
     gone = [_leave(change, file, key, name) for key, name in present.items() if key not in wanted]
     left = [record for record in gone if record]
     for key, entry in wanted.items():
-        if key in present:
-            continue
         own = report if report and report.content == entry else None
+        if key in present:
+            if own:
+                _refile(change, present[key], _draft(change, file, entry, own), own.at)
+            continue
         draft = _draft(change, file, entry, own)
         # An entry that left the file and came back is said anew. One that was forgotten,
         # and is met again only because this store is an older copy, is not.
@@ -98,6 +104,13 @@ def follow(change: Changeset, file: str, entries: list[str], report: Report | No
         db.execute("INSERT OR REPLACE INTO mirror VALUES (?, ?, ?, 1)", (file, key, name))
     for record in left:
         change.revise(record, status=Status.SUPERSEDED)
+
+
+def _refile(change: Changeset, name: str | None, draft: Draft, reported: datetime) -> None:
+    """Give an entry that was just mirrored without a report to the conversation that wrote it."""
+    record = rows.head(change.db, DEFAULT_WORKSPACE, name or "")
+    if record and record.session is None and record.written > reported - _REPORT_DELAY:
+        change.put(replace(draft, name=record.name), expected=record.version)
 
 
 def _present(gate: Gate, file: str) -> dict[str, str | None]:

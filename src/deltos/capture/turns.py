@@ -26,6 +26,8 @@ class Turn:
     reply: str = ""
     #: It asked to forget something, and so repeats that. Only its fingerprints are kept.
     withheld: bool = False
+    #: The same for the reply alone, which restates something forgotten.
+    reply_withheld: bool = False
 
 
 def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
@@ -37,7 +39,10 @@ def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
         change.preempt(drafts)
         return
     for draft in drafts:
-        _store_once(change, draft)
+        if draft.role == "assistant" and turn.reply_withheld:
+            change.preempt([draft])
+        else:
+            _store_once(change, draft)
 
 
 def store_evidence(change: Changeset, turn: Turn, settings: Settings) -> list[Record]:

@@ -21,6 +21,7 @@ from .statements import FORGET_TERMS, Statement, statements_of
 #: A description that matches more than this is too loose to act on.
 MAX_MATCHES = 200
 _CLOSE = 0.7
+_SOURCE = "the words it came from"
 _REQUEST = "the request to forget it"
 _LATER_REPLIES = """
     session = ? AND kind = 'message' AND role = 'assistant' AND id > ? AND standing < 3"""
@@ -53,12 +54,15 @@ def plan(
     for fact in (version for version in versions if version.kind is Kind.FACT):
         for _, parent in gate.parents(fact):
             if parent.kind is Kind.MESSAGE and gate.owns(parent):
-                roots.setdefault(parent.id, (parent, "the words it came from"))
+                roots.setdefault(parent.id, (parent, _SOURCE))
     statements = [
         s for text in {v.text: v for v in versions}.values() for s in statements_of(gate, text)
     ]
     workspace = targets[0].workspace
     alike = list(_saying(gate, statements, workspace))
+    for message in alike:  # "I collect stamps", and a turn later "remember that"
+        if gate.owns(message) and any(_led_to(message, fact) for fact in versions):
+            roots.setdefault(message.id, (message, _SOURCE))
     for message in (*requests, *filter(_asks_to_forget, alike)):
         if gate.owns(message):
             roots.setdefault(message.id, (message, _REQUEST))
@@ -78,7 +82,10 @@ def plan(
         rows.head(gate.db, *name) or fact for name, fact in siblings.items() if name not in doomed
     ]
     taken = {record.id for record in change.reach([record for record, _ in roots.values()], spared)}
-    return Plan(roots, spared, [record for record in alike if record.id not in taken])
+    prompts = [m for t in targets if t.role == "assistant" and (m := _beside(gate, t, later=False))]
+    alike = [*(prompt for prompt in prompts if gate.refusal(prompt) is None), *alike]
+    similar = {record.id: record for record in alike if record.id not in taken}
+    return Plan(roots, spared, list(similar.values()))
 
 
 def described(gate: Gate, description: str, workspace: str) -> list[Record]:
@@ -137,6 +144,11 @@ def _saying(gate: Gate, statements: Sequence[Statement], workspace: str) -> Iter
                 yield record
 
 
+def _led_to(message: Record, fact: Record) -> bool:
+    said_before = message.session == fact.session and message.id < fact.id
+    return fact.kind is Kind.FACT and message.role == "user" and said_before
+
+
 def _asks_to_forget(record: Record) -> bool:
     """A short message that opens with the request, unlike "I always forget my stamps"."""
     opening = record.text[:200].lower()
@@ -154,7 +166,7 @@ def _add_echoes(
     db = change.db
     topics = {term for statement in statements for term in statement.weights}
     for record, why in list(roots.values()):
-        reply = _reply_to(change, record) if record.role == "user" else None
+        reply = _beside(change.gate, record, later=True) if record.role == "user" else None
         if reply and (why == _REQUEST or not topics.isdisjoint(terms(reply.text))):
             roots.setdefault(reply.id, (reply, "the reply to it"))
     searched: dict[str, int] = {}
@@ -174,11 +186,9 @@ def _add_echoes(
                     fresh.append(reply)
 
 
-def _reply_to(change: Changeset, message: Record) -> Record | None:
-    following = rows.first(
-        change.db,
-        "session = ? AND kind = 'message' AND id > ? ORDER BY id",
-        message.session,
-        message.id,
-    )
-    return following if following and following.role == "assistant" else None
+def _beside(gate: Gate, message: Record, *, later: bool) -> Record | None:
+    """The other half of its turn."""
+    side = "id > ? ORDER BY id" if later else "id < ? ORDER BY id DESC"
+    where = f"session = ? AND kind = 'message' AND {side}"
+    other = rows.first(gate.db, where, message.session, message.id)
+    return other if other and (other.role == "assistant") == later else None

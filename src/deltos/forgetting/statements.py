@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from ..model.records import Record
+from ..model.records import Content
 from ..recall.prompt import FILLER_EMPHASIS, read_prompt
 from ..store.gate import Gate
 from ..store.rows import EACH, each
@@ -52,7 +52,7 @@ class Statement:
         return self.share_in(found) >= _ECHO
 
 
-def statements_of(gate: Gate, record: Record) -> list[Statement]:
+def statements_of(gate: Gate, record: Content) -> list[Statement]:
     names = [gate.people.name(record.subject)] if record.subject else []
     found = [
         Statement.of(gate, sentence, names) for sentence in sentences(record.text)[:_MOST_SENTENCES]

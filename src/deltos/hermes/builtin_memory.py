@@ -52,7 +52,7 @@ class BuiltinMemory:
             if entries is None:
                 entries = mirror.after_report(gate, file, report) if report else []
             in_step = mirror.is_in_step(gate, file, entries)
-        if not in_step:
+        if report or not in_step:
             with store.write(_MIRRORING, patience=patience) as change:
                 mirror.follow(change, file, entries, report)
         self._stamps[file] = stamp

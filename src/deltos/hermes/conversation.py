@@ -5,13 +5,16 @@ started. So turns are kept in a queue, and what was shown waits here until a tur
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..capture.turns import Turn, store_evidence
+from ..forgetting import revivals
+from ..forgetting.statements import Statement, statements_of
 from ..model import time
+from ..model.errors import SourceRevoked
 from ..model.people import Session, Viewer
-from ..model.records import Kind, Record
+from ..model.records import Content, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE, Ref, record_id
 from ..people.presence import Place, Speaker
 from ..recall.scope import Filters
@@ -48,6 +51,8 @@ class Conversation:
         self._lock = threading.Lock()
         self._open: list[Turn] = []
         self._unsaved: list[Showing] = []
+        #: Kept in no file, so it ends with the process.
+        self._erased: list[Statement] = []
 
     @property
     def session(self) -> str:
@@ -151,6 +156,29 @@ class Conversation:
             turn = self._open[-1] = replace(self._open[-1], withheld=True)
         stored = rows.head(change.db, DEFAULT_WORKSPACE, turn.name)
         return [stored] if stored else []
+
+    def erased(self, gate: Gate, records: Sequence[Record]) -> None:
+        self._erased = self._erased + revivals.stated_by(gate, records)
+
+    def refuse_revival(self, change: Changeset, content: Content) -> None:
+        gate, forgotten = change.gate, self._forgotten(change.gate, self._session)
+        if change.tombstones.by_words(content):  # also if the model has it from elsewhere
+            forgotten += statements_of(gate, content)
+        with self._lock:
+            prompt = "".join(turn.said for turn in self._open[-1:] if not turn.withheld)
+        if revivals.revives(gate, content.text, forgotten, session=self._session, prompt=prompt):
+            raise SourceRevoked(
+                "this says something that was forgotten on request; leave that out. If the "
+                "person has just said it again, save it in their own words"
+            )
+
+    def without_revival(self, gate: Gate, turn: Turn) -> Turn:
+        session, forgotten = turn.session.id, self._forgotten(gate, turn.session.id)
+        echoes = revivals.revives(gate, turn.reply, forgotten, session=session, prompt=turn.said)
+        return replace(turn, reply_withheld=echoes)
+
+    def _forgotten(self, gate: Gate, session: str) -> list[Statement]:
+        return self._erased + revivals.forgotten_in(gate, session)
 
     def _new_turn(self, said: str, speaker: Speaker) -> Turn:
         return Turn(

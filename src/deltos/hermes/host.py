@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..people.presence import Place, Speaker
+from ..people.presence import LOCAL_PLATFORMS, Place, Speaker
 from ..runtime.engine import Engine
 from ..runtime.home import Home
 
@@ -49,21 +49,26 @@ def gateway_author(place: Place) -> Speaker | None:
     return place.author(*map(session_value, ("HERMES_SESSION_USER_ID", "HERMES_SESSION_USER_NAME")))
 
 
-def destination(place: Place, engine: Engine) -> Place:
-    """A cron job sees what the chat that it reports to may see.
+def destination(place: Place, engine: Engine, parent_session: object = None) -> Place:
+    """A cron job sees what the chat that it reports to may see, a subagent what its parent may.
 
     Hermes does not say what sort of chat that is, so it is a group unless the store knows it
     as someone's direct chat.
     """
-    platform = (session_value("HERMES_CRON_AUTO_DELIVER_PLATFORM") or "").lower()
-    chat = session_value("HERMES_CRON_AUTO_DELIVER_CHAT_ID")
-    if place.platform != "cron" or not (platform and chat):
+    if place.is_primary or place.chat_id or place.user_id:
         return place
-    target = Place(platform=platform, chat_id=chat, context="cron")
+    prefix = "HERMES_CRON_AUTO_DELIVER" if place.platform == "cron" else "HERMES_SESSION"
+    platform, chat = session_value(f"{prefix}_PLATFORM"), session_value(f"{prefix}_CHAT_ID")
     with engine.store(create=True).read() as gate:
+        if parent := gate.people.session(str(parent_session or "")):
+            platform = None if parent.platform in LOCAL_PLATFORMS else parent.platform
+            chat = parent.external_id or f"session:{parent.id}"
+        if not (platform and chat):
+            return place
+        target = Place(platform=platform.lower(), chat_id=chat, context="background")
         direct = "platform = ? AND external_id = ? AND scope = 'private' LIMIT 1"
-        for session in gate.people.sessions(direct, platform, chat):
-            account = (session.audience.handle or "").removeprefix(f"{platform}:")
+        for session in gate.people.sessions(direct, target.platform, chat):
+            account = (session.audience.handle or "").removeprefix(f"{target.platform}:")
             return replace(target, user_id=account, chat_type="dm")
     return target
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from ..capture import spool
 from ..capture.cleaning import clean, is_from_host, text_of
 from ..capture.mirror import Report
+from ..model import time
 from ..model.errors import BadSettings, DeltosError, StoreBusy, Unavailable
 from ..model.settings import Settings
 from ..operations.base import Call
@@ -126,7 +127,7 @@ class DeltosProvider(MemoryProvider):
         if given.get("hermes_home"):
             self._home = Home(Path(given["hermes_home"]))
         engine = resident(self._home.store)
-        place = host.destination(host.place_from(given), engine)
+        place = host.destination(host.place_from(given), engine, given.get("parent_session_id"))
         profile, title = str(given.get("agent_identity") or "default"), given.get("session_title")
         conversation = Conversation(
             engine, place, str(session_id or "default"), profile, title and str(title)
@@ -257,7 +258,9 @@ class DeltosProvider(MemoryProvider):
             c, given = running.conversation, metadata or {}
             old = given.get("previous_content") or given.get("old_text")
             new, old = (remove_secrets(storable(text_of(text))).strip() for text in (content, old))
-            running.builtin.report(target, Report(action, new, old, c.viewer, c.session))
+            running.builtin.report(
+                target, Report(action, new, old, c.viewer, c.session, time.now())
+            )
             with suppress(StoreBusy):
                 running.builtin.follow(INLINE_PATIENCE)
 

@@ -45,6 +45,8 @@ class Recorder:
             if not settings.save_messages:
                 turn = replace(turn, said="", reply="")
             store = self._engine.store(create=True)
+            with store.read() as gate:
+                turn = self._conversation.without_revival(gate, turn)
             if not spool.waiting(store.path):
                 undone = self._undone_before(turn, history) if history else []
                 with self._writing("turn", _PARK_AFTER) as change:
@@ -116,7 +118,8 @@ class Recorder:
 
     def _park(self, turn: Turn) -> None:
         if not turn.withheld:  # Words that are being forgotten go into no file.
-            spool.park(self._engine.path.resolve(), turn)
+            kept = replace(turn, reply="") if turn.reply_withheld else turn
+            spool.park(self._engine.path.resolve(), kept)
 
     def _undone_before(self, turn: Turn, history: Sequence[object]) -> list[Exchange]:
         if rewinds.ends_with(history, self._last_reply):

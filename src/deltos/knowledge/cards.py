@@ -30,6 +30,14 @@ def in_order(lines: Sequence[Record]) -> list[Record]:
     return sorted(lines, key=lambda line: (line.details.position or 0, line.id))
 
 
+def distinct(lines: Sequence[Record]) -> list[Record]:
+    """A line that was written in two chats is two records, each for its own audience."""
+    first: dict[str, Record] = {}
+    for line in lines:
+        first.setdefault(normalise(line.text), line)
+    return list(first.values())
+
+
 def check_size(lines: Sequence[str]) -> None:
     size = sum(map(len, lines))
     if len(lines) > MAX_CARD_LINES or size > MAX_CARD_CHARS:
@@ -50,20 +58,17 @@ def set_card(
     gate = change.gate
     observer = template.observer if only_observer else None
     before = card_of(gate, template.subject, template.workspace, observer)
-    old = {normalise(line.text): line for line in before}
     wanted = {normalise(text): text for text in lines if text.strip()}
-    kept = set()
-    for position, (key, text) in enumerate(wanted.items()):
-        line = old.get(key)
-        if line is None:
-            _add_line(change, replace(template, text=text), position)
-            continue
-        kept.add(line.id)
-        if gate.owns(line):
-            change.revise(line, details=replace(line.details, position=position))
-    for line in before:
-        if line.id not in kept and gate.owns(line):
+    positions = {key: position for position, key in enumerate(wanted)}
+    for line in filter(gate.owns, before):
+        if (position := positions.get(normalise(line.text))) is None:
             change.revise(line, status=Status.SUPERSEDED)
+        else:
+            change.revise(line, details=replace(line.details, position=position))
+    old = {normalise(line.text) for line in before}
+    for key, text in wanted.items():
+        if key not in old:
+            _add_line(change, replace(template, text=text), positions[key])
     return card_of(gate, template.subject, template.workspace, observer)
 
 

@@ -1,12 +1,22 @@
 """Saving, correcting, retracting and sharing facts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ..model.errors import InvalidInput
 from ..model.people import Audience
-from ..model.records import Details, Draft, Kind, Parent, Record, Relation, Standing, Status
+from ..model.records import (
+    Content,
+    Details,
+    Draft,
+    Kind,
+    Parent,
+    Record,
+    Relation,
+    Standing,
+    Status,
+)
 from ..model.refs import DEFAULT_WORKSPACE
 from ..store import rows
 from ..store.changeset import Changeset
@@ -41,6 +51,8 @@ class Claim:
     valid_until: datetime | None = None
     #: The operator wrote or approved these words, so they need no screening.
     reviewed: bool = False
+    #: Sees the fact before it is first written, and may refuse it.
+    vet: Callable[[Changeset, Content], None] | None = None
 
 
 def save(change: Changeset, claim: Claim) -> Record:
@@ -48,7 +60,10 @@ def save(change: Changeset, claim: Claim) -> Record:
     status = screened(claim.text, claim.status, reviewed=claim.reviewed)
     existing = identical(change.gate, claim.text, claim.subject, claim.audience, claim.workspace)
     if existing is None:
-        return change.put(_draft(change, claim, status))
+        draft = _draft(change, claim, status)
+        if claim.vet:
+            claim.vet(change, draft)
+        return change.put(draft)
     if (
         status is Status.ACTIVE
         and existing.status is not Status.ACTIVE
@@ -102,28 +117,31 @@ def correct(
     *,
     author: str,
     evidence: Sequence[Record] = (),
+    said_to: Audience | None = None,
     hold: bool = False,
 ) -> Record:
     """Replace the text of the version `record`. Card lines follow; all else derived stops.
 
-    With `hold`, the correction is saved as a pending fact for `approve` to carry out.
+    With `said_to`, the new words reach no further than that audience; a wider one only loses
+    the old words. With `hold`, they are saved as a pending fact for `approve` to carry out.
     """
     record = behind(change.gate, record)
     if record.kind is Kind.MESSAGE:
         raise InvalidInput("what was said cannot be corrected; save a fact, or forget the message")
     _check_length(record.kind, text)
     change.gate.require_owner(record)
-    # Evidence that the fact's audience may not see can only be cited.
     within = change.gate.people.within
+    audience = said_to if said_to and not within(record.audience, said_to) else record.audience
+    # Evidence that the fact's audience may not see can only be cited.
     links = tuple(
-        Parent(m.ref, Relation.DERIVES if within(record.audience, m.audience) else Relation.CITES)
+        Parent(m.ref, Relation.DERIVES if within(audience, m.audience) else Relation.CITES)
         for m in evidence
     )
     draft = Draft(
         kind=record.kind,
         text=text.strip(),
         author=author,
-        audience=record.audience,
+        audience=audience,
         at=change.now,
         workspace=record.workspace,
         subject=record.subject,
@@ -165,7 +183,9 @@ def approve(change: Changeset, record: Record) -> Record:
     evidence = change.gate.evidence(record)
     change.revise(record, status=Status.SUPERSEDED)
     old = change.gate.locate(replaces)
-    return correct(change, old, record.text, author=record.author, evidence=evidence)
+    return correct(
+        change, old, record.text, author=record.author, evidence=evidence, said_to=record.audience
+    )
 
 
 def retract(change: Changeset, record: Record) -> Record:

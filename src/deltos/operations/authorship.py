@@ -34,6 +34,7 @@ def claim_by(
         evidence=evidence,
         session=call.turn.session if call.turn else None,
         reviewed=call.viewer.is_operator and not call.by_model,
+        vet=call.turn.refuse_revival if call.turn else None,
     )
 
 

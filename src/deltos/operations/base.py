@@ -1,6 +1,6 @@
 """How an operation is declared, and what it is given when it runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from ..model import time
 from ..model.errors import Forbidden, InvalidInput
 from ..model.people import OPERATOR, Viewer
-from ..model.records import Record
+from ..model.records import Content, Record
 from ..model.refs import DEFAULT_WORKSPACE, Ref, check_name
 from ..model.settings import Settings
 from ..recall.scope import NO_FILTERS, Filters
@@ -100,6 +100,12 @@ class Turn(Protocol):
 
     def withhold(self, change: Changeset) -> list[Record]:
         """Do not store this turn. Returns the part of it that is stored already."""
+
+    def erased(self, gate: Gate, records: Sequence[Record]) -> None:
+        """Note what the model still has in its prompt, and the store is about to lose."""
+
+    def refuse_revival(self, change: Changeset, content: Content) -> None:
+        """Raise if this says what was forgotten, and the person has not said it anew."""
 
 
 @dataclass(frozen=True, slots=True)

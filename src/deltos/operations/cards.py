@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..knowledge.cards import card_of, check_size, set_card
+from ..knowledge.cards import card_of, check_size, distinct, set_card
 from ..model.errors import Forbidden, InvalidInput
 from ..model.people import ASSISTANT
 from ..model.records import Kind, Record, Status
@@ -66,7 +66,7 @@ def show_card(call: Call, params: Profile) -> Card:
     """Show one person's card."""
     with call.read() as gate:
         subject = subject_for(call, gate, params.peer)
-        lines = card_of(gate, subject, call.workspace(params.workspace))
+        lines = distinct(card_of(gate, subject, call.workspace(params.workspace)))
         return Card(
             gate.people.person(subject), [line.text for line in lines], [line.ref for line in lines]
         )
@@ -97,10 +97,10 @@ def write_card(call: Call, params: SetCard) -> Card:
             raise Forbidden("you can only write the card of the person speaking")
         # A card is a digest of many turns, so this turn's message is no evidence for it.
         template = replace(template, evidence=(), source="card", workspace=workspace)
-        before = [line.text for line in card_of(change.gate, template.subject, workspace)]
+        before = [line.text for line in distinct(card_of(change.gate, template.subject, workspace))]
         if template.status is Status.PENDING:  # nothing leaves the card unapproved either
             wanted = before + wanted
-        lines = set_card(change, wanted, template)
+        lines = distinct(set_card(change, wanted, template))
         after = [line.text for line in lines]
         shown = {normalise(line) for line in after}
         diff = {

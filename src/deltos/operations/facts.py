@@ -124,6 +124,8 @@ def correct(call: Call, params: Correct) -> Revised:
     """Replace what a record says. What was derived from the old version stops being served."""
 
     def revise(change: Changeset, record: Record) -> Record:
+        if call.turn:
+            call.turn.refuse_revival(change, replace(record, text=params.text))
         screened = call.by_model or not call.viewer.is_operator
         return knowledge.correct(
             change,
@@ -131,6 +133,7 @@ def correct(call: Call, params: Correct) -> Revised:
             params.text,
             author=author_of(call),
             evidence=call.turn.evidence(change) if call.turn else (),
+            said_to=call.viewer.audience if call.by_model and not call.viewer.is_operator else None,
             hold=must_wait(call) or bool(screened and threat(params.text)),
         )
 

@@ -92,6 +92,8 @@ def _forget(call: Call, params: Forget) -> Forgotten:
         roots = [record for record, _ in found.roots.values()]
         if params.erase:
             roots += _forgotten_with(change, roots)
+            if call.turn and params.apply:
+                call.turn.erased(gate, roots)
         taken = change.withdraw(
             roots, erase=params.erase, spared=found.spared, event_id=params.event_id
         )

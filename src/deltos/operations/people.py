@@ -1,6 +1,6 @@
 """Peers and their aliases."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -77,16 +77,21 @@ def move_alias(call: Call, params: Link) -> AliasRow:
     return _link(call, params, "alias move")
 
 
+@dataclass(frozen=True, slots=True)
+class Unlinked:
+    removed: str
+    was_peer: str
+
+
 @operation("alias remove", Effect.WRITES)
-def remove_alias(call: Call, params: NamedAlias) -> AliasRow:
+def remove_alias(call: Call, params: NamedAlias) -> Unlinked:
     """Unlink an alias. What was said under it becomes a person of its own again."""
     with call.write("alias remove") as change:
         alias = change.gate.people.alias(params.alias)
         if alias is None:
             raise NotFound(f"there is no alias {params.alias!r}; `deltos aliases` lists them")
-        row = AliasRow.of(change.gate, alias)
         separate(change, alias.alias)
-        return row
+        return Unlinked(alias.alias, alias.peer_id)
 
 
 def _link(call: Call, params: Link, action: str) -> AliasRow:

@@ -1,7 +1,7 @@
 """Gathering the couple of hundred entries that are worth scoring."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from heapq import nlargest
@@ -76,7 +76,9 @@ class MaskWeights(dict[int, float]):
         return total
 
 
-def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gathered:
+def gather(
+    query: Query, scope: Scope, sense: Sense | None, wanted: int, outright: Collection[int]
+) -> Gathered:
     """`wanted` widens the net for a caller who asks for more than a screenful."""
     weights = MaskWeights(query)
     first, second = reversed(Voice) if query.prompt.about_assistant else Voice
@@ -84,7 +86,7 @@ def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gath
     others = postings.match(query.terms, scope, second, in_depth=False)
     pool = matches.best(weights.__getitem__, _POOL + wanted)
     pool |= others.best(weights.__getitem__, _POOL_OF_OTHER_VOICE + wanted)
-    extra = _named(query, scope) + _in_period(query, scope, matches.complete)
+    extra = _in_period(query, scope, matches.complete)
     nearest = sense.nearest(scope, _NEAREST) if sense else []
     seen = _fetch(scope, {*pool, *extra})
     for entry in seen.values():
@@ -92,7 +94,7 @@ def gather(query: Query, scope: Scope, sense: Sense | None, wanted: int) -> Gath
         entry.bm25 = weights[entry.mask] * saturation(1, entry.length, scope)
     by_words = sorted(seen.values(), key=attrgetter("bm25", "id"), reverse=True)
     seeds = _seeds(query, by_words, max(_BY_WORDS, wanted))
-    chosen = set(extra[:_BY_PERIOD])
+    chosen = {*extra[:_BY_PERIOD], *outright}
     if sense:
         cosines = sense.cosines(nearest)
         close = nlargest(2 * _BY_MEANING, cosines, key=cosines.__getitem__)
@@ -146,10 +148,6 @@ def _told_between(period: Period) -> tuple[int, int]:
     start = datetime.combine(period.first, time.min, UTC)
     end = datetime.combine(period.last, time.max, UTC)
     return to_micros(start), to_micros(end) + timedelta(days=4) // timedelta(microseconds=1)
-
-
-def _named(query: Query, scope: Scope) -> list[int]:
-    return postings.newest(scope, any_of([query.exact_name]), 8) if query.exact_name else []
 
 
 def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:

@@ -1,6 +1,7 @@
 """Reading a prompt as language: its topic words and what kind of answer it wants."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -8,7 +9,7 @@ from ..text import passages
 from ..text.dates import period_words
 from ..text.folding import fold, storable
 from ..text.stopwords import ENGLISH, FILLER, MEASURES, OTHER_LANGUAGES, UNSPACED, word_set
-from ..text.terms import is_unspaced, pairs, terms_of, words
+from ..text.terms import is_unspaced, pairs, terms, terms_of, words
 
 #: Of a longer prompt, only this many characters at each end are read.
 _READ_CHARS = 12_000
@@ -34,6 +35,22 @@ _OF_THE_PAST = re.compile(
     r"|\b(?:wh\w+|how(?: \w+){1,3})(?:'s| is| are| was| were) (?:\w+ ){0,4}(?:my|our)\b"
     r"|\b(?:wh\w+(?: \w+){0,3}|how (?:many|much|often|long)(?: \w+){0,4}) do (?:i|we)\b"
 )
+_OF_LAST_CONVERSATION = re.compile(
+    r"\b(?:we|you and i)\b.{0,60}\b(?:last(?: time)?|before|earlier|previously)\W*$"
+    r"|\b(?:last|previous) (?:conversation|chat|session)\b|\blast time we\b"
+    r"|\bwhere (?:were we|(?:did |had )?we (?:leave off|left off|stop))|\bwhat (?:were|did) we\b"
+)
+_OF_THE_SPEAKER = re.compile(r"\b(?:about|of) (?:me|myself)\b|\bwho (?:am i|i am)\b")
+#: Words that ask for a survey without narrowing it to a topic.
+_SURVEY_TERMS = frozenset(
+    terms("""last time session let's leave left stop work speak cover happen recap summary summarize
+             summarise pick learn everything far stored saved memory information""")
+)
+
+
+class Survey(Enum):
+    LAST_CONVERSATION = auto()
+    THE_SPEAKER = auto()
 
 
 class Language(Enum):
@@ -64,6 +81,8 @@ class Prompt:
     wants_name: bool
     about_assistant: bool
     about_the_past: bool
+    #: Set if it asks for an overview, and names no topic.
+    survey: Survey | None
 
     @property
     def is_foreign(self) -> bool:
@@ -74,7 +93,7 @@ class Prompt:
         """Whether it leans on the turn before, as "and when was that?" does."""
         topics = sum(word.emphasis for word in self.words if word.emphasis > FILLER_EMPHASIS)
         continues = self.points_back or self.text.lower().startswith(("and ", "what about "))
-        return self.asks and (topics == 0 or (continues and topics <= 2))
+        return self.asks and not self.survey and (topics == 0 or (continues and topics <= 2))
 
 
 FILLER_EMPHASIS = 0.3
@@ -113,7 +132,16 @@ def read_prompt(text: str) -> Prompt:
         wants_name=bool(_NAME.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
         about_the_past=bool(_OF_THE_PAST.search(folded)),
+        survey=_survey(folded, found.values()),
     )
+
+
+def _survey(folded: str, found: Iterable[Word]) -> Survey | None:
+    if any(word.emphasis > FILLER_EMPHASIS and word.term not in _SURVEY_TERMS for word in found):
+        return None
+    if _OF_THE_SPEAKER.search(folded):
+        return Survey.THE_SPEAKER
+    return Survey.LAST_CONVERSATION if _OF_LAST_CONVERSATION.search(folded) else None
 
 
 def _focus(text: str) -> str:

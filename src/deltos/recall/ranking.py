@@ -7,6 +7,7 @@ from ..text.traits import Trait
 from .candidates import Entry, Gathered, gather
 from .features import LEXICAL, SEMANTIC, Features
 from .meaning import Meaning, Sense
+from .outright import asked_outright
 from .prompt import Prompt
 from .query import Query, weigh
 from .scope import Filters, Scope
@@ -16,7 +17,7 @@ from .weights import Linear, fitted
 # should lead the talk that it came from, and lacks that talk's neighbours and "I".
 _KIND_BONUS = {"fact": 2.0, "card": 1.9, "summary": 0.5, "message": 0.0}
 _TYPED_BONUS = 1.5
-_EXACT_NAME_BONUS = 30.0
+_OUTRIGHT_SCORE = 60.0
 #: A copy of the question matches it perfectly and answers nothing.
 _ECHO_PENALTY = -20.0
 _EXACT_MATCH_PLACE = 4
@@ -29,6 +30,7 @@ class Scored:
     features: list[float]
     score: float
     is_echo: bool
+    is_outright: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,7 @@ class Ranking:
         kind = scored.entry.kind
         name = "holds_every_word" if kind == "message" else f"is_a_{kind}"
         name = "repeats_the_question" if scored.is_echo else name
+        name = "asked_for_outright" if scored.is_outright else name
         return self.model.parts(scored.features) | ({name: rest} if rest else {})
 
 
@@ -55,19 +58,23 @@ def rank(prompt: Prompt, gate: Gate, filters: Filters, meaning: Meaning, wanted:
     if query is None:
         query = Query(prompt, [], frozenset(), (), False, None, None)
     sense = meaning.sense(query, gate.db) if scope.spaces else None
-    gathered = gather(query, scope, sense, wanted)
+    outright = list(dict.fromkeys(asked_outright(query, gate, scope)))
+    gathered = gather(query, scope, sense, wanted, outright)
     features = Features(query, gathered, sense)
     model = fitted("semantic", LEXICAL + SEMANTIC) if sense else fitted("lexical", LEXICAL)
     asked = {word.term for word in prompt.words}
     scored = []
     for entry, row in zip(gathered.candidates, features.table(), strict=True):
-        echo = bool(entry.traits & _ASKS) and _is_echo(entry, asked)
+        is_outright = entry.id in outright
+        echo = bool(entry.traits & _ASKS) and not is_outright and _is_echo(entry, asked)
         bonus = _ECHO_PENALTY if echo else _KIND_BONUS.get(entry.kind, _TYPED_BONUS)
-        if query.exact_name and f" {query.exact_name} " in entry.terms:
-            bonus = _EXACT_NAME_BONUS
-        scored.append(Scored(entry, row, model.score(row) + bonus, echo))
+        score = (
+            _OUTRIGHT_SCORE - outright.index(entry.id) if is_outright else model.score(row) + bonus
+        )
+        scored.append(Scored(entry, row, score, echo, is_outright))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
-    _keep_exact_match_near_the_top(scored, query.topics)
+    if not outright:
+        _keep_exact_match_near_the_top(scored, query.topics)
     return Ranking(query, scope, gathered, features, model, sense, scored)
 
 

@@ -42,7 +42,7 @@ def evidence(ranking: Ranking) -> list[float] | None:
     query, prompt, weights = ranking.query, ranking.query.prompt, ranking.gathered.weights
     topics = query.topics
     best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
-    if not best or not (topics or query.period or query.exact_name):
+    if not best or not (topics or query.period):
         return None
     whole = weights[topics] or 1.0
     # The assistant holds forth on everything, so its words say less about the user's life.
@@ -84,11 +84,12 @@ def evidence(ranking: Ranking) -> list[float] | None:
 
 def relevance(ranking: Ranking) -> float:
     """How likely the prompt is to be about something remembered. From 0.5, history goes in."""
-    row = evidence(ranking)
-    if row is None:
-        return 0.0
-    if ranking.query.exact_name:
+    if ranking.scored and ranking.scored[0].is_outright:
         return 1.0
+    if ranking.query.prompt.survey and not ranking.query.period:
+        return 0.0
+    if (row := evidence(ranking)) is None:
+        return 0.0
     if ranking.sense:
         score = fitted("semantic_gate", LEXICAL + SEMANTIC).score(row)
     else:
@@ -105,7 +106,7 @@ def bearing(ranking: Ranking) -> Iterator[Scored]:
     for each in ranking.scored:
         if not each.is_echo:
             floor = each.score - _SCORE_RANGE if floor is None else floor
-            if each.score < floor:
+            if each.score < floor and not each.is_outright:
                 return
             if _bears(ranking, each, topics):
                 yield each
@@ -113,7 +114,7 @@ def bearing(ranking: Ranking) -> Iterator[Scored]:
 
 def _bears(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
-    if entry.mask & topics or entry.cosine >= _CLOSE_IN_MEANING or ranking.query.exact_name:
+    if entry.mask & topics or entry.cosine >= _CLOSE_IN_MEANING or scored.is_outright:
         return True
     if scored.features[_KINDRED] or scored.features[_IN_PERIOD] > 0.3:
         return True

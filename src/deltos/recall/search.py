@@ -40,7 +40,9 @@ def recall(
 ) -> Recalled:
     """The best `limit` matches, with no threshold of relevance."""
     ranking = rank(read_prompt(text), gate, filters, meaning, limit)
-    matched = any(s.entry.mask or s.entry.cosine > _LEAST_COSINE for s in ranking.scored)
+    matched = any(
+        s.entry.mask or s.is_outright or s.entry.cosine > _LEAST_COSINE for s in ranking.scored
+    )
     matched = matched or not ranking.sense
     hits = serve(gate, ranking, ranking.scored if matched else [], limit)
     items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]

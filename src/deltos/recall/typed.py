@@ -12,7 +12,7 @@ from ..store.gate import Gate
 from .items import present
 from .meaning import Meaning
 from .prompt import read_prompt
-from .ranking import rank
+from .ranking import Ranking, Scored, rank
 from .scope import Filters
 from .search import outcome
 
@@ -61,21 +61,14 @@ def search(gate: Gate, query: str, meaning: Meaning, terms: Terms) -> Found:
     ranking = rank(
         read_prompt(query), gate, Filters(workspace=terms.workspace), meaning, terms.candidate_limit
     )
-    exact = ranking.query.exact_name
-    matches = [
-        each
-        for each in ranking.scored
-        if each.entry.mask or each.entry.cosine >= 0.3 or (exact and exact in each.entry.terms)
-    ]
+    matches = _matches(ranking)
     # The kinds asked for come first, so that talk cannot use up the candidates.
     matches.sort(key=lambda each: bool(terms.kinds) and each.entry.kind not in terms.kinds)
     if terms.kinds and ranking.gathered.truncated:
         narrow = Filters(workspace=terms.workspace, kinds=terms.kinds)
         ranking = rank(ranking.query.prompt, gate, narrow, meaning, terms.candidate_limit)
         others = [each for each in matches if each.entry.kind not in terms.kinds]
-        matches = [
-            each for each in ranking.scored if each.entry.mask or each.entry.cosine >= 0.3
-        ] + others
+        matches = _matches(ranking) + others
     truncated = ranking.gathered.truncated or len(matches) > terms.candidate_limit
     matches = matches[: terms.candidate_limit]
     ids = rows.each(each.entry.id for each in matches)
@@ -135,3 +128,7 @@ def _render(item: Item, with_ref: bool) -> str:
         return text
     ref = {"record": item.ref.record, "version": item.ref.version, "workspace": item.ref.workspace}
     return f"{text} (ref: {json.dumps(ref, separators=(',', ':'))})"
+
+
+def _matches(ranking: Ranking) -> list[Scored]:
+    return [s for s in ranking.scored if s.entry.mask or s.is_outright or s.entry.cosine >= 0.3]

@@ -47,6 +47,14 @@ _LABELLED = re.compile(
         (?=(?P<value>(?(quote)[^"'`\n]{4,200}|[^\s"'`]{4,200})))""",
     re.VERBOSE | re.IGNORECASE,
 )
+_IN_COMMAND = re.compile(
+    r"""(\b(?:curl\b[^\n|;]{0,200}?[ ](?:-u|--user)[ =]?["']?[\w.@+-]{0,100}:
+           |(?:mysql(?:dump|admin)?|mariadb)\b[^\n|;]{0,200}?[ ]-p["']?
+           |sshpass[ ]-p[ ]?["']?))
+        (?![$<\[{%])[^\s"'`]++""",
+    re.VERBOSE,
+)
+_COMMANDS = ("curl ", "mysql", "mariadb", "sshpass")
 _REST_OF_VALUE = re.compile(r"""[^\s"'`]*""")
 _HINTS = ("pass", "secret", "token", "key", "credential", "bearer", "authorization")
 _SHORTEST_TOKEN = 18
@@ -61,6 +69,8 @@ def remove_secrets(text: str) -> str:
         text = _IN_URL.sub(lambda match: (match[1] or match[2]) + MASK, text)
     if max(map(len, text.split()), default=0) >= _SHORTEST_TOKEN:
         text = _TOKEN.sub(MASK, text)
+    if " -" in text and any(map(text.__contains__, _COMMANDS)):
+        text = _IN_COMMAND.sub(rf"\1{MASK}", text)
     if any(map(text.lower().__contains__, _HINTS)):
         text = _AUTHORIZATION.sub(rf"\1{MASK}", text)
         text = _mask_labelled(text)

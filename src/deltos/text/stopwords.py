@@ -30,7 +30,8 @@ FILLER = word_set("""
     tell told say said know remember remind recall mention mentioned think wonder wondering
     let get got go going continue like want need help give kind kinds type types sort thing things
     something anything many much long often one way btw fyi note noted earlier previous previously
-    conversation chat talked discussed might must shall may usually currently recently recent
+    conversation chat talk talked talking discuss discussed discussing might
+    must shall may usually currently recently recent
     suggest suggestion suggestions recommend recommendation recommendations tip tips advice ideas
     total different ago past since likely describe according soon upcoming lately bit
 """)

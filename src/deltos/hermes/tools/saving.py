@@ -75,7 +75,7 @@ def conclude(call: Call, params: Conclude) -> Answer:
     # What was said stays as it was. A newer fact leads it in recall.
     if params.replaces and not _is_message(call, params.replaces):
         new = facts.correct(call, ref=params.replaces, text=params.content)
-        fact = {"ref": new.ref, "content": new.text, "status": new.status}
+        fact = {"ref": new.ref, "content": new.text, "status": new.status, "audience": new.audience}
         return _saved(call, new.ref, new.status, {"fact": fact, "replaced": new.replaces.short})
     row = facts.add_fact(
         call,

@@ -1,0 +1,59 @@
+"""A model still has forgotten words in its prompt. What it makes of them is not stored."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..model.records import Kind, Record
+from ..store import rows
+from ..store.gate import Gate
+from ..store.tombstones import Tombstones
+from ..text.terms import terms
+from .statements import Statement, statements_of
+
+#: More than this is the forgetting of a whole person or session, which traces no echoes.
+MOST_TRACED = 20
+
+_FORGOTTEN_HERE = """
+    standing = 3 AND text <> '' AND id IN (
+        SELECT v.id FROM tombstones t CROSS JOIN versions v USING (workspace, name)
+        WHERE t.session = ?1
+        UNION ALL
+        SELECT v.id FROM showings s CROSS JOIN versions v ON v.version = s.item
+        WHERE s.session = ?1)
+    ORDER BY id DESC LIMIT 100"""
+_STILL_SAID = """
+    session = ? AND kind = 'message' AND role = 'user' AND standing = 0
+    ORDER BY id DESC LIMIT 200"""
+
+
+def subjects(withdrawn: Sequence[Record]) -> list[Record]:
+    """What one withdrawal was about. A fact's evidence may also say things that may stay."""
+    facts = [record for record in withdrawn if record.kind in (Kind.FACT, Kind.CARD)]
+    found = facts or [record for record in withdrawn if record.role == "user"]
+    return found if len({record.text for record in found}) <= MOST_TRACED else []
+
+
+def forgotten_in(gate: Gate, session: str) -> list[Statement]:
+    """What was said in the session, or shown to it, and is now forgotten but not erased."""
+    tombstones = Tombstones(gate.db, gate.people)
+    by_withdrawal = defaultdict(list)
+    for record in rows.select(gate.db, _FORGOTTEN_HERE, session):
+        by_withdrawal[tombstones.of(record.workspace, record.name)].append(record)
+    return [s for withdrawn in by_withdrawal.values() for s in stated_by(gate, withdrawn)]
+
+
+def stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[Statement]:
+    return [s for record in subjects(withdrawn) for s in statements_of(gate, record)]
+
+
+def revives(
+    gate: Gate, text: str, forgotten: Sequence[Statement], *, session: str, prompt: str
+) -> bool:
+    """Whether `text` gives away more of something forgotten than the person has said anew."""
+    found = frozenset(terms(text) if forgotten else ())
+    given_away = [found & s.weights.keys() for s in forgotten if s.is_echoed_in(found)]
+    if not given_away:
+        return False
+    earlier = (message.text for message in rows.select(gate.db, _STILL_SAID, session))
+    said = [frozenset(terms(words)) for words in (prompt, *earlier)]
+    return not all(any(echo <= words for words in said) for echo in given_away)
