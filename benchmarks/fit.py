@@ -1,4 +1,4 @@
-"""Fit the ranking and the gate, and write src/deltos/recall/weights.json.
+"""Fit the ranking and the gate, and write their files in src/deltos/recall.
 
     ./dev bench fit CASES.jsonl.xz ... [--write]
 
@@ -8,8 +8,10 @@ regression. Both are cross-validated by conversation, in five folds.
 
 import argparse
 import json
+import math
 import random
-from collections import defaultdict
+import shutil
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +21,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
-from deltos.recall import features, relevance, weights
+from deltos.recall import clues, features, weights
 from deltos.recall.prompt import read_prompt
 from deltos.recall.ranking import Ranking, rank
 from deltos.recall.scope import NO_FILTERS
 from deltos.runtime.engine import Engine
+from deltos.text.terms import terms
 
 from . import everyday
 from .cases import Case, Question, loaded, merged, read_cases
@@ -33,6 +36,7 @@ from .prompts import off_topic_prompts
 Array = NDArray[np.float64]
 
 FOLDS = 5
+_LEAST_COMMON = 6.0  # in nats: one message in 400
 _RANKING_PENALTY, _GATE_PENALTY = 2e-4, 2e-4
 #: Silence when memory was needed costs most. Asking about something that the store lacks should
 #: be silent too, but matters least.
@@ -125,7 +129,8 @@ def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> 
             }
             kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
             for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
-                if row := relevance.evidence(ranking):
+                if found := clues.clues(ranking):
+                    row = [found[clue] for clue in clues.LEXICAL + clues.SEMANTIC * semantic]
                     rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
         for kind, found in rows.items():
             label, weight = (
@@ -178,6 +183,24 @@ def cross_validate(
     return {name: float(np.mean(each)) for name, each in values.items()}
 
 
+def common_terms(sets: dict[str, list[Case]]) -> dict[str, str]:
+    """The terms that users' messages hold most often, in bands of half a nat.
+
+    A term must occur in many histories, which keeps out the names and hobbies of any one.
+    """
+    cases = [case for each in sets.values() for case in each]
+    by_case = [{m["text"] for m in case.messages if m["role"] == "user"} for case in cases]
+    texts = {text: set(terms(text)) for text in set().union(*by_case)}
+    messages = Counter(term for found in texts.values() for term in found)
+    histories = Counter(term for own in by_case for term in set().union(*map(texts.get, own)))
+    bands = defaultdict(list)
+    for term, count in sorted(messages.items()):
+        nats = round(2 * math.log(len(texts) / count)) / 2
+        if nats <= _LEAST_COMMON and histories[term] >= len(cases) / 8 and term.isalpha():
+            bands[nats].append(term)
+    return {str(nats): " ".join(bands[nats]) for nats in sorted(bands)}
+
+
 def young_stores() -> list[Case]:
     """The invented history in pieces of one to thirty turns."""
     pieces = [slice(i, i + size) for size in (1, 3, 10, 30) for i in range(0, 30, max(size, 3))]
@@ -210,7 +233,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--stores", type=Path, help="keep the loaded cases here between runs")
-    parser.add_argument("--write", action="store_true", help="replace weights.json")
+    parser.add_argument("--write", action="store_true", help="replace the files")
+    parser.add_argument("--only", choices=("lexical", "semantic"), help="leave the other as it is")
     arguments = parser.parse_args()
     sets = {path.name.partition(".")[0]: list(read_cases(path)) for path in arguments.cases}
     fitted = json.loads(weights.WEIGHTS_FILE.read_text())
@@ -225,7 +249,11 @@ def main() -> None:
     results = []
     with scratch() as temporary:
         folder = arguments.stores or temporary
-        weights.WEIGHTS_FILE = temporary / "weights.json"  # the gate is fitted on the new ranking
+        # The gate is fitted on the new ranking and the new frequencies.
+        weights.WEIGHTS_FILE = temporary / "weights.json"
+        weights.COMMON_TERMS_FILE = temporary / "common_terms.json"
+        counted = {"counted_in": list(sets), "by_surprise": common_terms(sets)}
+        weights.COMMON_TERMS_FILE.write_text(json.dumps(counted, indent=2) + "\n")
 
         def adopt(model: str, names: Sequence[str], w: Array) -> None:
             fitted[model] = dict(zip(names, w.round(2).tolist(), strict=True))
@@ -235,6 +263,8 @@ def main() -> None:
             weights.fitted.cache_clear()
 
         for model, semantic in (("lexical", False), ("semantic", True)):
+            if arguments.only not in (None, model):
+                continue
             names = features.LEXICAL + features.SEMANTIC * semantic
             adopt(model, names, np.zeros(len(names)))
             examples = list(ranking_examples(sets, folder, semantic))
@@ -246,7 +276,7 @@ def main() -> None:
             examples = list(gate_examples(for_the_gate, folder, semantic))
             adopt(
                 f"{model}_gate",
-                relevance.LEXICAL + relevance.SEMANTIC * semantic,
+                clues.LEXICAL + clues.SEMANTIC * semantic,
                 fit_gate(examples),
             )
             results += [
@@ -254,9 +284,8 @@ def main() -> None:
                 for each in cross_validate(examples, fit_gate, is_right).items()
             ]
         if arguments.write:
-            Path(weights.__file__).with_name("weights.json").write_text(
-                weights.WEIGHTS_FILE.read_text()
-            )
+            for file in (weights.WEIGHTS_FILE, weights.COMMON_TERMS_FILE):
+                shutil.copy(file, Path(weights.__file__).parent)
     print_table(("Model", "Measure", "On", "Cross-validated"), results)
 
 

@@ -23,6 +23,7 @@ _MAX_KIN = 8
 @dataclass(frozen=True, slots=True)
 class Term:
     written: str
+    key: str
     #: The indexed terms that count as this word. Empty if the store has never seen it.
     forms: tuple[str, ...]
     #: Terms that merely begin alike: "paint" and "painter".
@@ -104,7 +105,8 @@ def _rarity(entries: int, scope: Scope) -> float:
 def _term(word: Word, entries: int, language: Language, scope: Scope) -> Term:
     forms = [word.term] if entries else []
     inflects = language is Language.OTHER or (language is Language.UNKNOWN and not entries)
-    kin = _kin(word.term, scope, inflects) if word.emphasis > FILLER_EMPHASIS else {}
+    is_topic = word.emphasis > FILLER_EMPHASIS
+    kin = _kin(word.term, scope, inflects) if is_topic else {}
     if inflects:  # No stemmer knows this word's endings, so its kin are its other forms.
         forms += kin
         entries += sum(kin.values())
@@ -112,9 +114,7 @@ def _term(word: Word, entries: int, language: Language, scope: Scope) -> Term:
     # Without spaces, an unknown pair most often straddles two words.
     doubt = 0.35 if not entries and is_unspaced(word.term) else 1.0
     weight = word.emphasis * doubt * _rarity(min(entries, int(scope.corpus)), scope)
-    return Term(
-        word.written, tuple(forms), tuple(kin), entries, weight, word.emphasis > FILLER_EMPHASIS
-    )
+    return Term(word.written, word.term, tuple(forms), tuple(kin), entries, weight, is_topic)
 
 
 def _kin(term: str, scope: Scope, inflects: bool) -> dict[str, int]:

@@ -4,30 +4,10 @@ import math
 from collections.abc import Iterator
 
 from ..text.traits import Trait
-from . import features
+from . import clues, features
 from .ranking import Ranking, Scored
 from .weights import fitted
 
-LEXICAL = (
-    "bias",
-    "line_covers",
-    "window_covers",
-    "surprise",
-    "words_matched",
-    "words_missed",
-    "word_pair",
-    "names_someone",
-    "names_a_period",
-    "first_person",
-    "about_the_past",
-    "impersonal_covers",
-    "store_size",
-    "impersonal_store_size",
-)
-SEMANTIC = ("meaning", "soft_words")
-
-_LOOKED_AT = 5
-_LARGEST_FITTED = 60_000
 #: A line may score this much below the best one.
 _SCORE_RANGE = 6.5
 _CLOSE_IN_MEANING = 0.28
@@ -37,66 +17,22 @@ _KINDRED, _IN_PERIOD = map(features.LEXICAL.index, ("kindred_words", "said_in_pe
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 
-def evidence(ranking: Ranking) -> list[float] | None:
-    """The features of `LEXICAL` and `SEMANTIC`, or `None` if there is nothing to weigh."""
-    query, prompt, weights = ranking.query, ranking.query.prompt, ranking.gathered.weights
-    topics = query.topics
-    best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
-    if not best or not (topics or query.period):
-        return None
-    whole = weights[topics] or 1.0
-    # The assistant holds forth on everything, so its words say less about the user's life.
-    trust = [
-        0.6 if s.entry.traits & _ASSISTANT and not prompt.about_assistant else 1.0 for s in best
-    ]
-    lines = [weights[s.entry.mask & topics] * t for s, t in zip(best, trust, strict=True)]
-    windows = [weights[_window(ranking, s) & topics] * t for s, t in zip(best, trust, strict=True)]
-    matched = max((s.entry.mask & topics).bit_count() for s in best)
-    of_the_past = prompt.about_the_past or prompt.about_assistant
-    impersonal = not (query.names_someone or of_the_past or prompt.possessive)
-    size = math.log(ranking.scope.entries + 50)
-    value = dict(
-        zip(ranking.model.names, zip(*(s.features for s in best), strict=True), strict=True)
-    )
-    # Chance matches grow with the store. Past the sizes that were fitted, assume no more.
-    growth = min(size, math.log(_LARGEST_FITTED)) / 10
-    row = [
-        1.0,
-        max(lines) / whole,
-        max(windows) / whole,
-        min(3.0, max(lines) / size) / 3,
-        min(4, matched) / 4,
-        min(4, topics.bit_count() - matched) / 4,
-        max(value["word_pair"]),
-        float(query.names_someone),
-        max(value["said_in_period"]),
-        float(prompt.first_person),
-        float(of_the_past),
-        impersonal * max(lines) / whole,
-        growth,
-        impersonal * growth,
-    ]
-    if ranking.sense:
-        row.append(max(s.entry.cosine * (0.5 + t / 2) for s, t in zip(best, trust, strict=True)))
-        row.append(max(value["soft_words"]))
-    return row
-
-
 def relevance(ranking: Ranking) -> float:
     """How likely the prompt is to be about something remembered. From 0.5, history goes in."""
     if ranking.scored and ranking.scored[0].is_outright:
         return 1.0
     if ranking.query.prompt.survey and not ranking.query.period:
         return 0.0
-    if (row := evidence(ranking)) is None:
+    if (found := clues.clues(ranking)) is None:
         return 0.0
     if ranking.sense:
-        score = fitted("semantic_gate", LEXICAL + SEMANTIC).score(row)
+        model = fitted("semantic_gate", clues.LEXICAL + clues.SEMANTIC)
     else:
-        score = fitted("lexical_gate", LEXICAL).score(row)
+        model = fitted("lexical_gate", clues.LEXICAL)
+    score = model.score([found[name] for name in model.names])
     likelihood = 1 / (1 + math.exp(-score))
     if ranking.query.prompt.is_foreign:
-        return max(likelihood, min(1.0, 0.5 * row[1] / _FOREIGN_COVERAGE))
+        return max(likelihood, min(1.0, 0.5 * found["line_covers"] / _FOREIGN_COVERAGE))
     return likelihood
 
 

@@ -1,4 +1,4 @@
-"""The fitted models in weights.json. `benchmarks/fit.py` writes that file."""
+"""The fitted models and word frequencies. `benchmarks/fit.py` writes their files."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from operator import mul
 from pathlib import Path
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+COMMON_TERMS_FILE = Path(__file__).with_name("common_terms.json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,3 +31,10 @@ class Linear:
 def fitted(model: str, names: tuple[str, ...]) -> Linear:
     weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))[model]
     return Linear(names, tuple(weights[name] for name in names))
+
+
+@cache
+def surprises() -> dict[str, float]:
+    """For each common English term, minus the logarithm of the share of messages that hold it."""
+    bands = json.loads(COMMON_TERMS_FILE.read_text(encoding="utf-8"))["by_surprise"]
+    return {term: float(nats) for nats, terms in bands.items() for term in terms.split()}

@@ -1,0 +1,137 @@
+"""Signs that a prompt is about something remembered, for the gate to weigh.
+
+A store's own counts cannot tell "practice" from "Quince": in a young store, every word is rare.
+So a match is also judged by how common its words are in anyone's messages.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+
+from ..text.terms import words
+from ..text.traits import Trait
+from .query import Query, Term
+from .ranking import Ranking, Scored
+from .weights import surprises
+
+LEXICAL = (
+    "bias",
+    "line_covers",
+    "rare_words_covered",
+    "impersonal_covers",
+    "surprise",
+    "share_of_the_line",
+    "known_thing_matched",
+    "name_matched",
+    "name_missed",
+    "rare_word_unknown",
+    "names_someone",
+    "names_a_period",
+    "first_person",
+    "personal_question",
+    "general_question",
+    "points_at_the_prompt",
+    "young_store",
+    "store_size",
+)
+SEMANTIC = ("meaning", "soft_words", "impersonal_meaning")
+
+_LOOKED_AT = 5
+#: Chance matches grow with the store. Past the sizes that were fitted, assume no more.
+_LARGEST_FITTED = 60_000
+#: The assistant holds forth on everything, so its words say less about the user's life.
+_ASSISTANT_TRUST = 0.6
+_KIN_CREDIT = 0.7
+#: In nats: of a word that is not listed as common, and of any word in another language.
+_RARE, _FOREIGN = 7.0, 4.5
+
+_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+")
+_HOW_TO = re.compile(r"\bhow (?:to|(?:do|can|should|would) (?:i|you|we))\b")
+_THE_X_OF_Y = re.compile(r"\bthe (?:\w+ ){1,2}(?:of|between)\b(?! (?:my|our))")
+_DETERMINERS = frozenset({"the", "my", "our"})
+_POINTERS = frozenset({"this", "these", "that", "it", "below"})
+
+
+def clues(ranking: Ranking) -> dict[str, float] | None:
+    """By the names in `LEXICAL` and `SEMANTIC`, or `None` if there is nothing to weigh."""
+    query, prompt = ranking.query, ranking.query.prompt
+    best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
+    if not best or not (query.topics or query.period):
+        return None
+    size = math.log(min(ranking.scope.entries, _LARGEST_FITTED) + 50)
+    found = _of_wording(query) | _of_matches(query, best, size)
+    of_the_past = prompt.about_the_past or prompt.about_assistant
+    impersonal = not (query.names_someone or of_the_past or prompt.possessive)
+    found |= {
+        "bias": 1.0,
+        "impersonal_covers": impersonal * found["line_covers"],
+        "names_a_period": _highest(ranking, best, "said_in_period"),
+        "young_store": 50 / (50 + ranking.scope.entries),
+        "store_size": size / 10,
+    }
+    if ranking.sense:
+        found["meaning"] = max(s.entry.cosine * (1 + _trust(query, s)) / 2 for s in best)
+        found["soft_words"] = _highest(ranking, best, "soft_words")
+        found["impersonal_meaning"] = impersonal * found["meaning"]
+    return found
+
+
+def _of_wording(query: Query) -> dict[str, float]:
+    prompt, lowered = query.prompt, query.prompt.text.lower()
+    return {
+        "names_someone": query.names_someone,
+        "first_person": prompt.first_person,
+        "personal_question": prompt.asks and prompt.first_person and not _HOW_TO.search(lowered),
+        "general_question": bool(_THE_X_OF_Y.search(lowered)),
+        "points_at_the_prompt": not _POINTERS.isdisjoint(words(lowered)),
+    }
+
+
+def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, float]:
+    topics = [(1 << i, term) for i, term in enumerate(query.terms) if term.is_topic]
+    terms = [term for _, term in topics]
+    credits = [[_trust(query, s) * _credit(s, bit, term) for bit, term in topics] for s in best]
+    matched = [max(column) for column in zip(*credits, strict=True)]
+    nats = [_FOREIGN if query.prompt.is_foreign else surprises().get(t.key, _RARE) for t in terms]
+
+    def most(weights: Sequence[float]) -> float:
+        return max(sum(c * w for c, w in zip(line, weights, strict=True)) for line in credits)
+
+    def covered(weights: Sequence[float]) -> float:
+        return most(weights) / (sum(weights) or 1.0)
+
+    def credits_of(chosen: set[str]) -> list[float]:
+        return [c for c, term in zip(matched, terms, strict=True) if term.written in chosen]
+
+    said = words(query.prompt.text)
+    known = {w for i, word in enumerate(said) if word in _DETERMINERS for w in said[i + 1 : i + 3]}
+    names = credits_of({name.lower() for name in _NAME.findall(query.prompt.text)})
+    unknown = [n for n, term in zip(nats, terms, strict=True) if not (term.forms or term.kin)]
+    shares = (sum(line) / max(3, s.entry.length) for line, s in zip(credits, best, strict=True))
+    return {
+        "line_covers": covered([term.weight for term in terms]),
+        "rare_words_covered": covered([n * n for n in nats]),
+        # Above zero, a store of this size is unlikely to hold such a line by chance.
+        "surprise": min(2.0, most(nats) / size - 1) / 2,
+        "share_of_the_line": max(shares),
+        "known_thing_matched": max(credits_of(known), default=0.0),
+        "name_matched": max(names, default=0.0),
+        "name_missed": not all(names),
+        "rare_word_unknown": max(unknown, default=0.0) / _RARE,
+    }
+
+
+def _credit(scored: Scored, bit: int, term: Term) -> float:
+    if scored.entry.mask & bit:
+        return 1.0
+    return _KIN_CREDIT * any(f" {kin} " in scored.entry.terms for kin in term.kin)
+
+
+def _trust(query: Query, scored: Scored) -> float:
+    unasked = scored.entry.traits & Trait.ASSISTANT.value and not query.prompt.about_assistant
+    return _ASSISTANT_TRUST if unasked else 1.0
+
+
+def _highest(ranking: Ranking, best: Sequence[Scored], feature: str) -> float:
+    column = ranking.model.names.index(feature)
+    return max(scored.features[column] for scored in best)
