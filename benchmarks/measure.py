@@ -43,12 +43,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     """As Markdown, ready for the docs."""
     print(f"\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
     for row in rows:
-        cells = (
-            f"{cell:.3g}"
-            if isinstance(cell, float) and cell < 999
-            else f"{cell:,.0f}"
-            if isinstance(cell, float)
-            else str(cell)
-            for cell in row
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| {' | '.join(map(_cell, row))} |", flush=True)
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3g}" if value < 999 else f"{value:,.0f}"

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import date
+from heapq import nlargest
 from itertools import pairwise
 
 from ..model.time import DAY
@@ -70,6 +71,8 @@ _ASKS, _ONLY_ASKS, _FIRST, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT =
 _NOBODY = Entry(0, "", "", None, None, 0, None, None, 0, 0)
 #: A query that asks about nobody may well be after something that the assistant said.
 _NOBODY_ASKED = 0.35
+#: Comparing single words by meaning costs most, so it is done in this many candidates.
+_WORDS_COMPARED_IN = 56
 _FIRST_DAY = date(1970, 1, 1).toordinal()
 
 Neighbours = tuple[Entry, Entry, Entry, Entry]  # two before, before, after, two after
@@ -247,10 +250,17 @@ class Features:
         candidates = self._gathered.candidates
         place = {entry.id: i for i, entry in enumerate(candidates)}
         windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
-        soft = sense.soft_words(
-            [e.terms for e in candidates], [e.mask for e in candidates], windows
-        )
         by_sentence = sense.sentence_cosines(list(place))
+
+        def promise(e: Entry) -> float:
+            return max(e.cosine, by_sentence.get(e.id, 0.0)) + 0.25 * e.bm25 / self._best
+
+        compared = {entry.id for entry in nlargest(_WORDS_COMPARED_IN, candidates, key=promise)}
+        soft = sense.soft_words(
+            [e.terms if e.id in compared else None for e in candidates],
+            [e.mask for e in candidates],
+            windows,
+        )
         for row, e, (two_before, before, after, two_after), words in zip(
             rows, candidates, around, soft, strict=True
         ):

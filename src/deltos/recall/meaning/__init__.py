@@ -26,11 +26,12 @@ class Sense(Protocol):
         """Where in its text that passage lies."""
 
     def soft_words(
-        self, terms: Sequence[str], masks: Sequence[int], windows: Sequence[Sequence[int]]
+        self, terms: Sequence[str | None], masks: Sequence[int], windows: Sequence[Sequence[int]]
     ) -> list[list[float]]:
         """For each entry's terms and mask: how much of the query it covers, with similar words.
 
         Three values: alone, with the turn before, and with the four rows in its window.
+        Where the terms are `None`, only the mask counts.
         """
 
 

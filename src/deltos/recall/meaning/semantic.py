@@ -36,11 +36,8 @@ def is_installed(settings: Settings) -> bool:
 
 
 def backlog(db: Connection, limit: int = -1) -> int:
-    return int(
-        db.execute("SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)", (limit,)).fetchone()[
-            0
-        ]
-    )
+    counted = db.execute("SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)", (limit,))
+    return int(counted.fetchone()[0])
 
 
 class SemanticSearch(Meaning):

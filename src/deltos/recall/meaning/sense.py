@@ -1,6 +1,6 @@
 """One query, embedded: its closeness to entries and to their single words."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from sqlite3 import Connection
@@ -63,7 +63,6 @@ class EmbeddedQuery:
         self._terms = [term for _, term in heaviest]
         self._bits = np.array([1 << place for place, _ in heaviest])
         self._cosines: dict[int, float] = {}
-        self._passages: dict[int, int] = {}
         self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
         cache.refresh(db, words=-(-len(self._vector) // 64))
         self._words = self._word_vectors(embedder)
@@ -82,43 +81,40 @@ class EmbeddedQuery:
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
         missing = {entry for entry in ids if entry not in self._cosines}
-        for entry, own in self._compare("passages", missing):
-            self._cosines[entry] = best = max(own)
-            self._passages[entry] = own.index(best)
+        self._cosines.update(self._closest("passages", missing))
         return {entry: self._cosines[entry] for entry in ids if entry in self._cosines}
 
     def sentence_cosines(self, ids: Sequence[int]) -> dict[int, float]:
-        return {entry: max(own) for entry, own in self._compare("sentences", ids)}
+        return self._closest("sentences", ids)
 
-    def _compare(self, column: str, ids: Iterable[int]) -> Iterator[tuple[int, list[float]]]:
-        """The cosine of each vector that an entry has in `column`."""
+    def best_offset(self, entry: int, text: str) -> int | None:
+        pieces = spans(text)
+        found, _, values = self._compare("passages", [entry] if len(pieces) > 1 else [])
+        return sum(pieces[min(int(values.argmax()), len(pieces) - 1)]) // 2 if found else None
+
+    def _closest(self, column: str, ids: Iterable[int]) -> dict[int, float]:
+        found, starts, values = self._compare(column, ids)
+        best = np.maximum.reduceat(values, starts).tolist() if found else []
+        return dict(zip(found, best, strict=True))
+
+    def _compare(self, column: str, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
+        """The entries with vectors in `column`, where each one's begin, and all their cosines."""
         rows = self._db.execute(
             f"SELECT entry, {column} FROM vectors WHERE entry IN {EACH} AND length({column})",
             (each(ids),),
         ).fetchall()
-        size = len(self._vector)
-        stored = np.frombuffer(b"".join(blob for _, blob in rows), np.int8).reshape(-1, size)
-        values = _rescaled(
-            cosines(stored, self._vector[None])[:, 0], self._calibration.texts
-        ).tolist()
-        end = 0
-        for entry, blob in rows:
-            start, end = end, end + len(blob) // size
-            yield entry, values[start:end]
-
-    def best_offset(self, entry: int, text: str) -> int | None:
-        pieces = spans(text)
-        if len(pieces) < 2 or entry not in self._passages:
-            return None
-        return sum(pieces[min(self._passages[entry], len(pieces) - 1)]) // 2
+        size, blobs = len(self._vector), [blob for _, blob in rows]
+        stored = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)
+        values = _rescaled(cosines(stored, self._vector[None])[:, 0], self._calibration.texts)
+        starts = [0, *accumulate(len(blob) // size for blob in blobs[:-1])]
+        return [entry for entry, _ in rows], starts, values
 
     def soft_words(
-        self, terms: Sequence[str], masks: Sequence[int], windows: Sequence[Sequence[int]]
+        self, terms: Sequence[str | None], masks: Sequence[int], windows: Sequence[Sequence[int]]
     ) -> list[list[float]]:
         if not self._terms:
             return [[0.0, 0.0, 0.0] for _ in terms]
-        # Each list starts with the entry's space, which has no vector, so none is empty.
-        lists = [own[:_SOFT_ENTRY_CHARS].split() for own in terms]
+        lists = [own[:_SOFT_ENTRY_CHARS].split() if own else [""] for own in terms]
         flat = list(chain.from_iterable(lists))
         vectors, places = self._cache.term_vectors(self._db, flat, len(self._vector))
         alike = _rescaled(cosines(vectors, self._words), self._calibration.words)
