@@ -127,9 +127,9 @@ def _leave(change: Changeset, file: str, key: str, name: str | None) -> Record |
 
 def _was_forgotten(change: Changeset, draft: Draft) -> bool:
     """Under whatever person it was filed."""
-    marks = rows.each(change.tombstones.fingerprints(draft))
+    marks = rows.as_list(change.tombstones.fingerprints(draft))
     found = change.db.execute(
-        f"SELECT 1 FROM fingerprints WHERE session = '' AND fingerprint IN {rows.EACH}", (marks,)
+        f"SELECT 1 FROM fingerprints WHERE session = '' AND fingerprint IN {rows.LIST}", (marks,)
     )
     return found.fetchone() is not None
 

@@ -12,7 +12,7 @@ from ..model.records import MIRROR_SOURCE, Record, Status
 from ..model.refs import DEFAULT_WORKSPACE
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..text.threats import threat
 from . import held
 from .editing import Editor
@@ -46,13 +46,13 @@ def pairs(gate: Gate, *, by_observer: bool) -> list[Pair]:
 
 def standing_groups(gate: Gate) -> list[tuple[str, str | None, Audience]]:
     """Every subject, observer and audience that a fact or card line in use has."""
-    seen = "" if gate.audiences is None else f"AND audience IN {EACH}"
+    seen = "" if gate.audiences is None else f"AND audience IN {LIST}"
     found = gate.db.execute(
         f"""SELECT DISTINCT subject, observer, audience FROM versions
             WHERE kind <> 'message' AND kind IN ('fact', 'card') AND standing = 0
               AND status IN ('active', 'candidate') AND +subject IS NOT NULL AND +workspace = ?
               {seen}""",
-        [DEFAULT_WORKSPACE, *([] if gate.audiences is None else [each(gate.audiences)])],
+        [DEFAULT_WORKSPACE, *([] if gate.audiences is None else [as_list(gate.audiences)])],
     )
     return [(subject, observer, Audience(audience)) for subject, observer, audience in found]
 

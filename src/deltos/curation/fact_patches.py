@@ -179,7 +179,7 @@ def _still_as_shown(
     """The packet's facts that are unchanged. New text might restate any that is not."""
     if [line.version for line in lines] != list(shown.card):
         raise Stale("the card has changed")
-    stored = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(shown.facts))
+    stored = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(shown.facts))
     current = [fact for fact in stored if gate.refusal(fact, ANY_STATUS) is None]
     if writes_text and len(current) < len(shown.facts):
         raise Stale("a fact has changed")

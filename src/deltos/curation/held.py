@@ -13,7 +13,7 @@ from ..model.time import from_micros, to_micros
 from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from .pairs import Pair
 from .revisions import Revision, carry_out
 
@@ -47,8 +47,8 @@ def hold(change: Changeset, revision: Revision, reason: Reason) -> str:
     if revision.card is not None:
         body["replaces"] = _card_state(change.gate, pair)
     text = json.dumps(body)
-    standing = each(plan.id for plan in held(change.gate.seen_by(OPERATOR)))
-    change.db.execute(f"DELETE FROM held_revisions WHERE id NOT IN {EACH}", (standing,))
+    standing = as_list(plan.id for plan in held(change.gate.seen_by(OPERATOR)))
+    change.db.execute(f"DELETE FROM held_revisions WHERE id NOT IN {LIST}", (standing,))
     known = change.db.execute("SELECT id FROM held_revisions WHERE body = ?", (text,)).fetchone()
     held_id: str = known[0] if known else f"plan-{random_id(SHORT_LENGTH)}"
     change.db.execute(

@@ -11,7 +11,7 @@ from ..model.settings import Settings
 from ..store.changeset import Changeset
 from ..store.directory import Directory
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from . import questions
 from .editing import Editor, Outcome
 from .packets import Packet, Review, Row, Shown, fitting, size_of
@@ -159,12 +159,12 @@ def _merged(change: Changeset, source: str, target: str) -> Row:
     handles = change.gate.people.handles(source)
 
     def count(query: str) -> int:
-        return int(change.db.execute(query, (each(handles),)).fetchone()[0])
+        return int(change.db.execute(query, (as_list(handles),)).fetchone()[0])
 
     def records(kind: str, column: str, what: str = "*") -> int:
         return count(
             f"""SELECT count({what}) FROM versions
-                WHERE kind = '{kind}' AND standing = 0 AND {column} IN {EACH}"""
+                WHERE kind = '{kind}' AND standing = 0 AND {column} IN {LIST}"""
         )
 
     return {
@@ -175,7 +175,7 @@ def _merged(change: Changeset, source: str, target: str) -> Row:
         "moved": {
             "aliases": len(handles) - 1,
             "messages": records("message", "author"),
-            "session_peers": count(f"SELECT count(*) FROM members WHERE handle IN {EACH}"),
+            "session_peers": count(f"SELECT count(*) FROM members WHERE handle IN {LIST}"),
             "subject_facts": records("fact", "subject"),
             "observer_facts": records("fact", "observer"),
             "subject_cards": records("card", "subject", "DISTINCT observer"),

@@ -9,7 +9,7 @@ from ..model.records import Kind, Record, Status
 from ..model.time import from_micros
 from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from .packets import Layout, Packet, Review, Row, Shown, fitting, size_of
 from .pairs import Pair, resolved
 
@@ -48,13 +48,13 @@ class _Known:
 
 def backlogs(gate: Gate) -> list[Backlog]:
     """For each session that the viewer sees and that has one, the latest first."""
-    seen = "" if gate.audiences is None else f"AND s.audience IN {EACH} AND v.audience IN {EACH}"
+    seen = "" if gate.audiences is None else f"AND s.audience IN {LIST} AND v.audience IN {LIST}"
     found = gate.db.execute(
         f"""SELECT s.id, {_THROUGH}, count(*), max(v.id), max(v.at), s.ended
             FROM sessions s CROSS JOIN versions v ON v.session = s.id AND v.id > {_THROUGH}
             WHERE {_SERVED} {seen}
             GROUP BY s.id ORDER BY 4 DESC""",
-        [] if gate.audiences is None else [each(gate.audiences)] * 2,
+        [] if gate.audiences is None else [as_list(gate.audiences)] * 2,
     )
     return [
         Backlog(session, after, count, last_id, from_micros(at), bool(ended))

@@ -88,7 +88,7 @@ def _window(gate: Gate, patch: ReflectionPatch, shown: Shown | None) -> _Window:
     if reflected_through(gate, shown.session) != shown.reflected:
         raise Stale("the session was reflected on")
     messages = gate.serve(shown.messages)
-    known = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(shown.facts))
+    known = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(shown.facts))
     if len(messages) < len(shown.messages) or any(_is_taken_back(gate, r) for r in known):
         raise Stale("something was taken back")
     return _Window(gate.session(shown.session), observer, messages, True)

@@ -19,7 +19,7 @@ from ..recall.items import present
 from ..store import journal, ledger, rows
 from ..store.gate import Gate
 from ..store.journal import Entity
-from ..store.rows import EACH, STRONG, each
+from ..store.rows import LIST, STRONG, as_list
 from ..text.folding import storable
 from .cursors import Cursor
 
@@ -169,8 +169,8 @@ def _touched(db: Connection, entry: journal.Entry, workspace: str) -> set[Ref]:
     names = {name for name, _ in written}
     replaced = db.execute(
         f"""SELECT v.name, r.old FROM replacements r JOIN versions v ON v.version = r.new
-            WHERE r.new IN {EACH}""",
-        (each(version for _, version in written),),
+            WHERE r.new IN {LIST}""",
+        (as_list(version for _, version in written),),
     )
     refs = {Ref.of(workspace, name, version) for name, version in replaced}
     for change in journal.changes(db, entry):
@@ -187,8 +187,8 @@ def _touched(db: Connection, entry: journal.Entry, workspace: str) -> set[Ref]:
     family = _with_descendants(db, workspace, names | {ref.record for ref in refs})
     unreplaced = db.execute(
         f"""SELECT name, version FROM versions
-            WHERE workspace = ? AND name IN {EACH} AND standing <> {Standing.REPLACED.value}""",
-        (workspace, each(family)),
+            WHERE workspace = ? AND name IN {LIST} AND standing <> {Standing.REPLACED.value}""",
+        (workspace, as_list(family)),
     )
     return refs | {Ref.of(workspace, name, version) for name, version in unreplaced}
 
@@ -201,9 +201,9 @@ def _with_descendants(db: Connection, workspace: str, names: set[str]) -> set[st
             f"""SELECT child.name FROM versions parent
                 CROSS JOIN parents link ON link.parent = parent.version
                 CROSS JOIN versions child ON child.id = link.child
-                WHERE parent.workspace = ? AND parent.name IN {EACH}
+                WHERE parent.workspace = ? AND parent.name IN {LIST}
                   AND link.relation IN {STRONG}""",
-            (workspace, each(fresh)),
+            (workspace, as_list(fresh)),
         )
         fresh = {name for (name,) in children} - found
         found |= fresh

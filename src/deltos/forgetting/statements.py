@@ -8,7 +8,7 @@ from typing import Self
 from ..model.records import Content
 from ..recall.prompt import FILLER_EMPHASIS, read_prompt
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..text.passages import sentences
 from ..text.terms import terms
 
@@ -34,7 +34,7 @@ class Statement:
         topics = [w.term for w in read_prompt(text).words if w.emphasis > FILLER_EMPHASIS]
         topics = [term for term in topics if term not in skip] or topics
         counts = dict(
-            gate.db.execute(f"SELECT * FROM vocabulary WHERE term IN {EACH}", (each(topics),))
+            gate.db.execute(f"SELECT * FROM vocabulary WHERE term IN {LIST}", (as_list(topics),))
         )
         (size,) = gate.db.execute("SELECT total(entries) FROM spaces").fetchone()
         # A term in few entries counts as rare: those entries are this statement and its echoes.

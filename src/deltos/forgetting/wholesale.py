@@ -8,7 +8,7 @@ from ..model.records import Kind, Record
 from ..model.time import to_micros
 from ..store import rows
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..store.store import Store
 
 _PAGE = 200
@@ -18,8 +18,8 @@ def of_person(store: Store, person: str, workspace: str | None) -> Iterator[list
     """What they said, what is about them, and all of their direct chats."""
     with store.read() as gate:
         handles = gate.people.handles(gate.people.require(person))
-    names, private = each(handles), each(map(Audience.person, handles))
-    theirs = f"(author IN {EACH} OR subject IN {EACH} OR audience IN {EACH})"
+    names, private = as_list(handles), as_list(map(Audience.person, handles))
+    theirs = f"(author IN {LIST} OR subject IN {LIST} OR audience IN {LIST})"
     return _pages(
         store, f"{theirs} AND workspace = coalesce(?, workspace)", names, names, private, workspace
     )
@@ -33,7 +33,7 @@ def of_session(store: Store, session: str) -> Iterator[list[Record]]:
 
 def of_kinds(store: Store, kinds: Collection[Kind], workspace: str) -> Iterator[list[Record]]:
     return _pages(
-        store, f"+kind IN {EACH} AND +workspace = ? AND text <> ''", each(kinds), workspace
+        store, f"+kind IN {LIST} AND +workspace = ? AND text <> ''", as_list(kinds), workspace
     )
 
 

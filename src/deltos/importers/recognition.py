@@ -129,10 +129,12 @@ class _OtherSessions:
         midnight = aware(datetime.combine(day, time.min))
         start, end = map(to_micros, (midnight - SAME_TURN, midnight + timedelta(1) + SAME_TURN))
         sessions = (id_ for id_, first, last in self._all(change) if first <= end and last >= start)
-        where = f"""session IN {rows.EACH} AND kind = 'message' AND standing IN (0, 3)
+        where = f"""session IN {rows.LIST} AND kind = 'message' AND standing IN (0, 3)
                     AND at BETWEEN ? AND ? AND source <> ? ORDER BY id"""
         found = self._days[day] = _Day(defaultdict(list), [])
-        for record in rows.select(change.db, where, rows.each(sessions), start, end, self._source):
+        for record in rows.select(
+            change.db, where, rows.as_list(sessions), start, end, self._source
+        ):
             if record.standing is Standing.FORGOTTEN:
                 found.forgotten.append(record)
             else:
@@ -145,8 +147,8 @@ class _OtherSessions:
             stored = (id_ for (id_,) in change.db.execute("SELECT id FROM sessions"))
             self._spans = change.db.execute(
                 f"""SELECT session, min(at), max(at) FROM versions
-                    WHERE session IN {rows.EACH} AND kind = 'message' GROUP BY session""",
-                (rows.each(id_ for id_ in stored if id_ not in self._planned),),
+                    WHERE session IN {rows.LIST} AND kind = 'message' GROUP BY session""",
+                (rows.as_list(id_ for id_ in stored if id_ not in self._planned),),
             ).fetchall()
         return self._spans
 

@@ -102,8 +102,8 @@ class Writer:
 
     def _card(self, card: Card, change: Changeset) -> None:
         """New lines go after those that are there. A line that was ever there is not new."""
-        about = rows.each(change.gate.people.handles(card.subject))
-        where = f"subject IN {rows.EACH} AND kind = 'card' AND +workspace = ? AND text <> ''"
+        about = rows.as_list(change.gate.people.handles(card.subject))
+        where = f"subject IN {rows.LIST} AND kind = 'card' AND +workspace = ? AND text <> ''"
         earlier = rows.select(change.db, where, about, DEFAULT_WORKSPACE)
         seen = {normalise(line.text) for line in earlier}
         position = max((line.details.position or 0 for line in earlier), default=-1) + 1

@@ -7,7 +7,7 @@ from ..model.records import Status
 from ..runtime.hermes_config import wants_write_approval
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from .base import Call
 
 
@@ -57,7 +57,8 @@ def subject_for(call: Call, gate: Gate, peer: str | None) -> str:
 def known_to_viewer(gate: Gate, peer: str) -> str | None:
     """The handle of someone who shares a chat with the viewer, by id, alias or a unique name."""
     members = gate.db.execute(
-        f"SELECT DISTINCT handle FROM members WHERE chat IN {EACH}", (each(gate.audiences or ()),)
+        f"SELECT DISTINCT handle FROM members WHERE chat IN {LIST}",
+        (as_list(gate.audiences or ()),),
     )
     handles = [handle for (handle,) in members]
     named = [handle for handle in handles if gate.people.name(handle).casefold() == peer.casefold()]

@@ -132,8 +132,8 @@ def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record
     graves = (change.tombstones.of(r.workspace, r.name) for r in records)
     return rows.select(
         change.db,
-        f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {rows.EACH})",
-        rows.each({grave.event for grave in graves if grave}),
+        f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {rows.LIST})",
+        rows.as_list({grave.event for grave in graves if grave}),
     )
 
 

@@ -16,7 +16,7 @@ from ..model.people import OWNER, Audience, Peer, PeerKind, Session
 from ..model.records import Kind, Record
 from ..model.time import from_micros, to_micros
 from ..store.gate import Gate, Selection
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from .base import Call
 from .listings import MessageRow
 from .tracing import ChangesetRow, history
@@ -55,8 +55,8 @@ def activity(gate: Gate, unit: Unit) -> list[Period]:
     for start, end in pairwise(starts):
         first, beyond = to_micros(start), to_micros(end)
         (total,) = gate.db.execute(
-            f"SELECT count(*) FROM entries WHERE space IN {EACH} AND at >= ? AND at < ?",
-            (each(spaces), first, beyond),
+            f"SELECT count(*) FROM entries WHERE space IN {LIST} AND at >= ? AND at < ?",
+            (as_list(spaces), first, beyond),
         ).fetchone()
         memories = sum(first <= at < beyond for (at,) in others)
         periods.append(Period(start, end, total - memories, memories))
@@ -171,8 +171,8 @@ def conversations(
     where: list[str] = ["1"]
     values: list[object] = []
     if peer:
-        where.append(f"id IN (SELECT session FROM members WHERE handle IN {EACH})")
-        values.append(each(gate.people.handles(peer)))
+        where.append(f"id IN (SELECT session FROM members WHERE handle IN {LIST})")
+        values.append(as_list(gate.people.handles(peer)))
     if during:
         where.append("updated_at >= ? AND created_at < ?")
         values += map(to_micros, during)

@@ -21,7 +21,7 @@ from ..model.errors import (
     StoreDamaged,
 )
 from ..store.database import Database, create_private, named_failures
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from .assessment import Assessment
 from .values import Policy, Run
 
@@ -192,7 +192,7 @@ class Book:
 
     def runs(self, run_ids: Iterable[int]) -> list[StoredRun]:
         wanted = list(run_ids)
-        found = self._db.execute(f"SELECT * FROM runs WHERE id IN {EACH}", (each(wanted),))
+        found = self._db.execute(f"SELECT * FROM runs WHERE id IN {LIST}", (as_list(wanted),))
         by_id = {row[0]: self._amended(*row) for row in found.fetchall()}
         for run_id in wanted:
             if run_id not in by_id:

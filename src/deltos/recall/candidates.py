@@ -10,7 +10,7 @@ from operator import attrgetter
 from sqlite3 import Connection
 
 from ..model.time import to_micros
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..text.dates import Period
 from ..text.traits import Trait
 from . import postings
@@ -157,8 +157,8 @@ def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:
     start, end = _told_between(query.period)
     said = scope.db.execute(
         f"""SELECT e.id, e.who, e.traits, e.length FROM entries e INDEXED BY entries_by_time
-            WHERE e.space IN {EACH} AND e.at BETWEEN ? AND ? AND {scope.where} LIMIT 150""",
-        (each(scope.spaces), start, end, *scope.values),
+            WHERE e.space IN {LIST} AND e.at BETWEEN ? AND ? AND {scope.where} LIMIT 150""",
+        (as_list(scope.spaces), start, end, *scope.values),
     ).fetchall()
     ids = [row[0] for row in said]
     said.sort(
@@ -177,15 +177,15 @@ def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int
     rows = scope.db.execute(
         f"""SELECT {_LIGHT} {", e.terms, e.stated" if whole else ""}
             FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {scope.where}""",
-        (each(sorted(ids)), *scope.values),
+        (as_list(sorted(ids)), *scope.values),
     )
     return {entry.id: entry for entry in starmap(Entry, rows.fetchall())}
 
 
 def entries_by_id(db: Connection, ids: Iterable[int]) -> list[Entry]:
     """The entries of records that have passed the gate already, the newest first."""
-    query = f"SELECT {_LIGHT}, e.terms, e.stated FROM entries e WHERE id IN {EACH} ORDER BY id DESC"
-    return [Entry(*row) for row in db.execute(query, (each(ids),))]
+    query = f"SELECT {_LIGHT}, e.terms, e.stated FROM entries e WHERE id IN {LIST} ORDER BY id DESC"
+    return [Entry(*row) for row in db.execute(query, (as_list(ids),))]
 
 
 def _around(scope: Scope, seeds: list[Entry]) -> list[int]:
@@ -220,7 +220,7 @@ def _same_sessions(query: Query, scope: Scope, seeds: list[Entry]) -> list[int]:
              AND e.position BETWEEN json_extract(j.value, '$[1]') - {_SESSION_REACH}
                                 AND json_extract(j.value, '$[1]') + {_SESSION_REACH}
             WHERE json_extract(j.value, '$[2]') AND e.who IN (SELECT value FROM json_each(?2))""",
-        (json.dumps(places[:_SESSIONS_OPENED]), each(query.about)),
+        (json.dumps(places[:_SESSIONS_OPENED]), as_list(query.about)),
     )
     return [entry_id for (entry_id,) in rows]
 

@@ -67,7 +67,7 @@ class _Composer:
         self._situation = situation
         self._packer = Packer(situation.budget)
         self._live = {showing.item for showing in situation.shown if showing.live}
-        self._given = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(self._live))
+        self._given = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(self._live))
         served = [record for record in self._given if gate.refusal(record) is None]
         self._said = {normalise(record.text) for record in served} | set(situation.held or ())
         self._items: list[Item] = []

@@ -7,7 +7,7 @@ from ..model.records import Kind, Record, Refusal, Status
 from ..model.refs import Ref
 from ..store import rows
 from ..store.gate import Gate
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..store.showings import Showing
 
 _WORDING = {
@@ -29,10 +29,10 @@ class Notice:
 
 
 def due(gate: Gate, shown: Iterable[Showing]) -> list[Notice]:
-    unnoticed = each(showing.item for showing in shown if not showing.noticed)
+    unnoticed = as_list(showing.item for showing in shown if not showing.noticed)
     doubtful = rows.select(
         gate.db,
-        f"""version IN {EACH} AND (standing <> 0 OR derived OR details IS NOT NULL
+        f"""version IN {LIST} AND (standing <> 0 OR derived OR details IS NOT NULL
                 OR kind = 'message' AND version IN (SELECT parent FROM parents)) ORDER BY id""",
         unnoticed,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..model.people import ASSISTANT, OWNER
 from ..store.gate import Gate
 from ..store.index import name_term
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 from ..text.dates import Period, find_period
 from ..text.terms import is_unspaced, terms
 from .prompt import FILLER_EMPHASIS, Language, Prompt, Word
@@ -76,8 +76,8 @@ def weigh(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
     exact = name_term(prompt.text)
     counts = dict(
         gate.db.execute(
-            f"SELECT term, entries FROM vocabulary WHERE term IN {EACH}",
-            (each([exact, *(word.term for word in words)]),),
+            f"SELECT term, entries FROM vocabulary WHERE term IN {LIST}",
+            (as_list([exact, *(word.term for word in words)]),),
         )
     )
 
@@ -125,8 +125,8 @@ def _kin(term: str, scope: Scope, inflects: bool) -> dict[str, int]:
     shorter = [term[:n] for n in range(2 if inflects else 4, len(start))]
     found = scope.db.execute(
         f"""SELECT * FROM (SELECT * FROM vocabulary WHERE term >= ? AND term < ? LIMIT 120)
-            UNION ALL SELECT term, entries FROM vocabulary WHERE term IN {EACH}""",
-        (start, start + "\U0010ffff", each(shorter)),
+            UNION ALL SELECT term, entries FROM vocabulary WHERE term IN {LIST}""",
+        (start, start + "\U0010ffff", as_list(shorter)),
     )
     alike = [
         (shared, other, entries)
@@ -158,8 +158,8 @@ def _people_named(prompt: Prompt, gate: Gate, scope: Scope) -> tuple[set[str], s
         f"""SELECT DISTINCT handle, coalesce(p.display_name, handle)
             FROM speakers LEFT JOIN aliases a ON a.alias = handle
             LEFT JOIN peers p ON p.id = coalesce(a.peer_id, handle)
-            WHERE space IN {EACH} AND p.kind IS NOT 'ai'""",
-        (each(scope.spaces),),
+            WHERE space IN {LIST} AND p.kind IS NOT 'ai'""",
+        (as_list(scope.spaces),),
     )
     handles: set[str] = set()
     names: set[str] = set()

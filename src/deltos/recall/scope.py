@@ -10,7 +10,7 @@ from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
 from ..store.gate import Gate
 from ..store.index import space_term
-from ..store.rows import EACH, each
+from ..store.rows import LIST, as_list
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +53,7 @@ class Scope:
         self.is_everything = self.entries == self.corpus
         narrowing = self._narrowing(gate)
         self.is_narrowed = bool(narrowing)
-        conditions: dict[str, object] = {f"+e.space IN {EACH}": each(self.spaces), **narrowing}
+        conditions: dict[str, object] = {f"+e.space IN {LIST}": as_list(self.spaces), **narrowing}
         self.where = " AND ".join(conditions)
         self.values = list(conditions.values())
         if filters.in_prompt:
@@ -75,16 +75,16 @@ class Scope:
             return self.db.execute(query, (workspace,)).fetchall()
         audiences: Collection[Audience] = gate.audiences
         return self.db.execute(
-            f"{query} AND audience IN {EACH}", (workspace, each(audiences))
+            f"{query} AND audience IN {LIST}", (workspace, as_list(audiences))
         ).fetchall()
 
     def _narrowing(self, gate: Gate) -> dict[str, object]:
         f = self.filters
         conditions: dict[str, object] = {}
         if f.kinds:
-            conditions[f"e.kind IN {EACH}"] = each(f.kinds)
+            conditions[f"e.kind IN {LIST}"] = as_list(f.kinds)
         if f.person:
-            conditions[f"e.who IN {EACH}"] = each(gate.people.handles(f.person))
+            conditions[f"e.who IN {LIST}"] = as_list(gate.people.handles(f.person))
         if f.since:
             conditions["e.at >= ?"] = to_micros(f.since)
         if f.until:

@@ -71,8 +71,8 @@ def search(gate: Gate, query: str, meaning: Meaning, terms: Terms) -> Found:
         matches = _matches(ranking) + others
     truncated = ranking.gathered.truncated or len(matches) > terms.candidate_limit
     matches = matches[: terms.candidate_limit]
-    ids = rows.each(each.entry.id for each in matches)
-    records = {record.id: record for record in rows.select(gate.db, f"id IN {rows.EACH}", ids)}
+    ids = rows.as_list(each.entry.id for each in matches)
+    records = {record.id: record for record in rows.select(gate.db, f"id IN {rows.LIST}", ids)}
     items: list[Item] = []
     parts: list[str] = []
     exclusions = []

@@ -17,7 +17,7 @@ from ..model.people import (
     Viewer,
 )
 from ..model.time import from_micros
-from .rows import EACH, each
+from .rows import LIST, as_list
 
 
 class Directory:
@@ -50,7 +50,7 @@ class Directory:
         fresh = set(found)
         while fresh:
             rows = self._db.execute(
-                f"SELECT alias FROM aliases WHERE peer_id IN {EACH}", (each(fresh),)
+                f"SELECT alias FROM aliases WHERE peer_id IN {LIST}", (as_list(fresh),)
             )
             fresh = {alias for (alias,) in rows} - found
             found |= fresh
@@ -92,8 +92,8 @@ class Directory:
             rows = self._db.execute("SELECT * FROM aliases ORDER BY alias")
         else:
             rows = self._db.execute(
-                f"SELECT * FROM aliases WHERE alias IN {EACH} ORDER BY alias",
-                (each(self.handles(of)),),
+                f"SELECT * FROM aliases WHERE alias IN {LIST} ORDER BY alias",
+                (as_list(self.handles(of)),),
             )
         return [_alias(row) for row in rows]
 
@@ -105,8 +105,8 @@ class Directory:
             return None
         handles = self.handles(viewer.person)
         chats = self._db.execute(
-            f"SELECT DISTINCT chat FROM members WHERE handle IN {EACH} AND chat IS NOT NULL",
-            (each(handles),),
+            f"SELECT DISTINCT chat FROM members WHERE handle IN {LIST} AND chat IS NOT NULL",
+            (as_list(handles),),
         )
         own = map(Audience.person, handles)
         return frozenset({EVERYONE, *own, *(Audience(chat) for (chat,) in chats)})

@@ -9,7 +9,7 @@ from ..model.time import from_micros, to_micros
 from . import meta, rows
 from .directory import Directory
 from .index import Indexer
-from .rows import EACH, STRONG, each
+from .rows import LIST, STRONG, as_list
 from .tombstones import Grave, Tombstones, is_twin
 
 Name = tuple[str, str]  # workspace, record
@@ -130,8 +130,8 @@ class Effects:
         live = "+workspace = ? AND standing < 3"
         if subject is None:
             return rows.select(self._db, f"session = ? AND {live}", session, workspace)
-        about = f"subject IN {EACH} AND kind IN ('fact', 'card') AND {live}"
-        return rows.select(self._db, about, each(self._people.handles(subject)), workspace)
+        about = f"subject IN {LIST} AND kind IN ('fact', 'card') AND {live}"
+        return rows.select(self._db, about, as_list(self._people.handles(subject)), workspace)
 
     def covered_grave(self, record: Record, parents: Sequence[Parent]) -> Grave | None:
         """For a summary made elsewhere: the withdrawal of a message that it covers."""
@@ -162,8 +162,8 @@ class Effects:
     def _span(self, summary: Record, parents: Sequence[Parent]) -> tuple[int, int]:
         """A summary names the first and last message that it covers, or covers all before it."""
         first, last, ends = self._db.execute(
-            f"SELECT min(at), max(at), count(*) FROM versions WHERE version IN {EACH}",
-            (each(link.ref.version for link in parents),),
+            f"SELECT min(at), max(at), count(*) FROM versions WHERE version IN {LIST}",
+            (as_list(link.ref.version for link in parents),),
         ).fetchone()
         if parents and ends == len(parents):
             return first, last
@@ -174,19 +174,19 @@ class Effects:
         self._db.execute(
             f"""UPDATE parents SET relation = 'cites'
                 WHERE child IN (SELECT id FROM versions WHERE workspace = ? AND name = ?)
-                  AND parent IN {EACH} AND relation IN {STRONG}""",
-            (workspace, name, each(record.version for record in taken)),
+                  AND parent IN {LIST} AND relation IN {STRONG}""",
+            (workspace, name, as_list(record.version for record in taken)),
         )
 
     def _blank(self, taken: list[Record]) -> None:
         """Remove the text, and the free text beside it that may repeat it."""
         self._db.execute(
-            f"UPDATE versions SET text = '', likeness = NULL, details = NULL WHERE id IN {EACH}",
-            (each(record.id for record in taken),),
+            f"UPDATE versions SET text = '', likeness = NULL, details = NULL WHERE id IN {LIST}",
+            (as_list(record.id for record in taken),),
         )
         self._db.execute(
-            f"UPDATE sessions SET title = NULL, metadata_json = '{{}}' WHERE id IN {EACH}",
-            (each({record.session for record in taken if record.session}),),
+            f"UPDATE sessions SET title = NULL, metadata_json = '{{}}' WHERE id IN {LIST}",
+            (as_list({record.session for record in taken if record.session}),),
         )
         self._db.executemany(
             """UPDATE changesets SET reason = NULL WHERE reason IS NOT NULL AND id =

@@ -15,7 +15,7 @@ from ..model.refs import DEFAULT_WORKSPACE, SHORT_LENGTH, split_ref
 from ..model.time import to_micros
 from . import rows
 from .directory import Directory
-from .rows import EACH, each
+from .rows import LIST, as_list
 
 _PAGE = 64
 
@@ -111,7 +111,7 @@ class Gate:
 
     def serve(self, ids: Iterable[int]) -> dict[int, Record]:
         """Those of the proposed versions that pass."""
-        proposed = rows.select(self.db, f"id IN {EACH}", each(ids))
+        proposed = rows.select(self.db, f"id IN {LIST}", as_list(ids))
         return {record.id: record for record in proposed if self.refusal(record) is None}
 
     def select(self, selection: Selection) -> list[Record]:
@@ -127,7 +127,9 @@ class Gate:
         )
         with closing(cursor):
             while page := [found for (found,) in cursor.fetchmany(_PAGE)]:
-                for record in rows.select(self.db, f"id IN {EACH} ORDER BY id {order}", each(page)):
+                for record in rows.select(
+                    self.db, f"id IN {LIST} ORDER BY id {order}", as_list(page)
+                ):
                     if not self.refusal(record, selection.statuses, any_time=selection.any_time):
                         yield record
 
@@ -283,10 +285,10 @@ class Gate:
             "id > ?": s.after_id,
             "id < ?": s.before_id,
             "at < ?": s.said_before and to_micros(s.said_before),
-            f"audience IN {EACH}": self.audiences and each(self.audiences),
-            f"subject IN {EACH}": s.subject and each(self.people.handles(s.subject)),
-            f"author IN {EACH}": s.author and each(self.people.handles(s.author)),
-            f"observer IN {EACH}": s.observer and each(self.people.handles(s.observer)),
+            f"audience IN {LIST}": self.audiences and as_list(self.audiences),
+            f"subject IN {LIST}": s.subject and as_list(self.people.handles(s.subject)),
+            f"author IN {LIST}": s.author and as_list(self.people.handles(s.author)),
+            f"observer IN {LIST}": s.observer and as_list(self.people.handles(s.observer)),
         }
         given = {clause: value for clause, value in optional.items() if value is not None}
         return " AND ".join([*clauses, *given]), list(given.values())

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from hashlib import blake2b
 from sqlite3 import Connection
-from typing import Any
+from typing import NamedTuple
 
 from ..model.records import TYPED, Kind, Record, Standing, Status
 from ..model.refs import random_id
@@ -16,7 +16,7 @@ from ..text.passages import stated_and_asked
 from ..text.terms import terms_of_each, words
 from ..text.traits import Trait, traits
 from . import meta, rows
-from .rows import EACH, each
+from .rows import LIST, as_list
 
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
@@ -32,6 +32,24 @@ def space_term(space: int) -> str:
 def name_term(name: str) -> str:
     """The term for a typed record's name or alias, which only a whole query matches."""
     return "$n" + blake2b(normalise(name).encode(), digest_size=8).hexdigest()
+
+
+class _Row(NamedTuple):
+    """Of the table `entries`."""
+
+    id: int
+    space: int
+    kind: str
+    who: str
+    session: str | None
+    position: int | None
+    at: int
+    first_day: int | None
+    last_day: int | None
+    traits: int
+    length: int
+    terms: str
+    stated: int
 
 
 class Indexer:
@@ -55,16 +73,11 @@ class Indexer:
     def flush(self) -> None:
         records = list(self._new.values())
         if self._touched:
-            touched = each(self._touched)
-            indexed = {
-                i
-                for (i,) in self._db.execute(
-                    f"SELECT id FROM entries WHERE id IN {EACH}", (touched,)
-                )
-            }
-            wanted = {
-                r.id: r for r in rows.select(self._db, f"id IN {EACH}", touched) if _wanted(r)
-            }
+            touched = as_list(self._touched)
+            found = self._db.execute(f"SELECT id FROM entries WHERE id IN {LIST}", (touched,))
+            indexed = {entry for (entry,) in found}
+            changed = rows.select(self._db, f"id IN {LIST}", touched)
+            wanted = {record.id: record for record in changed if _wanted(record)}
             self._remove(indexed - wanted.keys())
             records += [record for i, record in wanted.items() if i not in indexed]
         self._insert([record for record in records if _wanted(record)])
@@ -76,34 +89,34 @@ class Indexer:
             return
         records.sort(key=lambda record: record.id)
         entries = [self._entry(record) for record in records]
-        db, ids = self._db, (each(record.id for record in records),)
+        db, ids = self._db, (as_list(record.id for record in records),)
         db.executemany(
             "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
         )
         db.execute(
-            f"INSERT INTO postings (rowid, terms) SELECT key, terms FROM posted WHERE id IN {EACH}",
+            f"INSERT INTO postings (rowid, terms) SELECT key, terms FROM posted WHERE id IN {LIST}",
             ids,
         )
-        db.execute(f"INSERT OR IGNORE INTO unembedded {EACH[1:-1]}", ids)
+        db.execute(f"INSERT OR IGNORE INTO unembedded {LIST[1:-1]}", ids)
         db.executemany(
-            "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e[1], e[3]) for e in entries}
+            "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e.space, e.who) for e in entries}
         )
-        self._count(((e[1], e[10], e[11]) for e in entries), +1)
+        self._count(((e.space, e.length, e.terms) for e in entries), +1)
 
     def _remove(self, version_ids: set[int]) -> None:
         if not version_ids:
             return
-        db, ids = self._db, (each(sorted(version_ids)),)
-        old = db.execute(f"SELECT space, length, terms FROM entries WHERE id IN {EACH}", ids)
+        db, ids = self._db, (as_list(sorted(version_ids)),)
+        old = db.execute(f"SELECT space, length, terms FROM entries WHERE id IN {LIST}", ids)
         self._count(old.fetchall(), -1)
         db.execute(
             f"""INSERT INTO postings (postings, rowid, terms)
-                SELECT 'delete', key, terms FROM posted WHERE id IN {EACH}""",
+                SELECT 'delete', key, terms FROM posted WHERE id IN {LIST}""",
             ids,
         )
-        db.execute(f"DELETE FROM entries WHERE id IN {EACH}", ids)
+        db.execute(f"DELETE FROM entries WHERE id IN {LIST}", ids)
         for table in ("vectors", "sketches", "unembedded"):
-            db.execute(f"DELETE FROM {table} WHERE entry IN {EACH}", ids)
+            db.execute(f"DELETE FROM {table} WHERE entry IN {LIST}", ids)
 
     def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> None:
         counts: Counter[str] = Counter()
@@ -118,18 +131,18 @@ class Indexer:
         )
         self._db.executemany(
             "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
-            [(sign * len(each_), sign * sum(each_), space) for space, each_ in sizes.items()],
+            [(sign * len(each), sign * sum(each), space) for space, each in sizes.items()],
         )
         if sign < 0:
-            unused = f"term IN {EACH} AND entries <= 0"
+            unused = f"term IN {LIST} AND entries <= 0"
             self._db.execute(
                 f"""DELETE FROM term_vectors
                     WHERE term IN (SELECT term FROM vocabulary WHERE {unused})""",
-                (each(counts),),
+                (as_list(counts),),
             )
-            self._db.execute(f"DELETE FROM vocabulary WHERE {unused}", (each(counts),))
+            self._db.execute(f"DELETE FROM vocabulary WHERE {unused}", (as_list(counts),))
 
-    def _entry(self, r: Record) -> tuple[Any, ...]:
+    def _entry(self, r: Record) -> _Row:
         telling, asking = r.text, ""
         if "?" in r.text or "？" in r.text:
             telling, asking = ("\n".join(part) for part in stated_and_asked(r.text))
@@ -143,15 +156,23 @@ class Indexer:
         period = None
         if bits & _TIME and not bits & _ASSISTANT:
             period = find_period(r.text[:2000], r.at.date())
-        days = (period.first.toordinal(), period.last.toordinal()) if period else (None, None)
         space = self._space(r.workspace, r.audience)
         opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
-        return (
-            *(r.id, space, str(r.kind), r.author if is_message else r.subject or r.author),
-            *(r.session, self._position(r.session) if is_message and r.session else None),
-            *(to_micros(r.at), *days, bits, length),
-            *(" ".join((opening, *questioned, "")), len(opening)),
+        return _Row(
+            id=r.id,
+            space=space,
+            kind=str(r.kind),
+            who=r.author if is_message else r.subject or r.author,
+            session=r.session,
+            position=self._position(r.session) if is_message and r.session else None,
+            at=to_micros(r.at),
+            first_day=period.first.toordinal() if period else None,
+            last_day=period.last.toordinal() if period else None,
+            traits=bits,
+            length=length,
+            terms=" ".join((opening, *questioned, "")),
+            stated=len(opening),
         )
 
     def _space(self, workspace: str, audience: str) -> int:

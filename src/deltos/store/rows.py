@@ -17,14 +17,14 @@ from ..text.folding import normalise
 COLUMNS = """id, workspace, name, version, basis, standing, derived, kind, status, author, subject,
     observer, role, audience, session, source, source_id, at, written, details, text"""
 STRONG = "('derives', 'indexes')"
-#: A list of any length as one parameter: `WHERE id IN {EACH}`, given `each(values)`.
-EACH = "(SELECT value FROM json_each(?))"
+#: A list of any length as one parameter: `WHERE id IN {LIST}`, given `as_list(values)`.
+LIST = "(SELECT value FROM json_each(?))"
 
 _INSERT = f"INSERT INTO versions ({COLUMNS}, likeness) VALUES ({', '.join('?' * 22)})"
 _MOMENTS = ("valid_from", "valid_until", "observed_at")
 
 
-def each(values: Iterable[str | int]) -> str:
+def as_list(values: Iterable[str | int]) -> str:
     return json.dumps(list(values))
 
 
@@ -60,8 +60,8 @@ def children(db: Connection, versions: Iterable[str], *, strong: bool = True) ->
     relation = f"AND relation IN {STRONG}" if strong else ""
     return select(
         db,
-        f"id IN (SELECT child FROM parents WHERE parent IN {EACH} {relation})",
-        each(versions),
+        f"id IN (SELECT child FROM parents WHERE parent IN {LIST} {relation})",
+        as_list(versions),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from . import rows
-from .rows import EACH, each
+from .rows import LIST, as_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ def in_session(db: Connection, session: str) -> list[Showing]:
 
 
 def of_items(db: Connection, items: Iterable[str]) -> list[Showing]:
-    return _select(db, f"item IN {EACH}", each(items))
+    return _select(db, f"item IN {LIST}", as_list(items))
 
 
 def compacted_through(db: Connection, session: str) -> int:

@@ -13,7 +13,7 @@ from ..model.time import from_micros
 from ..text.folding import normalise
 from . import meta, rows
 from .directory import Directory
-from .rows import EACH, each
+from .rows import LIST, as_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +93,8 @@ class Tombstones:
         self._db.executemany(
             "INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?, ?, ?, ?, ?)",
             [
-                (session, each_, stone.workspace, stone.name, stone.source, stone.subject, at)
-                for each_ in stone.fingerprints
+                (session, each, stone.workspace, stone.name, stone.source, stone.subject, at)
+                for each in stone.fingerprints
             ],
         )
 
@@ -119,8 +119,8 @@ class Tombstones:
         found = self._db.execute(
             f"""SELECT t.event, t.erased, f.source, f.subject, f.at
                 FROM fingerprints f JOIN tombstones t USING (workspace, name)
-                WHERE f.session = ? AND f.fingerprint IN {EACH} AND f.workspace = ?""",
-            (session, each(self.fingerprints(content)), content.workspace),
+                WHERE f.session = ? AND f.fingerprint IN {LIST} AND f.workspace = ?""",
+            (session, as_list(self.fingerprints(content)), content.workspace),
         )
         return [
             Likeness(Grave(event, bool(erased)), source, from_micros(at))

@@ -72,8 +72,8 @@ def _revert_versions(change: Changeset, entry: Entry) -> list[Record]:
         replaced = rows.replaced_by(change.db, versions[0])
         earlier = rows.first(
             change.db,
-            f"version IN {rows.EACH} ORDER BY written DESC, version DESC",
-            rows.each(replaced),
+            f"version IN {rows.LIST} ORDER BY written DESC, version DESC",
+            rows.as_list(replaced),
         )
         if earlier is None:
             written.append(change.revise(head, status=Status.UNDONE))

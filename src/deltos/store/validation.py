@@ -124,7 +124,7 @@ def _check_ancestors(gate: Gate, draft: Draft, level: list[Record]) -> None:
         }
         if not above:
             return
-        level = rows.select(gate.db, f"version IN {rows.EACH}", rows.each(above))
+        level = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(above))
     raise InvalidInput(f"the chain of parents would be longer than {MAX_DEPTH}")
 
 

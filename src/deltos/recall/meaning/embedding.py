@@ -5,7 +5,7 @@ from sqlite3 import Connection
 import numpy as np
 
 from ...store import index, meta
-from ...store.rows import EACH, each
+from ...store.rows import LIST, as_list
 from ...store.store import Store
 from ...text.passages import PASSAGE_CHARS, passages, stated_and_asked
 from ...text.terms import terms, terms_of, words
@@ -33,10 +33,10 @@ def embed_batch(store: Store, embedder: Embedder) -> int:
         new_words = _new_words(gate.db, [text for _, text, _ in queued])
     if not queued:
         return 0
-    pieces = [each_ for _, text, role in queued for each_ in _pieces(text, role)]
-    texts = [piece for each_ in pieces for piece in each_] + list(new_words.values())
+    pieces = [each for _, text, role in queued for each in _pieces(text, role)]
+    texts = [piece for each in pieces for piece in each] + list(new_words.values())
     vectors = np.concatenate([embedder.embed(texts[i : i + 64]) for i in range(0, len(texts), 64)])
-    *by_piece, by_word = np.split(vectors, np.cumsum([len(each_) for each_ in pieces]))
+    *by_piece, by_word = np.split(vectors, np.cumsum([len(each) for each in pieces]))
     with store.database.writing() as db:
         if (meta.get(db, "generation"), meta.get(db, "embedder")) != (generation, embedder.name):
             return len(queued)  # The index was replaced meanwhile. The next batch sees it.
@@ -65,8 +65,8 @@ def _pieces(text: str, role: str | None) -> tuple[list[str], list[str]]:
     if role == "assistant":
         return whole, []
     stated = stated_and_asked(text[: 4 * PASSAGE_CHARS])[0]
-    telling = [each_ for each_ in stated if each_ != text and len(set(terms(each_))) > 1]
-    return whole, [each_[:PASSAGE_CHARS] for each_ in telling[:_MAX_SENTENCES]]
+    telling = [each for each in stated if each != text and len(set(terms(each))) > 1]
+    return whole, [each[:PASSAGE_CHARS] for each in telling[:_MAX_SENTENCES]]
 
 
 def _claim(store: Store, name: str) -> None:
@@ -90,7 +90,7 @@ def _new_words(db: Connection, texts: list[str]) -> dict[str, str]:
                 if part.isalpha() and len(part) > 2 and len(keys := terms_of(part)) == 1:
                     found.setdefault(keys[0], part)
     for (term,) in db.execute(
-        f"SELECT term FROM term_vectors WHERE term IN {EACH}", (each(found),)
+        f"SELECT term FROM term_vectors WHERE term IN {LIST}", (as_list(found),)
     ):
         del found[term]
     return found

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ...model.settings.core import DEFAULT_MODEL
-from ...store.rows import EACH, each
+from ...store.rows import LIST, as_list
 from ...text.passages import spans
 from ..query import Query
 from ..scope import Scope
@@ -75,7 +75,7 @@ class EmbeddedQuery:
         kept = self._db.execute(
             f"""SELECT e.id FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value
                 WHERE {scope.where} LIMIT ?""",
-            (each(rough), *scope.values, count),
+            (as_list(rough), *scope.values, count),
         )
         return [entry for (entry,) in kept]
 
@@ -100,8 +100,8 @@ class EmbeddedQuery:
     def _compare(self, column: str, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
         """The entries with vectors in `column`, where each one's begin, and all their cosines."""
         rows = self._db.execute(
-            f"SELECT entry, {column} FROM vectors WHERE entry IN {EACH} AND length({column})",
-            (each(ids),),
+            f"SELECT entry, {column} FROM vectors WHERE entry IN {LIST} AND length({column})",
+            (as_list(ids),),
         ).fetchall()
         size, blobs = len(self._vector), [blob for _, blob in rows]
         stored = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...store import meta
-from ...store.rows import EACH, each
+from ...store.rows import LIST, as_list
 from .embedders import Vectors
 
 Quantized = NDArray[np.int8]
@@ -123,8 +123,8 @@ class VectorCache:
                 self._term_vectors = np.zeros(
                     (_MOST_TERMS_KEPT + len(missing), dimensions), np.int8
                 )
-            rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {EACH}"
-            if found := db.execute(query, (each(missing),)).fetchall():
+            rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {LIST}"
+            if found := db.execute(query, (as_list(missing),)).fetchall():
                 names, blobs = zip(*found, strict=True)
                 new = range(len(rows) + 1, len(rows) + 1 + len(found))
                 self._term_vectors[new.start : new.stop] = np.frombuffer(
