@@ -175,7 +175,7 @@ def check(home: Home, promises: list[Promise]) -> list[str]:
         with memory._call.read() as gate:
             served = [r.text for r in gate.serve(range(1, 100_000)).values()]
     words = Counter(word for text in served for word in text.split())
-    files = [path.read_bytes() for path in home.root.rglob("*") if path.is_file()]
+    files = {path: path.read_bytes() for path in home.root.rglob("*") if path.is_file()}
     faults = [*verdict.problems, *verdict.warnings]
     faults += [
         f"imported twice: {word}" for word, n in words.items() if word.startswith("line") and n > 1
@@ -188,8 +188,9 @@ def check(home: Home, promises: list[Promise]) -> list[str]:
     for promise, word in promises:
         if words[word] != (promise == "kept"):
             faults.append(f"{word} was {promise}, and is served {words[word]} times")
-        if promise == "erased" and any(word.encode() in data for data in files):
-            faults.append(f"{word} was erased, and is in a file")
+        if promise == "erased":
+            holding = (path for path, data in files.items() if word.encode() in data)
+            faults += [f"{word} was erased, and is in {path.name}" for path in holding]
     return faults
 
 
@@ -236,7 +237,8 @@ def main() -> None:
                 home, promises = prepared(folder / str(number)), []
             if work is migrating:
                 add_migration(folder / "migrations" / str(number))
-            promises += (new := run(work, home, f"r{number}", kill_after))
+            # Random ids have no "o" or "u", so none can hold one of these words by chance.
+            promises += (new := run(work, home, f"round{number}", kill_after))
             rounds[work.__name__] += 1
             checked[work.__name__] += len(new)
             faults += [

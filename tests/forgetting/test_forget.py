@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -262,6 +264,22 @@ def test_after_an_erase_the_word_is_in_no_file(
     assert erased["erasure"] == "done"
     assert memory.verify().ok and memory.recall("orchard").items
     assert files_holding("zanzib", home.root, tmp_path / "state") == []
+
+
+def test_an_erase_reaches_the_copy_that_a_killed_restore_left(memory, home, tmp_path):
+    fact = memory.remember("Owns a zanzibarite")
+    memory.backup(tmp_path / "old.db")
+    killed_restore = """
+import os, sys, deltos, deltos.store.backup
+deltos.store.backup._install = lambda *_: os._exit(9)
+deltos.Memory.open(sys.argv[1]).restore(sys.argv[2], apply=True)
+"""
+    done = subprocess.run([sys.executable, "-c", killed_restore, home.store, tmp_path / "old.db"])
+    assert done.returncode == 9 and any(home.root.rglob("draft.db"))
+
+    memory.forget(fact.ref, erase=True, apply=True)
+
+    assert files_holding("zanzib", home.root) == []
 
 
 def test_an_erase_is_pending_while_someone_reads_and_then_finishes(memory, home, monkeypatch):

@@ -71,7 +71,8 @@ def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> R
     path = path.expanduser().resolve()
     live = _open_if_sound(path, strict)
     try:
-        with scratch_beside(path) as draft:
+        # Among the automatic backups, so that an erasure removes what a kill leaves behind.
+        with scratch_beside(backups_folder(path) / path.name) as draft:
             _copy_checked(source, draft)
             result = _bring_up_to_date(draft, Authority(path, strict=strict), _inherit(live))
             if not apply:
