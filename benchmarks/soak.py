@@ -3,7 +3,7 @@
     ./dev bench soak [--turns 50000] [--processes 4] [--providers 128]
 
 Each turn is recalled for and stored. Providers are dropped without `shutdown` and made anew,
-as a gateway does. Exits 1 if a turn is lost or any failure is caught.
+as a gateway does. Exits 1 if a turn is lost, any failure is caught, or the WAL passes 256 MB.
 """
 
 import argparse
@@ -94,7 +94,8 @@ def main() -> None:
     )
     lost = 2 * each * a.processes - status["counts"]["messages"]
     print(f"\n{lost} messages lost; caught: {status['incidents']}; verify: {problems or 'ok'}")
-    sys.exit(bool(lost or status["incidents"] or problems))
+    overgrown = max(samples[-1][3] for samples in by_process) > 256
+    sys.exit(bool(lost or status["incidents"] or problems or overgrown))
 
 
 if __name__ == "__main__":

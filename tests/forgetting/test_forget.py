@@ -283,7 +283,7 @@ deltos.Memory.open(sys.argv[1]).restore(sys.argv[2], apply=True)
 
 
 def test_an_erase_is_pending_while_someone_reads_and_then_finishes(memory, home, monkeypatch):
-    monkeypatch.setattr(scrub, "_CHECKPOINT_WAIT_MS", 10)
+    monkeypatch.setattr(scrub, "_READERS_PATIENCE", 0.01)
     fact = memory.remember("Owns a zanzibarite")
     reader = sqlite3.connect(home.store, isolation_level=None)
     reader.execute("BEGIN")

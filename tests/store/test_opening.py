@@ -2,10 +2,14 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from deltos import Memory, errors
+from deltos.store import database
 
 
 def make_database(path, *statements):
@@ -81,3 +85,28 @@ def test_only_the_owner_can_read_what_deltos_writes(memory, home, tmp_path):
 def test_a_path_may_hold_any_characters(tmp_path):
     with Memory.open(tmp_path / "a b?c#d%20é" / "memory.db") as memory:
         assert memory.read(memory.put("Here").ref).text == "Here"
+
+
+def test_readers_that_always_overlap_do_not_let_the_wal_grow(store, monkeypatch):
+    monkeypatch.setattr(database, "LARGEST_WAL", 100_000)
+    monkeypatch.setattr(database, "_READERS_PATIENCE", 30)
+    wal, stop, reading = Path(f"{store.path}-wal"), threading.Event(), threading.Event()
+
+    def read_in_relays():
+        with closing(database.connect(store.path)) as a, closing(database.connect(store.path)) as b:
+            while not stop.wait(0.005):
+                a.execute("BEGIN").execute("SELECT * FROM meta").fetchall()
+                b.rollback()
+                a, b = b, a
+                reading.set()
+
+    reader = threading.Thread(target=read_in_relays)
+    reader.start()
+    try:
+        reading.wait()
+        with store.database.writing() as db:
+            db.execute("CREATE TABLE ballast AS SELECT randomblob(200000)")
+        assert wal.stat().st_size == 0
+    finally:
+        stop.set()
+        reader.join()

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -15,6 +15,9 @@ from ..model.errors import DeltosError, StoreBusy, StoreDamaged, Unavailable
 #: How long a writer waits for the lock, in seconds, unless it says otherwise.
 PATIENCE = 60.0
 
+#: Past this many bytes, a writer waits briefly for readers to finish, and empties the WAL.
+LARGEST_WAL = 32 << 20
+_READERS_PATIENCE = 0.5
 _IDLE_CONNECTIONS = 2
 _PRAGMAS = (
     "secure_delete = ON",
@@ -52,6 +55,8 @@ class Database:
         self._idle: list[Connection] = []
         self._lock = threading.Lock()
         self._file = 0
+        self._wal = Path(f"{path}-wal")
+        self._next_truncation = 0.0
         weakref.finalize(self, _close_all, self._idle)
 
     def close(self) -> None:
@@ -82,6 +87,16 @@ class Database:
             _lock_for_writing(db, patience)
             yield db
             db.commit()
+            with suppress(OSError, sqlite3.OperationalError):  # the write itself has succeeded
+                self._bound_wal(db)
+
+    def _bound_wal(self, db: Connection) -> None:
+        """SQLite restarts the WAL only while nobody reads, which on a busy gateway is never."""
+        start = time.monotonic()
+        if start >= self._next_truncation and self._wal.stat().st_size > LARGEST_WAL:
+            truncate_wal(db, _READERS_PATIENCE)
+            # A long reader, such as an export, may so cost writers a tenth of their time.
+            self._next_truncation = start + 10 * (time.monotonic() - start)
 
     def _take(self) -> tuple[Connection, int]:
         file = self.path.stat().st_ino
@@ -144,11 +159,25 @@ def _name(error: sqlite3.DatabaseError, path: Path) -> DeltosError | None:
     return None
 
 
+def truncate_wal(db: Connection, patience: float) -> bool:
+    """False if others were still in the way after `patience` seconds."""
+    with _waiting(db, patience):
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+@contextmanager
+def _waiting(db: Connection, patience: float) -> Iterator[None]:
+    db.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+
+
 def _lock_for_writing(db: Connection, patience: float) -> None:
     """Poll often. SQLite's own back-off would miss the gaps between an import's changesets."""
     deadline = time.monotonic() + patience
-    db.execute("PRAGMA busy_timeout = 0")
-    try:
+    with _waiting(db, 0):
         while True:
             try:
                 db.execute("BEGIN IMMEDIATE")
@@ -158,8 +187,6 @@ def _lock_for_writing(db: Connection, patience: float) -> None:
                 if not busy or time.monotonic() > deadline:
                     raise
             time.sleep(0.002)
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
 
 
 def _close_all(connections: list[Connection]) -> None:

@@ -11,9 +11,9 @@ from pathlib import Path
 from ..model.errors import StoreBusy
 from ..model.refs import random_id
 from . import meta
-from .database import PATIENCE, Database
+from .database import Database, truncate_wal
 
-_CHECKPOINT_WAIT_MS = 2000
+_READERS_PATIENCE = 2.0
 
 
 def backups_folder(store: Path) -> Path:
@@ -54,12 +54,8 @@ def _rewrite(database: Database) -> str:
 
 def _truncate_wal(database: Database, due: str) -> bool:
     with database.connection() as db:
-        db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
-        try:
-            blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        finally:
-            db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
-    return not blocked and _advance(database, due, None)
+        truncated = truncate_wal(db, _READERS_PATIENCE)
+    return truncated and _advance(database, due, None)
 
 
 def _advance(database: Database, done: str, due: str | None) -> bool:
