@@ -40,7 +40,7 @@ _LEAST_COMMON = 6.0  # in nats: one message in 400
 _RANKING_PENALTY, _GATE_PENALTY = 2e-4, 2e-4
 #: Silence when memory was needed costs most. Asking about something that the store lacks should
 #: be silent too, but matters least.
-_WEIGHTS = {"questions": 2.0, "off-topic": 1.0, "unanswerable": 0.1}
+_WEIGHTS = {"questions": 2.0, "off-topic": 1.0, "unanswerable": 0.03}
 _OFF_TOPIC_PER_SET, _UNANSWERABLE_PER_SET, _FEWEST_EXAMPLES = 1200, 400, 60
 
 

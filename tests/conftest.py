@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from deltos.store.store import Store
 from .support.chat import Chats
 from .support.cli import Cli
 from .support.hermes import RealHermes
-from .support.needs import missing, need_module
+from .support.needs import missing, need_hermes, need_module
 from .support.scripted_model import ScriptedModel
 
 MODELS = Path(__file__).parent.parent / ".cache" / "models"
@@ -83,7 +82,5 @@ def model():
 @pytest.fixture
 def hermes(home, model, tmp_path):
     """The real `hermes` command, with Deltos installed, talking to the scripted model."""
-    if sys.version_info >= (3, 14):
-        pytest.skip("hermes-agent 0.19.0 does not install on this Python")
-    need_module("hermes_cli", "hermes-agent")
+    need_hermes()
     return RealHermes(home, model, tmp_path)

@@ -12,7 +12,7 @@ from tests.importers.sources import (
     local_memory_sample,
     memories,
 )
-from tests.support.needs import need_module
+from tests.support.needs import need_hermes
 
 
 @pytest.fixture
@@ -230,7 +230,7 @@ def test_markdown_shows_what_is_served_and_keeps_text_as_text(cli, chats, lived,
 
 
 def test_hermes_reads_the_exported_files_within_its_limits(cli, home, lived, tmp_path, monkeypatch):
-    need_module("tools.memory_tool", "hermes-agent")
+    need_hermes()
     from tools.memory_tool import MemoryStore
 
     home.config.write_text("memory:\n  user_char_limit: 120\n")

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import sys
 
 import pytest
 
@@ -14,3 +15,9 @@ def missing(advice):
 def need_module(name, package):
     if importlib.util.find_spec(name) is None:
         missing(f"install {package}")
+
+
+def need_hermes():
+    if sys.version_info >= (3, 14):
+        pytest.skip("hermes-agent 0.19.0 does not install on this Python")
+    need_module("hermes_cli", "hermes-agent")

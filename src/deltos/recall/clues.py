@@ -61,7 +61,8 @@ def clues(ranking: Ranking) -> dict[str, float] | None:
     size = math.log(min(ranking.scope.entries, _LARGEST_FITTED) + 50)
     found = _of_wording(query) | _of_matches(query, best, size)
     of_the_past = prompt.about_the_past or prompt.about_assistant
-    impersonal = not (query.names_someone or of_the_past or prompt.possessive)
+    personal = prompt.possessive or found["personal_question"]
+    impersonal = not (query.names_someone or of_the_past or personal)
     found |= {
         "bias": 1.0,
         "impersonal_covers": impersonal * found["line_covers"],
@@ -82,7 +83,7 @@ def _of_wording(query: Query) -> dict[str, float]:
         "names_someone": query.names_someone,
         "first_person": prompt.first_person,
         "personal_question": prompt.asks and prompt.first_person and not _HOW_TO.search(lowered),
-        "general_question": bool(_THE_X_OF_Y.search(lowered)),
+        "general_question": bool(_THE_X_OF_Y.search(lowered)) and not prompt.first_person,
         "points_at_the_prompt": not _POINTERS.isdisjoint(words(lowered)),
     }
 

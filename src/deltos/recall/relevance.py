@@ -14,6 +14,10 @@ _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
 _KINDRED, _IN_PERIOD = map(features.LEXICAL.index, ("kindred_words", "said_in_period"))
+_MEANINGS = [
+    (features.LEXICAL + features.SEMANTIC).index(name)
+    for name in ("meaning", "meaning_of_a_sentence", "soft_words")
+]
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 
@@ -50,7 +54,9 @@ def bearing(ranking: Ranking) -> Iterator[Scored]:
 
 def _bears(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
-    if entry.mask & topics or entry.cosine >= _CLOSE_IN_MEANING or scored.is_outright:
+    if entry.mask & topics or scored.is_outright:
+        return True
+    if ranking.sense and max(scored.features[i] for i in _MEANINGS) >= _CLOSE_IN_MEANING:
         return True
     if scored.features[_KINDRED] or scored.features[_IN_PERIOD] > 0.3:
         return True
