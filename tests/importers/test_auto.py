@@ -6,7 +6,7 @@ import pytest
 
 from tests.importers.honcho_server import KEY
 from tests.importers.sources import card, local_memory_sample, memories, refusal, said, snapshot
-from tests.support.needs import need_module
+from tests.support.needs import need_hermes
 
 BOTH_HAVE = "Balcony tomatoes, noted 🍅"
 
@@ -14,7 +14,7 @@ BOTH_HAVE = "Balcony tomatoes, noted 🍅"
 @pytest.fixture
 def lived_in(home):
     """A home with built-in memory, hermes-local-memory and some history that both have."""
-    need_module("hermes_state", "hermes-agent")
+    need_hermes()
     from hermes_state import SessionDB
 
     local_memory_sample(home.root / "memory" / "local_memory.sqlite")

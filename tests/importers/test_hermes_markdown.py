@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.importers.sources import card, facts, memories, peer_of, recalled
-from tests.support.needs import need_module
+from tests.support.needs import need_hermes, need_module
 
 USER = ["Lives in Besançon", "Reads § 242 of the code\nfor fun"]
 MEMORY = ["The printer is called Gutenberg"]
@@ -17,7 +17,7 @@ def files(home):
 
 
 def test_what_hermes_own_tool_wrote_is_found_at_the_terminal(cli, chats, home):
-    need_module("tools.memory_tool", "hermes-agent")
+    need_hermes()
     from tools.memory_tool import MemoryStore
 
     built_in = MemoryStore()

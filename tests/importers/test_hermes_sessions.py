@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from tests.importers.sources import recalled, said, snapshot
-from tests.support.needs import need_module
+from tests.support.needs import need_hermes
 
 SUMMARY = "[CONTEXT COMPACTION — REFERENCE ONLY] Earlier turns were about numbers."
 
@@ -51,7 +51,7 @@ def rows(*texts):
 @pytest.fixture
 def history(home):
     """Open all the while, as it is when Hermes runs."""
-    need_module("hermes_state", "hermes-agent")
+    need_hermes()
     from hermes_state import SessionDB
 
     db = SessionDB(home.history)

@@ -1,9 +1,9 @@
 from tests.importers.sources import facts, recalled, refusal
-from tests.support.needs import need_module
+from tests.support.needs import need_hermes
 
 
 def test_the_providers_own_store_arrives_as_the_owners(cli, chats, home):
-    need_module("plugins.memory.holographic", "hermes-agent")
+    need_hermes()
     from plugins.memory.holographic.store import MemoryStore
 
     home.root.mkdir()

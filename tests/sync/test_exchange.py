@@ -92,7 +92,7 @@ def test_a_slow_commit_is_not_passed_by_a_later_one(laptop, desk, machine, datab
     database.execute(
         """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
            'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
-           CREATE TRIGGER stall AFTER INSERT ON deltos.log FOR LIST ROW
+           CREATE TRIGGER stall AFTER INSERT ON deltos.log FOR EACH ROW
            WHEN (NEW.content ~ 'Slow') EXECUTE FUNCTION stall()"""
     )
     laptop.memory.remember("Slow boat")

@@ -142,7 +142,7 @@ def test_a_server_killed_in_mid_batch_loses_and_doubles_nothing(
     database.execute(
         """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
            'BEGIN PERFORM pg_sleep(50); RETURN NEW; END';
-           CREATE TRIGGER stall AFTER INSERT ON deltos.log FOR LIST ROW
+           CREATE TRIGGER stall AFTER INSERT ON deltos.log FOR EACH ROW
            WHEN (NEW.content ~ 'Crate 6') EXECUTE FUNCTION stall()"""
     )
     for number in range(10):

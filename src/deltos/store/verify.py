@@ -41,7 +41,8 @@ def problems(store: Store) -> list[str]:
         found = [
             f"SQLite: {line}"
             for (line,) in db.execute("PRAGMA integrity_check(20)")
-            if line != "ok"
+            # From 3.44, SQLite also reports on the index of words, which is examined below.
+            if line != "ok" and "fts5" not in line.lower()
         ]
         return [
             *found,
