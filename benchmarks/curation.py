@@ -151,7 +151,7 @@ def keep_maintaining(path: Path, runs: int) -> None:
             assert block <= budget
             if run in (1, runs // 2, runs):
                 facts = len(memory.run("facts", limit=100_000))
-                card = sum(map(len, memory.run("card show").card))
+                card = sum(map(len, memory.run("card show")["card"]))
                 rows.append((run, calls, 1000 * cpu / calls, facts, card, block, budget))
     headers = ("Runs", "calls", "CPU ms a call", "active facts", "card", "largest block", "budget")
     print_table(headers, rows)

@@ -23,9 +23,10 @@ from .measure import print_table, scratch, side_by_side
 
 #: Run in a new process, after the imports that Hermes has made before it loads a provider.
 _INSIDE_HERMES = """
-import json, sys, time, psutil, openai, run_agent
+import gc, json, sys, time, psutil, openai, run_agent
 from plugins.memory import load_memory_provider
 
+gc.collect()  # or a collection that Hermes's imports made due would fall into the time
 before, start = psutil.Process().memory_info().rss, time.perf_counter()
 provider = load_memory_provider("deltos")
 provider.get_tool_schemas()

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from deltos.demo import story
+from deltos.terminal import parser
 from deltos.terminal.parser import all_commands
 
 
@@ -160,3 +161,10 @@ def test_a_console_that_lacks_a_character_does_not_crash(cli, flags):
     )
 
     assert (b"\\u017b\\u00f3\\u0142w" if flags else b"?\xf3?w") in done.stdout
+
+
+def test_a_command_s_first_word_loads_all_its_subcommands_and_no_others():
+    names = list(parser.all_commands())
+    for first in {name.split()[0] for name in names}:
+        own = [name for name in names if name.split()[0] == first]
+        assert list(parser.commands_for(["--db", "x.db", first, "--json"])) == own

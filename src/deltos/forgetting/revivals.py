@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..model.records import Kind, Record
+from ..model.errors import SourceRevoked
+from ..model.records import Content, Kind, Record
 from ..store import rows
 from ..store.gate import Gate
 from ..store.tombstones import Tombstones
@@ -11,7 +12,7 @@ from ..text.terms import terms
 from .statements import Statement, statements_of
 
 #: More than this is the forgetting of a whole person or session, which traces no echoes.
-MOST_TRACED = 20
+_MOST_TRACED = 20
 
 _FORGOTTEN_HERE = """
     standing = 3 AND text <> '' AND id IN (
@@ -26,28 +27,53 @@ _STILL_SAID = """
     ORDER BY id DESC LIMIT 200"""
 
 
+class Guard:
+    """For one conversation. `prompt` is what the person has just said."""
+
+    def __init__(self) -> None:
+        #: Kept in no file, so it ends with the process.
+        self._erased: list[Statement] = []
+
+    def note_erased(self, gate: Gate, records: Sequence[Record]) -> None:
+        self._erased = self._erased + _stated_by(gate, records)
+
+    def is_revival(self, gate: Gate, text: str, *, session: str, prompt: str) -> bool:
+        return _revives(gate, text, self._erased + _forgotten_in(gate, session), session, prompt)
+
+    def check_fact(self, gate: Gate, fact: Content, *, session: str, prompt: str) -> None:
+        """The very words of a forgotten fact are refused in any conversation."""
+        buried = Tombstones(gate.db, gate.people).by_words(fact)
+        if self.is_revival(gate, fact.text, session=session, prompt=prompt) or (
+            buried and _revives(gate, fact.text, statements_of(gate, fact), session, prompt)
+        ):
+            raise SourceRevoked(
+                "this says something that was forgotten on request; leave that out. If the "
+                "person has just said it again, save it in their own words"
+            )
+
+
 def subjects(withdrawn: Sequence[Record]) -> list[Record]:
     """What one withdrawal was about. A fact's evidence may also say things that may stay."""
     facts = [record for record in withdrawn if record.kind in (Kind.FACT, Kind.CARD)]
     found = facts or [record for record in withdrawn if record.role == "user"]
-    return found if len({record.text for record in found}) <= MOST_TRACED else []
+    return found if len({record.text for record in found}) <= _MOST_TRACED else []
 
 
-def forgotten_in(gate: Gate, session: str) -> list[Statement]:
+def _forgotten_in(gate: Gate, session: str) -> list[Statement]:
     """What was said in the session, or shown to it, and is now forgotten but not erased."""
     tombstones = Tombstones(gate.db, gate.people)
     by_withdrawal = defaultdict(list)
     for record in rows.select(gate.db, _FORGOTTEN_HERE, session):
         by_withdrawal[tombstones.of(record.workspace, record.name)].append(record)
-    return [s for withdrawn in by_withdrawal.values() for s in stated_by(gate, withdrawn)]
+    return [s for withdrawn in by_withdrawal.values() for s in _stated_by(gate, withdrawn)]
 
 
-def stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[Statement]:
+def _stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[Statement]:
     return [s for record in subjects(withdrawn) for s in statements_of(gate, record)]
 
 
-def revives(
-    gate: Gate, text: str, forgotten: Sequence[Statement], *, session: str, prompt: str
+def _revives(
+    gate: Gate, text: str, forgotten: Sequence[Statement], session: str, prompt: str
 ) -> bool:
     """Whether `text` gives away more of something forgotten than the person has said anew."""
     found = frozenset(terms(text) if forgotten else ())

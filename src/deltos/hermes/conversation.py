@@ -7,12 +7,11 @@ started. So turns are kept in a queue, and what was shown waits here until a tur
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..capture.turns import Turn, store_evidence
-from ..forgetting import revivals
-from ..forgetting.statements import Statement, statements_of
 from ..model import time
-from ..model.errors import SourceRevoked
 from ..model.people import Session, Viewer
 from ..model.records import Content, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE, Ref, record_id
@@ -24,6 +23,9 @@ from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..store.showings import Showing
 from . import host
+
+if TYPE_CHECKING:
+    from ..forgetting.revivals import Guard
 
 _MOST_OPEN_TURNS = 8
 
@@ -51,8 +53,12 @@ class Conversation:
         self._lock = threading.Lock()
         self._open: list[Turn] = []
         self._unsaved: list[Showing] = []
-        #: Kept in no file, so it ends with the process.
-        self._erased: list[Statement] = []
+
+    @cached_property
+    def guard(self) -> "Guard":
+        from ..forgetting.revivals import Guard  # Hermes also loads us just to list us
+
+        return Guard()
 
     @property
     def session(self) -> str:
@@ -158,27 +164,12 @@ class Conversation:
         return [stored] if stored else []
 
     def erased(self, gate: Gate, records: Sequence[Record]) -> None:
-        self._erased = self._erased + revivals.stated_by(gate, records)
+        self.guard.note_erased(gate, records)
 
     def refuse_revival(self, change: Changeset, content: Content) -> None:
-        gate, forgotten = change.gate, self._forgotten(change.gate, self._session)
-        if change.tombstones.by_words(content):  # also if the model has it from elsewhere
-            forgotten += statements_of(gate, content)
         with self._lock:
             prompt = "".join(turn.said for turn in self._open[-1:] if not turn.withheld)
-        if revivals.revives(gate, content.text, forgotten, session=self._session, prompt=prompt):
-            raise SourceRevoked(
-                "this says something that was forgotten on request; leave that out. If the "
-                "person has just said it again, save it in their own words"
-            )
-
-    def without_revival(self, gate: Gate, turn: Turn) -> Turn:
-        session, forgotten = turn.session.id, self._forgotten(gate, turn.session.id)
-        echoes = revivals.revives(gate, turn.reply, forgotten, session=session, prompt=turn.said)
-        return replace(turn, reply_withheld=echoes)
-
-    def _forgotten(self, gate: Gate, session: str) -> list[Statement]:
-        return self._erased + revivals.forgotten_in(gate, session)
+        self.guard.check_fact(change.gate, content, session=self._session, prompt=prompt)
 
     def _new_turn(self, said: str, speaker: Speaker) -> Turn:
         return Turn(

@@ -46,7 +46,10 @@ class Recorder:
                 turn = replace(turn, said="", reply="")
             store = self._engine.store(create=True)
             with store.read() as gate:
-                turn = self._conversation.without_revival(gate, turn)
+                revives = self._conversation.guard.is_revival(
+                    gate, turn.reply, session=turn.session.id, prompt=turn.said
+                )
+            turn = replace(turn, reply_withheld=revives)
             if not spool.waiting(store.path):
                 undone = self._undone_before(turn, history) if history else []
                 with self._writing("turn", _PARK_AFTER) as change:

@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a console that lacks a character shows "?"
-    top = parser.build(prog)
     argv = sys.argv[1:] if argv is None else argv
+    top = parser.build(prog, argv)
     if not argv:
         top.print_help()
         return 0

@@ -2,16 +2,17 @@
 
 import argparse
 import json
+import re
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from ..model.release import VERSION
+from ..operations import catalog
 from ..operations.base import Operation, Positional, Previewed
-from ..operations.catalog import operations
 from ..runtime.discovery import declared_in
 from . import commands
 from .overview import overview
@@ -27,13 +28,27 @@ class Parser(argparse.ArgumentParser):
 
 def all_commands() -> dict[str, AnyOperation]:
     local: list[AnyOperation] = declared_in(commands.__name__, Operation)
-    return dict(sorted({**operations(), **{each.name: each for each in local}}.items()))
+    return dict(sorted({**catalog.operations(), **{each.name: each for each in local}}.items()))
 
 
-def build(prog: str = "deltos") -> Parser:
+def commands_for(argv: Sequence[str]) -> dict[str, AnyOperation]:
+    """Those that `argv` may mean. Importing all the others would double the time to start."""
+    words = argv[2:] if argv and argv[0] == "--db" else argv
+    first = words[0] if words else ""
+    declares = rf'\(\s*"{re.escape(first)}[" ]'
+    found = {
+        command.name: command
+        for package in (catalog.__package__ or "", commands.__name__)
+        for command in declared_in(package, Operation, holding=declares)
+        if command.name.partition(" ")[0] == first
+    }
+    return dict(sorted(found.items())) or all_commands()
+
+
+def build(prog: str = "deltos", argv: Sequence[str] = ()) -> Parser:
     """A command that has subcommands and also runs alone, as `sessions` does, takes no words."""
     groups: dict[str, dict[str, AnyOperation]] = {}
-    for name, command in all_commands().items():
+    for name, command in commands_for(argv).items():
         first, _, rest = name.partition(" ")
         groups.setdefault(first, {})[rest] = command
     parser = Parser(
