@@ -18,7 +18,7 @@ def aware(moment: datetime) -> datetime:
 
 
 def to_micros(moment: datetime) -> int:
-    return (aware(moment) - _EPOCH) // _MICROSECOND
+    return ((moment if moment.tzinfo else aware(moment)) - _EPOCH) // _MICROSECOND
 
 
 def from_micros(micros: int) -> datetime:

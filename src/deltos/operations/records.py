@@ -93,8 +93,10 @@ def put(call: Call, params: Put) -> Written:
         expected = params.expected_version and params.expected_version.rpartition("@")[2]
         record = change.put(_inheriting(change.gate, draft, params), expected=expected)
         idempotent = not change.wrote(record)
-    with call.read() as gate:
-        return Written(record.ref, idempotent, record.status, ledger.tip(gate.db)[0])
+    if params.name:  # it may have been a correction, which begins a new epoch
+        with call.read() as gate:
+            epoch = ledger.tip(gate.db)[0]
+    return Written(record.ref, idempotent, record.status, epoch)
 
 
 class Read(NamedRecord):

@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -66,12 +67,7 @@ class Authority:
         if chosen := meta.get(db, self._placement_key):
             first, second = json.loads(chosen)
             return Path(first), Path(second)
-        store_id = meta.require(db, "store_id")
-        place = hashlib.sha256(os.fsencode(self._path)).hexdigest()[:16]
-        return (
-            self._path.with_name(f"{self._path.stem}-{store_id}.ledger"),
-            self._state / "witnesses" / f"{store_id}-{place}.ledger",
-        )
+        return _usual_files(self._path, self._state, meta.require(db, "store_id"))
 
     def is_strict(self, db: Connection) -> bool:
         return self._strict or meta.get(db, "strict") is not None
@@ -174,6 +170,15 @@ def refuse_quarantined(db: Connection, path: Path) -> None:
             f"{path} is a backup, and may hold things that were forgotten since. "
             f"Use it with: deltos restore {path} --apply"
         )
+
+
+@lru_cache  # every read asks
+def _usual_files(store: Path, state: Path, store_id: str) -> tuple[Path, Path]:
+    place = hashlib.sha256(os.fsencode(store)).hexdigest()[:16]
+    return (
+        store.with_name(f"{store.stem}-{store_id}.ledger"),
+        state / "witnesses" / f"{store_id}-{place}.ledger",
+    )
 
 
 def _published(db: Connection) -> int:

@@ -35,7 +35,7 @@ from .effects import Effects
 from .gate import Gate
 from .journal import Entity, Notes
 from .roster import Roster
-from .tombstones import Grave
+from .tombstones import Grave, scope
 from .validation import check_draft, check_reach, sanitised
 
 _CONTENT = [field.name for field in fields(Content)]
@@ -206,17 +206,20 @@ class Changeset:
         Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
         arrives forgotten; if that was an erasure, it arrives without its text.
         """
-        known, outdated, has_siblings = self.db.execute(
+        known, outdated, has_siblings, near_a_grave = self.db.execute(
             """SELECT EXISTS (SELECT 1 FROM versions WHERE version = ?1),
                       EXISTS (SELECT 1 FROM replacements WHERE old = ?1),
-                      EXISTS (SELECT 1 FROM versions WHERE workspace = ?2 AND name = ?3)""",
-            (record.version, record.workspace, record.name),
+                      EXISTS (SELECT 1 FROM versions WHERE workspace = ?2 AND name = ?3),
+                      EXISTS (SELECT 1 FROM tombstones WHERE workspace = ?2 AND name = ?3)
+                   OR EXISTS (SELECT 1 FROM tombstones WHERE session IS ?4)
+                   OR EXISTS (SELECT 1 FROM fingerprints WHERE session = ?5)""",
+            (record.version, record.workspace, record.name, record.session, scope(record)),
         ).fetchone()
         if known:
             return None
         parents = [self._unless_spared(record, link) for link in parents]
         record = sanitised(record)
-        grave = self._grave_for(record, parents)
+        grave = self._grave_for(record, parents) if near_a_grave or parents else None
         if grave and grave.erased:
             record = replace(record, text="", details=Details())
         record = replace(

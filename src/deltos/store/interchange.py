@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -87,6 +87,8 @@ _IDS = frozenset(
     """id name version basis workspace author subject observer role session source handle
     alias peer_id profile_id key old new""".split()
 )
+#: These hold the same few values in version after version.
+_RECURRING = frozenset("workspace kind status author audience role session source".split())
 
 
 def version_of(gate: Gate, record: Record) -> Version:
@@ -228,7 +230,7 @@ def _checked(value: Any) -> Any:
         if item is None:
             continue
         if isinstance(item, str):
-            _check_string(name, item)
+            (_check_recurring if name in _RECURRING else _check_string)(name, item)
         elif isinstance(item, datetime):
             if not 1900 <= item.year < 9000:
                 raise InvalidInput(f"{name} must be between the years 1900 and 8999")
@@ -269,3 +271,6 @@ def _check_string(name: str, text: str) -> None:
         Audience.parse(text)
     elif isinstance(text, Ref) and not (text.record and text.version):
         raise InvalidInput(f"{str(text)[:60]!r} is not a whole ref")
+
+
+_check_recurring = lru_cache(maxsize=256, typed=True)(_check_string)
