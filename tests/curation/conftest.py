@@ -1,4 +1,3 @@
-import functools
 import json
 from itertools import count
 
@@ -8,15 +7,6 @@ from deltos.curation.maintenance.marks import Mode
 from deltos.operations.base import Call
 from deltos.operations.maintaining import run_maintenance
 from deltos.runtime.engine import Engine
-from deltos.terminal import parser
-
-_built_once = functools.cache(parser.build)
-
-
-@pytest.fixture(autouse=True)
-def one_parser(monkeypatch):
-    """These tests run thousands of commands, and building the parser is most of each."""
-    monkeypatch.setattr(parser, "build", _built_once)
 
 
 class Desk:
