@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from deltos.capture import spool
+from deltos.forgetting.revivals import Guard
 from deltos.hermes import provider as provider_module
 from deltos.recall import context
 from deltos.runtime import incidents
@@ -157,3 +158,13 @@ def test_a_file_system_without_wal_gets_a_rollback_journal_and_one_warning(
     assert "Marmalade" in second.say("What is the boat called?")
     assert caplog.text.count("refuses WAL") == 1
     assert cli.json("status")["store"]["journal_mode"] == "delete"
+
+
+def test_threads_that_first_need_the_guard_together_get_the_same_one(chats, monkeypatch):
+    conversation = chats.terminal().provider._running.conversation
+    monkeypatch.setattr(Guard, "__init__", lambda self: time.sleep(0.05))
+
+    with ThreadPoolExecutor(4) as pool:
+        guards = set(pool.map(lambda _: conversation.guard, range(4)))
+
+    assert len(guards) == 1

@@ -7,7 +7,6 @@ started. So turns are kept in a queue, and what was shown waits here until a tur
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..capture.turns import Turn, store_evidence
@@ -53,12 +52,15 @@ class Conversation:
         self._lock = threading.Lock()
         self._open: list[Turn] = []
         self._unsaved: list[Showing] = []
+        self._guard: Guard | None = None
 
-    @cached_property
+    @property
     def guard(self) -> "Guard":
         from ..forgetting.revivals import Guard  # Hermes also loads us just to list us
 
-        return Guard()
+        with self._lock:  # of two guards, one would miss an erasure
+            self._guard = self._guard or Guard()
+            return self._guard
 
     @property
     def session(self) -> str:
