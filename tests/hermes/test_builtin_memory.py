@@ -38,7 +38,7 @@ def test_the_mirror_follows_add_replace_and_remove(chats, memory, write, with_fi
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_mirror_follows_an_edit_by_hand(chats, memory, write, encoding):
     write("Van is red", "See § 4 of the lease")
     chat = chats.terminal()
@@ -100,3 +100,35 @@ def test_a_report_that_comes_after_another_chat_saw_the_file_still_files_the_ent
 
     assert guest.search("newts") == ["Keeps newts"]
     assert owner.search("newts") == []
+
+
+ERASED, KEPT = "Sees Dr Müller for gout", "Rides to the café"
+
+
+@pytest.mark.parametrize(
+    ("damage", "left"),
+    [
+        (lambda data: data + b"\xe9", [KEPT + "\ufffd"]),
+        (lambda data: b"\xef\xbb\xbf" + data + b"\xe9", [KEPT + "\ufffd"]),
+        (lambda data: data.replace(b"gout", b"gout\xe9"), [KEPT]),
+        (lambda data: data.replace(b"gout", b"g\xe9ut"), [KEPT]),
+        (lambda data: data.replace(b"\xc2\xa7", b"\xc2\xa7\xe9"), [KEPT]),
+        (lambda data: data.replace(b"\n\xc2", b"\xe9\xc2"), []),
+        (lambda data: data.decode().encode("cp1252"), []),
+    ],
+    ids=["other entry", "bom", "after it", "in it", "separator", "line end", "saved as cp1252"],
+)
+def test_a_stray_byte_does_not_bring_back_an_erased_entry(chats, write, memory, home, damage, left):
+    write(ERASED, KEPT, file="USER.md")
+    chats.terminal()
+    memory.forget(ERASED, apply=True)
+    file = home.memories / "USER.md"
+    intact = file.read_bytes()
+
+    file.write_bytes(damage(intact))
+    chats.terminal()
+    assert mirrored(memory) == left
+
+    file.write_bytes(intact)
+    chats.terminal()
+    assert mirrored(memory) == [KEPT]

@@ -17,13 +17,14 @@ from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..store.tombstones import Tombstones
-from ..text.decoding import decode
+from ..text.decoding import REPLACEMENT, decode_utf8
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
 
 FILES = {"memory": "MEMORY.md", "user": "USER.md"}
 
-_SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
+#: A damaged separator still separates, or two entries would come back as one new one.
+_SEPARATOR = re.compile(r"^[^\S\n]*(?:\ufffd*§\ufffd*|\ufffd+)[^\S\n]*$", re.MULTILINE)
 _LONGEST_FILE = 1 << 20
 #: Hermes writes the file first. Another conversation may mirror it before the report comes.
 _REPORT_DELAY = timedelta(seconds=5)
@@ -49,7 +50,7 @@ def split_entries(text: str) -> list[str]:
 def read_entries(path: Path) -> list[str] | None:
     try:
         with path.open("rb") as file:
-            return split_entries(remove_secrets(storable(decode(file.read(_LONGEST_FILE)))))
+            return split_entries(remove_secrets(storable(decode_utf8(file.read(_LONGEST_FILE)))))
     except FileNotFoundError:
         return None
 
@@ -74,7 +75,20 @@ def follow(change: Changeset, file: str, entries: list[str], report: Report | No
     """Make the mirror of `file` hold `entries`."""
     db, present = change.db, _present(change.gate, file)
     wanted = {change.tombstones.digest(entry): entry for entry in entries}
-    gone = [_leave(change, file, key, name) for key, name in present.items() if key not in wanted]
+    missing = {key: name for key, name in present.items() if key not in wanted}
+    damaged = [
+        key
+        for key, entry in wanted.items()
+        if REPLACEMENT in entry and key not in present and not (report and report.content == entry)
+    ]
+    if damaged:
+        # Only a hash of a forgotten entry is kept, so a damaged copy cannot be recognised. If one
+        # goes missing as damaged text appears, take that text for it until the file is repaired.
+        live = {key: name for key, name in missing.items() if _live_record(change, name)}
+        if live != missing:
+            missing = live
+            wanted = {key: entry for key, entry in wanted.items() if key not in damaged}
+    gone = [_leave(change, file, key, name) for key, name in missing.items()]
     left = [record for record in gone if record]
     for key, entry in wanted.items():
         own = report if report and report.content == entry else None
@@ -121,13 +135,20 @@ def _present(gate: Gate, file: str) -> dict[str, str | None]:
 
 def _leave(change: Changeset, file: str, key: str, name: str | None) -> Record | None:
     change.db.execute("UPDATE mirror SET present = 0 WHERE file = ? AND entry = ?", (file, key))
+    return _live_record(change, name)
+
+
+def _live_record(change: Changeset, name: str | None) -> Record | None:
     record = rows.head(change.db, DEFAULT_WORKSPACE, name or "")
     return record if record and record.status in (Status.ACTIVE, Status.PENDING) else None
 
 
 def _was_forgotten(change: Changeset, draft: Draft) -> bool:
-    """Under whatever person it was filed."""
-    marks = rows.as_list(change.tombstones.fingerprints(draft))
+    """Say whether this text was forgotten, under any person, with or without its stray bytes."""
+    repaired = replace(draft, text=draft.text.replace(REPLACEMENT, ""))
+    marks = rows.as_list(
+        change.tombstones.fingerprints(draft) | change.tombstones.fingerprints(repaired)
+    )
     found = change.db.execute(
         f"SELECT 1 FROM fingerprints WHERE session = '' AND fingerprint IN {rows.LIST}", (marks,)
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..model.errors import BadSettings
 from ..runtime.home import Home
-from ..text.decoding import decode
+from ..text.decoding import decode_utf8
 
 NAME = "deltos-maintenance"
 SCRIPT = "deltos_maintain.py"
@@ -33,7 +33,7 @@ class Job:
 def jobs(home: Home) -> list[Job]:
     path = home.root / "cron" / "jobs.json"
     try:
-        stored = json.loads(decode(path.read_bytes()), strict=False)
+        stored = json.loads(decode_utf8(path.read_bytes()), strict=False)
     except FileNotFoundError:
         return []
     except (OSError, ValueError) as error:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..model.errors import BadSettings
-from ..text.decoding import decode
+from ..text.decoding import decode_utf8
 from .home import Home
 
 _ALLOWED = re.compile(r"^\s*(?:export\s+)?([A-Z_]+)_ALLOWED_USERS\s*=(.*)$", re.MULTILINE)
@@ -12,7 +12,7 @@ _ALLOWED = re.compile(r"^\s*(?:export\s+)?([A-Z_]+)_ALLOWED_USERS\s*=(.*)$", re.
 
 def config_text(home: Home) -> str:
     try:
-        return decode(home.config.read_bytes())
+        return decode_utf8(home.config.read_bytes())
     except FileNotFoundError:
         return ""
     except OSError as error:
@@ -53,7 +53,7 @@ def wants_write_approval(home: Home) -> bool:
 def sole_gateway_users(home: Home) -> list[str]:
     """The handle of each platform's only allowed user, if no platform has several."""
     try:
-        text = decode((home.root / ".env").read_bytes())
+        text = decode_utf8((home.root / ".env").read_bytes())
     except OSError:
         return []
     allowed = {

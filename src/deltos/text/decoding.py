@@ -1,6 +1,10 @@
 """Reading text however it was saved."""
 
 import codecs
+import io
+import json
+
+REPLACEMENT = "\ufffd"
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -33,3 +37,13 @@ def decode(data: bytes) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_utf8(data: bytes) -> str:
+    """Decode a file that a program keeps in UTF-8, replacing each byte that is not valid.
+
+    A byte order mark, which an editor may have added, is obeyed and dropped.
+    """
+    detected = json.detect_encoding(data)
+    encoding = detected if detected in ("utf-16", "utf-32") else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
