@@ -25,7 +25,7 @@ from deltos.importers.moments import parse_moment
 from deltos.model.refs import split_ref
 from deltos.recall.prompt import read_prompt
 from deltos.text.dates import find_period
-from deltos.text.decoding import decode
+from deltos.text.decoding import decode_utf8
 from deltos.text.quoting import quote
 from deltos.text.secrets import remove_secrets
 from deltos.text.terms import terms
@@ -97,7 +97,7 @@ def parsers(folder: Path) -> dict[str, Parser]:
         "dates in text": lambda text: find_period(text, date(2031, 4, 1)),
         "dates in files": moment,
         "refs": split_ref,
-        "§ files": lambda text: split_entries(decode(text.encode(errors="surrogatepass"))),
+        "§ files": lambda text: split_entries(decode_utf8(text.encode(errors="surrogatepass"))),
         "patches": patch,
         "identity maps": identity_map,
         "secret filter": remove_secrets,

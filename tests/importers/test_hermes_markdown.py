@@ -80,7 +80,6 @@ CLEAN = "\n§\n".join(USER)
 SAVED = {
     "bom": codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
-    "cp1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "spaces and blank lines": CLEAN.replace("\n§\n", " \n\n \t§\u00a0\n\n").encode(),
     "stray separators": f"§\n{CLEAN}\n§\n§\n{USER[0]}\n".encode(),
@@ -142,3 +141,18 @@ def test_another_persons_file_does_not_make_them_the_owner(cli, chats):
     assert recalled(cli, "safe clock", "telegram:1002") == []
     assert card(cli, "telegram:1002") == USER
     assert "deltos alias move user --peer telegram:1002" in result["warnings"][0]
+
+
+def test_a_file_that_is_not_utf8_needs_its_encoding_named(cli, home):
+    clean = cli.json("import", "hermes-markdown")
+    (home.memories / "USER.md").write_bytes(CLEAN.encode("cp1252"))
+
+    unnamed = cli.json("import", "hermes-markdown")
+    named = cli.json("import", "hermes-markdown", "--encoding", "cp1252")
+
+    assert "USER.md" in unnamed["warnings"][0]
+    assert "--encoding" in unnamed["warnings"][0]
+    assert all("\ufffd" not in fact["content"] for fact in unnamed["facts"])
+    assert [f for f in named["facts"] if f["subject_peer_id"] == "user"] == [
+        f for f in clean["facts"] if f["subject_peer_id"] == "user"
+    ]

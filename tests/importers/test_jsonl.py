@@ -223,7 +223,6 @@ SAVED = {
     "two files joined": "".join("\ufeff" + each for each in CLEAN.splitlines(True)).encode(),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "cp1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "blank lines": f"\n  \n{CLEAN.replace(chr(10), chr(10) * 2)}".encode(),
@@ -231,6 +230,7 @@ SAVED = {
     "a role in another case": CLEAN.replace('"user"', '" User"').encode(),
     "ids as numbers": CLEAN.replace('"1"', "1").replace('"2"', "2.0").encode(),
     "other dates": CLEAN.replace("2025-03-14T", "14 March 2025 ").encode(),
+    "a wide array": json.dumps(TALK).encode("utf-16"),
     "a pretty array": json.dumps(TALK, indent=2).encode(),
 }
 

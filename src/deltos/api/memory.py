@@ -1,6 +1,7 @@
 """`Memory`: a store, for programs. Each method runs the operation of the same name."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -74,7 +75,9 @@ class Memory:
 
     def run(self, command: str, /, **arguments: object) -> Any:
         """Run any command, such as `"peer add"`, and return what `--json` would print."""
-        return to_json(catalog.find(command).invoke(self._call, arguments))
+        warnings: list[str] = []
+        call = replace(self._call, warn=warnings.append)
+        return to_json(catalog.find(command).invoke(call, arguments), warnings)
 
     # Finding
 

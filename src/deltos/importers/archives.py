@@ -49,8 +49,8 @@ def _in_zip(path: Path, wanted: re.Pattern[str], required: bool) -> Iterator[Ent
         with zipfile.ZipFile(path) as archive:
             for member in _members(archive, path, wanted, required):
                 where = f"{path}, {member.filename}"
-                with archive.open(member) as file:
-                    yield from _objects(as_text(file, where), where)
+                with archive.open(member) as file, as_text(file, where) as text:
+                    yield from _objects(text, where)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
         raise BadSource(path, f"the zip is damaged or incomplete ({error})") from error
 

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from ..store.database import connect
@@ -42,7 +43,7 @@ class Tables:
             )
             names = [column[0] for column in cursor.description[1:]]
             for rowid, *row in cursor.fetchall():
-                cells = dict(zip(names, map(_cell, row), strict=True))
+                cells = dict(zip(names, (_cell(self._path, cell) for cell in row), strict=True))
                 yield Entry(cells, f"{self._path}, row {rowid} of {table}")
 
     def values(self, query: str, *values: object) -> list[object]:
@@ -58,7 +59,7 @@ def open_tables(path: Path, what: str, needed: Mapping[str, str]) -> Iterator[Ta
         closed = not path.with_name(path.name + "-wal").exists() and _is_wal(path)
         stamp = path.stat().st_mtime_ns
         with closing(connect(path, "mode=ro&immutable=1" if closed else "mode=ro")) as db:
-            db.text_factory = _text
+            db.text_factory = partial(_text, path)
             tables = Tables(db, path)
             for table, columns in needed.items():
                 if lacking := sorted(set(columns.split()) - tables.columns(table)):
@@ -84,12 +85,13 @@ def _is_wal(path: Path) -> bool:
     return False
 
 
-def _text(data: bytes) -> str:
+def _text(path: Path, data: bytes) -> str:
+    """Decode a cell. SQLite's text is UTF-8, but a program can store any bytes as text."""
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return decode(data)
+        return decode(data, path)
 
 
-def _cell(value: object) -> object:
-    return _text(value) if isinstance(value, bytes) else value
+def _cell(path: Path, value: object) -> object:
+    return _text(path, value) if isinstance(value, bytes) else value

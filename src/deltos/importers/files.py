@@ -1,24 +1,22 @@
 """Reading files as people save them, a piece at a time, and never writing to them."""
 
-import codecs
-import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from ..model.errors import InvalidInput
-from ..text.decoding import decode, wide_encoding
+from ..text.decoding import decode_utf8, text_stream
 
 #: The most characters in one line, or in one element of a JSON array.
 MAX_VALUE_CHARS = 128 << 20
 MAX_LINE_CHARS = 16 << 20
 MAX_NESTING = 200
+MAX_FILE_BYTES = 16 << 20
 
 _CHUNK = 1 << 20
-_FALLBACK = "deltos-cp1252"
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -30,14 +28,6 @@ class BadSource(InvalidInput):
 
     def __init__(self, where: object, cause: str, line: int | None = None) -> None:
         super().__init__(f"{where}, line {line}: {cause}" if line else f"{where}: {cause}")
-
-
-def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_FALLBACK, _as_cp1252)
 
 
 def existing(path: Path) -> Path:
@@ -52,22 +42,33 @@ def existing(path: Path) -> Path:
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     try:
-        with existing(path).open("rb") as file:
-            yield as_text(file, path)
+        with existing(path).open("rb") as file, as_text(file, path) as text:
+            yield text
     except OSError as error:
         raise BadSource(path, error.strerror or str(error)) from error
 
 
-def as_text(file: Any, where: object) -> IO[str]:
-    """UTF-8, UTF-16 or UTF-32. A byte that is not UTF-8 is read as Windows-1252."""
+def as_text(file: Any, where: object) -> AbstractContextManager[IO[str]]:
+    """Open a binary stream as text, unless it is an archive or a database."""
     start = file.peek(400)
     for magic, kind in ((b"PK\x03\x04", "a zip archive"), (b"\x1f\x8b", "compressed")):
         if start.startswith(magic):
             raise BadSource(where, f"this is {kind}; unpack it first")
     if start.startswith(b"SQLite format 3"):
         raise BadSource(where, "this is a SQLite database; `deltos import --help` lists readers")
-    encoding = wide_encoding(start) or "utf-8"
-    return io.TextIOWrapper(file, encoding, _FALLBACK if "utf-8" in encoding else "replace")
+    return text_stream(file, where)
+
+
+def read_hermes_file(path: Path) -> str:
+    """Read a file that Hermes keeps in UTF-8, whatever encoding the command was given."""
+    try:
+        with existing(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadSource(path, error.strerror or str(error)) from error
+    if len(data) > MAX_FILE_BYTES:
+        raise BadSource(path, f"it is longer than the limit of {MAX_FILE_BYTES:,} bytes")
+    return decode_utf8(data)
 
 
 def read_text(path: Path, limit: int = MAX_LINE_CHARS) -> str:
@@ -105,7 +106,7 @@ def json_lines(file: IO[str], where: object) -> Iterator[tuple[int, Any]]:
 
 def json_objects(file: Any, where: object) -> Iterator[tuple[int, Any]]:
     """From JSON Lines, or from the same objects saved as one array."""
-    is_array = decode(file.buffer.peek(400)[:400]).lstrip().startswith("[")
+    is_array = file.buffer.peek(400).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
     return (json_array if is_array else json_lines)(file, where)
 
 

@@ -1,5 +1,6 @@
 """How an operation is declared, and what it is given when it runs."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from ..runtime.home import Home
 from ..store.changeset import Changeset, Intent
 from ..store.gate import Gate
 from ..store.store import Store
+from ..text.decoding import check_encoding, user_files
 
 
 class Params(BaseModel):
@@ -67,6 +69,14 @@ class Previewed(Params):
     @property
     def mode(self) -> str:
         return "apply" if self.apply else "dry-run"
+
+
+class ReadsFiles(Params):
+    """The parameters of a command that reads text from a user's files."""
+
+    encoding: Annotated[str, AfterValidator(check_encoding)] | None = Field(
+        None, description="How the files were saved, such as cp1251; by default UTF-8, -16 or -32"
+    )
 
 
 class InWorkspace(Params):
@@ -123,6 +133,8 @@ class Call:
     progress: Progress = field(default=lambda task, done, total: None)
     #: Shows a result at once, for a command that goes on running.
     announce: Callable[[object], None] = field(default=lambda result: None)
+    #: Receives each warning that the result has no `warnings` list for.
+    warn: Callable[[str], None] = field(default=logging.getLogger(__name__).warning)
 
     @property
     def settings(self) -> Settings:
@@ -211,10 +223,27 @@ class Operation(Generic[P, R]):
             raise Forbidden(f"only the operator can run `{self.name}`")
         if call.read_only and self.effect is not Effect.READS:
             raise Forbidden("this access is read-only")
-        result = self.run(call, parse(self.params, arguments))
+        params = parse(self.params, arguments)
+        if isinstance(params, ReadsFiles):
+            result = self._run_on_files(call, params, params.encoding)
+        else:
+            result = self.run(call, params)
         if self.effect is not Effect.READS and call.engine.resident:
             call.engine.embed_soon()
         return result
+
+    def _run_on_files(self, call: Call, params: P, encoding: str | None) -> R:
+        """Run with files read in `encoding`, and pass on the warnings even if the run fails."""
+        warn = call.warn
+        with user_files(encoding) as warnings:
+            try:
+                result = self.run(call, params)
+                if isinstance(listed := getattr(result, "warnings", None), list):
+                    warn = listed.append
+                return result
+            finally:
+                for warning in warnings:
+                    warn(warning)
 
 
 def operation(
@@ -243,6 +272,7 @@ def parse(params: type[P], arguments: Mapping[str, object]) -> P:
         raise BadParameter(".".join(map(str, first["loc"])) or "arguments", problem) from error
 
 
-def to_json(result: object) -> Any:
-    """A result as plain lists, dictionaries, strings and numbers."""
-    return to_jsonable_python(result, fallback=str)
+def to_json(result: object, warnings: Sequence[str] = ()) -> Any:
+    """Return a result as plain lists, dictionaries, strings and numbers, with any `warnings`."""
+    plain = to_jsonable_python(result, fallback=str)
+    return {**plain, "warnings": list(warnings)} if warnings else plain

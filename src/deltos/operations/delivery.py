@@ -11,7 +11,7 @@ from pydantic import Field
 from ..delivery.results import Admission, NotRendered, Rendered, RenderStatus, Unrenderable
 from ..model.errors import InvalidInput
 from ..store.gate import Gate
-from .base import Call, Effect, Name, Params, Positional, operation
+from .base import Call, Effect, Name, Positional, ReadsFiles, operation
 from .input_files import read_json
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def authority_for(call: Call, peer: str | None, host: "HostAuthority | None" = N
     return Authority(read, host)
 
 
-class Render(Params):
+class Render(ReadsFiles):
     request: Annotated[Path, Positional()] = Field(description="A JSON file, or - for stdin")
     peer: Name | None = Field(None, description="Use only sources that this person may see")
 

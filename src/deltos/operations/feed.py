@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ..delivery import feed
 from ..model.errors import Forbidden, InvalidInput
-from .base import Call, InWorkspace, Positional, operation
+from .base import Call, InWorkspace, Positional, ReadsFiles, operation
 from .input_files import json_rows, read_text
 
 _MAX_LIST_BYTES = 256 << 20
@@ -30,7 +30,7 @@ def changes(call: Call, params: Changes) -> feed.Page:
         return feed.page(gate, call.workspace(params.workspace), params.cursor, params.limit)
 
 
-class Reconcile(Paged):
+class Reconcile(ReadsFiles, Paged):
     file: Annotated[Path | None, Positional()] = Field(
         None, description="The refs that the index holds, one a line or a JSON list; - for stdin"
     )

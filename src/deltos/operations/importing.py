@@ -33,12 +33,12 @@ from ..model.errors import DeltosError, InvalidInput
 from ..model.people import OWNER
 from ..runtime.home import Home
 from ..store.undo import IMPORT
-from .base import BadParameter, Call, Effect, Name, Positional, Previewed, operation
+from .base import BadParameter, Call, Effect, Name, Positional, Previewed, ReadsFiles, operation
 
 _MOST_LISTED = 50_000
 
 
-class Import(Previewed):
+class Import(ReadsFiles, Previewed):
     no_backup: bool = Field(False, description="Do not back up the store first")
     identity_map: Path | None = Field(None, description="A JSON file that says who is who")
 

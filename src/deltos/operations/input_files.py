@@ -25,7 +25,7 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
     if len(data) > limit:
         raise InvalidInput(f"{path} is larger than {limit >> 20} MiB")
-    return decode(data).removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+    return decode(data, path).removesuffix("\x1a")  # the end-of-file mark of old Windows tools
 
 
 def read_json(path: Path, parse_float: Callable[[str], object] = float) -> object:

@@ -16,7 +16,16 @@ from ..curation.patches import PeerPatch, Refused
 from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
 from .authorship import must_wait
-from .base import Call, Effect, Name, Operation, Params, Positional, Previewed, operation
+from .base import (
+    Call,
+    Effect,
+    Name,
+    Operation,
+    Positional,
+    Previewed,
+    ReadsFiles,
+    operation,
+)
 from .input_files import read_text
 from .listings import CardRow
 
@@ -79,7 +88,7 @@ def _json_in(path: Path) -> object:
     return documents.parse(read_text(path, MAX_FILE_BYTES), str(path))
 
 
-class PatchFile(Previewed):
+class PatchFile(ReadsFiles, Previewed):
     file: Annotated[Path, Positional()] = Field(description="The patch as JSON; - is stdin")
 
 
@@ -112,7 +121,7 @@ apply_migration = _applier(
 )
 
 
-class ReplaceCard(Params):
+class ReplaceCard(ReadsFiles):
     peer: Name = Field(description="Whose card")
     observer: Name = Field(ASSISTANT, description="Who observed it")
     from_file: Path = Field(description="A JSON array of lines; - is stdin")

@@ -9,7 +9,7 @@ from pydantic import Field
 from ..model.errors import InvalidInput
 from ..policies.registry import Inspection, Registry, RunRow
 from ..policies.values import Policy, Run, checked
-from .base import Call, Effect, Params, Positional, operation
+from .base import Call, Effect, Params, Positional, ReadsFiles, operation
 from .input_files import json_rows, read_json, read_text
 
 RunId = Annotated[int, Field(ge=1, lt=1 << 63)]
@@ -53,7 +53,7 @@ def runs(call: Call, params: NamedPolicy) -> list[RunRow]:
     return registry_of(call, params.registry).runs(params.policy)
 
 
-class Propose(InRegistry):
+class Propose(ReadsFiles, InRegistry):
     file: Annotated[Path, Positional()] = Field(description="The policy, as JSON; - for stdin")
 
 
@@ -64,7 +64,7 @@ def propose(call: Call, params: Propose) -> Inspection:
     return registry_of(call, params.registry).propose(policy)
 
 
-class Record(NamedPolicy):
+class Record(ReadsFiles, NamedPolicy):
     file: Annotated[Path, Positional()] = Field(description="The runs, as JSON Lines or a list")
 
 

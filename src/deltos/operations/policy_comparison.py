@@ -19,7 +19,7 @@ from ..policies.registry import Inspection, require_assessable
 from ..policies.values import Gates, Policy, Protocol, Run, Trial, checked
 from ..store.gate import Gate
 from . import indexing, recalling
-from .base import Call, Effect, InWorkspace, Name, Positional, operation, parse
+from .base import Call, Effect, InWorkspace, Name, Positional, ReadsFiles, operation, parse
 from .input_files import json_rows, read_text
 from .policies import InRegistry, registry_of
 
@@ -27,7 +27,7 @@ Chosen = dict[str, bool | int | str]
 _KEYS = "semantic, embedding_model, embedding_url, limit or budget"
 
 
-class _Comparing(InRegistry, InWorkspace):
+class _Comparing(ReadsFiles, InRegistry, InWorkspace):
     questions: Annotated[Path, Positional()] = Field(
         description="JSON Lines or CSV: `question`, and `expect` (words), `ref` or `source_id`"
     )

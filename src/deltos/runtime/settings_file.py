@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from ..model.errors import BadSettings
 from ..model.settings import Settings
 from ..store.files import write_atomically
-from ..text.decoding import decode
+from ..text.decoding import decode_utf8
 
 
 def path_for(store: Path) -> Path:
@@ -34,7 +34,7 @@ def given(store: Path) -> dict[str, Any]:
     """What the file says, unchecked."""
     path = path_for(store)
     try:
-        text = decode(path.read_bytes())
+        text = decode_utf8(path.read_bytes())
         values = json.loads(text) if text.strip() else {}
     except (FileNotFoundError, NotADirectoryError):
         return {}

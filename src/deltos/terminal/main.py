@@ -33,9 +33,15 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
     command, as_json = namespace.command, getattr(namespace, "json", False)
     path = Path(namespace.db) if namespace.db else Home.default().store
 
+    warnings: list[str] = []
+
+    def warn(message: str) -> None:
+        warnings.append(message)
+        print(f"deltos: warning: {visible(message)}", file=sys.stderr)
+
     def present(result: object) -> None:
         if as_json:
-            print_json(to_json(result))
+            print_json(to_json(result, warnings))
         else:
             show(result)
         sys.stdout.flush()
@@ -44,7 +50,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         with closing(Engine(path)) as engine:
             upgrade_before_migrating(engine.path)
             with progress_bar() as progress:
-                call = Call(engine, progress=progress, announce=present)
+                call = Call(engine, progress=progress, announce=present, warn=warn)
                 result = command.invoke(call, parser.arguments(command, namespace))
         if result is not None:
             present(result)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ...capture.mirror import FILES, split_entries
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience, PeerKind
+from ...text.decoding import REPLACEMENT, chosen_encoding
 from ...text.folding import storable
-from ..files import BadSource, read_text
+from ..files import BadSource, read_hermes_file, read_text
 from ..items import Card, Conversation, Fact, Item, Link, Person, Remark, Source
 
 LABEL = "hermes-markdown"
@@ -78,7 +79,15 @@ def _entries(name: str, path: Path, names: Names) -> Iterator[Item]:
     about_user = name == FILES["user"]
     subject, observer = names.user if about_user else names.assistant, names.assistant
     audience = Audience.person(subject) if about_user else EVERYONE
-    entries, at = split_entries(storable(read_text(path))), _saved_at(path)
+    text = read_text(path) if chosen_encoding() else read_hermes_file(path)
+    entries, at = split_entries(storable(text)), _saved_at(path)
+    if REPLACEMENT in text and not chosen_encoding():
+        # A damaged copy of a forgotten entry would not be recognised as forgotten.
+        entries = [entry for entry in entries if REPLACEMENT not in entry]
+        yield Remark(
+            f"{path} has bytes that are not UTF-8, and any entry that holds one was left out. "
+            "Name the file's encoding with --encoding, such as --encoding cp1252"
+        )
     if len(entries) == 1 and "§" in entries[0]:
         yield Remark(f"{name} was read as one entry: only a § on a line of its own separates")
     for index, entry in enumerate(entries, 1):
@@ -95,6 +104,8 @@ def _entries(name: str, path: Path, names: Names) -> Iterator[Item]:
             interchangeable=True,
             metadata={"source_file": name, "entry_index": index},
         )
+    if REPLACEMENT in text and not entries:
+        return
     yield Card(
         subject=subject,
         observer=observer,

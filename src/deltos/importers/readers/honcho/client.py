@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from ....model.errors import DeltosError, InvalidInput
+from ....text.decoding import decode_utf8
 from ...entry import Entry
 from ...files import parse_json
 
@@ -177,7 +178,7 @@ class Client:
             if len(data) > MAX_ANSWER_BYTES:
                 limit = f"{MAX_ANSWER_BYTES >> 20} MiB"
                 raise self._failure(f"gave an answer of more than {limit}; lower --page-size")
-        return data.decode("utf-8-sig", errors="replace")
+        return decode_utf8(bytes(data))
 
     def _advice(self, response: httpx.Response, text: str) -> str:
         if response.status_code in (401, 403):

@@ -9,7 +9,7 @@ from pathlib import Path
 from ....runtime import hermes_config
 from ....runtime.home import Home
 from ...entry import Entry
-from ...files import read_json, read_text
+from ...files import parse_json, read_hermes_file
 
 HOSTED = "https://api.honcho.dev"
 #: Where Honcho's SDK goes for `"environment": "local"`.
@@ -55,10 +55,10 @@ def file_for(home: Home) -> Path | None:
 
 def load(home: Home) -> HonchoConfig:
     path, dotenv = file_for(home), home.root / ".env"
-    root = Entry(read_json(path) if path else {}, path)
+    root = Entry(parse_json(read_hermes_file(path), path) if path else {}, path)
     environment = {
         **os.environ,
-        **dict(_SETTING.findall(read_text(dotenv) if dotenv.is_file() else "")),
+        **dict(_SETTING.findall(read_hermes_file(dotenv) if dotenv.is_file() else "")),
     }
     host, block = _host(root, home.profile)
 
