@@ -40,7 +40,9 @@ class Conversation:
         self.speaker = place.speaker
         #: As Hermes counts them, and as this object has seen them.
         self.turn_number: int | None = None
-        self.turns_started = self.turns_stored = 0
+        self.turns_started = 0
+        #: The name of the turn that began last, whether or not it was stored.
+        self.latest_turn: str | None = None
         #: Compression "ends" a session in the middle of a turn, when nothing may wait.
         self.compressing = False
         self._session = session
@@ -80,6 +82,7 @@ class Conversation:
             self.turns_started += 1
             self.compressing = False
             self._open = [*self._open[1 - _MOST_OPEN_TURNS :], self._new_turn(said, self.speaker)]
+            self.latest_turn = self._open[-1].name
 
     def finish(self, said: str, reply: str, session: str, speaker: Speaker | None) -> Turn:
         """The open turn that these words end. Earlier open ones were interrupted."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ..capture import rewinds, spool
-from ..capture.rewinds import Exchange
+from ..capture import history, rewinds, spool
+from ..capture.rewinds import TurnText
 from ..capture.turns import Turn, store_turn
 from ..model.errors import BadSettings, StoreBusy, Unavailable
 from ..people.enrolment import enrol, is_enrolled
@@ -20,6 +20,8 @@ from .conversation import Conversation
 INLINE_PATIENCE = 2.0
 #: Hermes exits five seconds after a last turn, so one that has waited this long goes to disk.
 _PARK_AFTER = 1.5
+#: The two proofs of an undo, as `history` gives them.
+_SIGNAL, _HISTORY = "the host signalled an undo", "the host's history no longer has it"
 
 
 class Recorder:
@@ -38,7 +40,7 @@ class Recorder:
             with self._writing("turn", INLINE_PATIENCE) as change:
                 enrol(change, c.speaker, c.viewer, settings)
 
-    def store(self, turn: Turn, history: Sequence[object] | None) -> None:
+    def store(self, turn: Turn, messages: Sequence[object] | None) -> None:
         """When this returns or raises, the turn is in the store or in the spool."""
         try:
             settings = self._engine.settings
@@ -51,12 +53,10 @@ class Recorder:
                 )
             turn = replace(turn, reply_withheld=revives)
             if not spool.waiting(store.path):
-                undone = self._undone_before(turn, history) if history else []
+                if messages:
+                    self._take_back(turn.session.id, self._undone_before(turn, messages), _HISTORY)
                 with self._writing("turn", _PARK_AFTER) as change:
-                    if undone:
-                        rewinds.take_back(change, turn.session.id, undone)
                     store_turn(change, turn, settings)
-                self._conversation.turns_stored += 1
                 self._last_reply = turn.reply
                 return
         except StoreBusy:
@@ -69,11 +69,15 @@ class Recorder:
 
     def rewind(self) -> None:
         """`/undo` was signalled. Without Hermes's database to say how far, it was one turn."""
-        session = self._conversation.session
-        with self._writing("undo turn", INLINE_PATIENCE) as change:
-            stored = rewinds.stored_turns(change.gate, session)
-            undone = rewinds.undone_in_history(self._home.history, session, stored)
-            rewinds.take_back(change, session, stored[-1:] if undone is None else undone)
+        c = self._conversation
+        with self._writing("undo turn", INLINE_PATIENCE, _SIGNAL) as change:
+            stored = rewinds.stored_turns(change.gate, c.session)
+            if known := history.read_history(self._home.history, c.session):
+                undone = rewinds.marked_undone(stored, known)
+            else:  # The latest turn may be one that was interrupted, and never stored.
+                undone = [t for t in stored[-1:] if c.latest_turn in (None, t.records[0].name)]
+            rewinds.take_back(change, c.session, undone)
+        c.latest_turn = None
         self._last_reply = ""
 
     def catch_up_on_undo(self) -> None:
@@ -89,9 +93,8 @@ class Recorder:
                 s: rewinds.stored_turns(gate, s) for s in {c.session, *(s.id for s in latest)}
             }
         for session, turns in stored.items():
-            if undone := rewinds.undone_in_history(self._home.history, session, turns):
-                with self._writing("undo turn", INLINE_PATIENCE) as change:
-                    rewinds.take_back(change, session, undone)
+            if turns and (known := history.read_history(self._home.history, session)):
+                self._take_back(session, rewinds.marked_undone(turns, known), _HISTORY)
 
     def compress(self) -> None:
         with self._writing("compress", INLINE_PATIENCE) as change:
@@ -109,11 +112,13 @@ class Recorder:
             change.roster.end_session(self._conversation.session)
 
     @contextmanager
-    def _writing(self, action: str, patience: float = PATIENCE) -> Iterator[Changeset]:
+    def _writing(
+        self, action: str, patience: float = PATIENCE, reason: str | None = None
+    ) -> Iterator[Changeset]:
         """A changeset that also saves what the conversation has been shown."""
         shown = self._conversation.unsaved()
         with self._engine.store(create=True).write(
-            Intent("capture", action), patience=patience
+            Intent("capture", action, reason), patience=patience
         ) as change:
             showings.save(change.db, shown)
             yield change
@@ -124,26 +129,27 @@ class Recorder:
             kept = replace(turn, reply="") if turn.reply_withheld else turn
             spool.park(self._engine.path.resolve(), kept)
 
-    def _undone_before(self, turn: Turn, history: Sequence[object]) -> list[Exchange]:
-        if rewinds.ends_with(history, self._last_reply):
+    def _take_back(self, session: str, turns: list[TurnText], proof: str) -> None:
+        if turns:
+            with self._writing("undo turn", _PARK_AFTER, proof) as change:
+                rewinds.take_back(change, session, turns)
+
+    def _undone_before(self, turn: Turn, messages: Sequence[object]) -> list[TurnText]:
+        if history.ends_with(messages, self._last_reply):
             return []
         with self._engine.store().read() as gate:
             stored = rewinds.stored_turns(gate, turn.session.id)
         stored = [each for each in stored if each.records[0].name != turn.name]
-        if not stored:
+        live = history.earlier_turns(messages) if stored else []
+        if not stored or rewinds.holds(live, stored[-1], stored):
             return []
-        live, has_summary = rewinds.live_turns(history)
-        this = Exchange(normalise(turn.said), "")
-        current = max((i for i, each in enumerate(live) if this.is_in(each)), default=len(live))
-        undone = rewinds.missing_from(stored, live[:current])
-        if undone is not None or has_summary:
-            return undone or []
-        # Nothing stored is live. All was undone, or this host passes no history.
-        undone = rewinds.undone_in_history(self._home.history, turn.session.id, stored)
-        if undone is not None:
-            return undone
-        c = self._conversation
-        counted_back = (
-            c.turns_stored == 0 if c.turn_number is None else c.turn_number <= len(stored)
-        )
-        return stored if counted_back and current == 0 else []
+        known = history.read_history(self._home.history, turn.session.id)
+        if known and (marked := rewinds.marked_undone(stored, known)):
+            return marked
+        is_first_again = len(stored) == 1 and self._conversation.turn_number == 1 and not live
+        is_first_again &= not history.was_compacted(messages)
+        cut = stored if is_first_again else rewinds.cut_from(stored, live)
+        # `/retry` at the terminal cuts the list, and leaves the database as it is.
+        is_retry = len(cut) == 1 and cut[0].prompt == normalise(turn.said)
+        is_kept = known and any(rewinds.holds(known.kept, each, stored) for each in cut)
+        return [] if is_kept and not is_retry else cut

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..capture import spool
+from ..capture import history, rewinds, spool
 from ..model.errors import StoreDamaged, Unavailable
+from ..runtime.home import Home
 from ..store import index, verify
 from ..store.salvage import Salvaged, salvage
 from .base import Call, Effect, Params, Positional, operation
@@ -18,7 +19,9 @@ _SALVAGE = "deltos salvage salvaged.db"
 
 
 class Doctor(Params):
-    fix: bool = Field(False, description="Rebuild the indexes, and store any turns that wait")
+    fix: bool = Field(
+        False, description="Rebuild the indexes, and store or return any turns that are missing"
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,11 @@ def doctor(call: Call, params: Doctor) -> Diagnosis:
         if params.fix:
             _mend(call, mended)
         deep = _examine(call)
+        if lost := _wrongly_undone(call):
+            message = (
+                f"{len(lost):,} turns were taken back as undone, though Hermes still has them."
+            )
+            deep.append(Concern(message, "deltos doctor --fix"))
     except StoreDamaged as error:
         return Diagnosis(False, [Concern(str(error).partition(" Run `")[0], _SALVAGE)], mended)
     except Unavailable as error:
@@ -71,6 +79,22 @@ def _mend(call: Call, mended: list[str]) -> None:
     if waiting := spool.waiting(call.store.path):
         spool.replay(call.store, call.settings)
         mended.append(f"stored {len(waiting)} turns that were waiting")
+    if lost := _wrongly_undone(call):
+        intent = call.intent("return turns", reason="Hermes's history still has them")
+        call.store.write_each(intent, lost, lambda change, turn: rewinds.bring_back(change, [turn]))
+        mended.append(f"returned {len(lost):,} turns that were taken back wrongly")
+
+
+def _wrongly_undone(call: Call) -> list[rewinds.TurnText]:
+    if (home := Home.around(call.engine.path)) is None:
+        return []
+    with call.read() as gate:
+        return [
+            turn
+            for session, undone in rewinds.taken_back_without_proof(gate).items()
+            if (known := history.read_history(home.history, session, turns=-1))
+            for turn in rewinds.still_in_history(gate, session, undone, known)
+        ]
 
 
 class Salvage(Params):
