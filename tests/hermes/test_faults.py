@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
@@ -168,3 +169,30 @@ def test_threads_that_first_need_the_guard_together_get_the_same_one(chats, monk
         guards = set(pool.map(lambda _: conversation.guard, range(4)))
 
     assert len(guards) == 1
+
+
+def test_a_touched_ledger_does_not_make_a_turn_wait_for_the_lock(chats, memory, home):
+    chats.terminal().say("My bicycle is locked behind the bakery")
+    chat = chats.terminal()
+    with closing(sqlite3.connect(home.store, isolation_level=None)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        next(home.store.parent.glob("*.ledger")).touch()
+
+        assert "bakery" in chat.begin("Where is my bicycle?")
+
+
+def test_a_withdrawal_that_cannot_be_applied_yet_serves_nothing(chats, memory, home, tmp_path):
+    chats.terminal().say("My bicycle is locked behind the bakery")
+    chat = chats.terminal()
+    with (
+        closing(sqlite3.connect(home.store, isolation_level=None)) as holder,
+        closing(sqlite3.connect(tmp_path / "before.db")) as before,
+    ):
+        holder.backup(before)
+        memory.forget(about="bicycle bakery", apply=True)
+        before.backup(holder)
+        holder.execute("BEGIN IMMEDIATE")
+
+        assert chat.begin("Where is my bicycle?") == ""
+
+    assert "holding" in incidents.recent(home.store)[0].message

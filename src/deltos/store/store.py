@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time as clock
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -28,6 +28,7 @@ T = TypeVar("T")
 #: Bulk work fills a changeset for this long, in seconds. Indexing it takes about as long again.
 _BATCH_SECONDS = 0.14
 _PAUSE_SECONDS = 0.005
+_READ_TIMEOUT, _POLL_SECONDS = 2.0, 0.1
 
 log = logging.getLogger("deltos")
 
@@ -77,13 +78,25 @@ class Store:
 
     @contextmanager
     def read(self, viewer: Viewer = OPERATOR, now: datetime | None = None) -> Iterator[Gate]:
-        """A gate on one snapshot."""
+        """Open a gate on one snapshot.
+
+        A read needs the write lock only if the ledger holds a withdrawal that the store has yet
+        to apply. It then raises `StoreBusy` rather than keep a turn waiting.
+        """
+        deadline, is_locked = clock.monotonic() + _READ_TIMEOUT, False
         while True:
             with self.database.reading() as db:
-                if self.authority.is_settled(db):
+                if self.authority.is_settled(db) or (
+                    is_locked and not self.authority.missed_events(db)
+                ):
                     yield Gate(db, viewer, time.aware(now) if now else time.now())
                     return
-            self._catch_up()
+            try:
+                self._catch_up(_POLL_SECONDS if is_locked else 0)
+            except StoreBusy:
+                if is_locked and clock.monotonic() > deadline:
+                    raise
+                is_locked = True
 
     @contextmanager
     def write(self, intent: Intent, *, patience: float = PATIENCE) -> Iterator[Changeset]:
@@ -104,11 +117,12 @@ class Store:
                         not self.authority.is_published(db) or meta.get(db, "scrub") == "rewrite"
                     )
                     break
-            self._catch_up()
+            self._catch_up(patience)
         if unfinished:
             # A correction is committed first: a crash must not leave the ledger naming a
-            # version that was never stored.
-            self._catch_up()
+            # version that was never stored. If the lock is taken, the next writer publishes it.
+            with suppress(StoreBusy):
+                self._catch_up(patience)
 
     def write_each(
         self, intent: Intent, items: Iterable[T], apply: Callable[[Changeset, T], object]
@@ -137,8 +151,8 @@ class Store:
         learn_events(db, missed)
         self.authority.settle(db, was_behind=bool(missed), is_new=is_new)
 
-    def _catch_up(self) -> None:
-        with self.database.writing() as db:
+    def _catch_up(self, patience: float) -> None:
+        with self.database.writing(patience) as db:
             if self.authority.is_settled(db):
                 self.authority.publish(db)
             else:
@@ -163,7 +177,8 @@ class Store:
             in_order = self.authority.is_settled(db) and self.authority.is_published(db)
             in_order &= meta.get(db, "scrub") is None
         if not in_order:
-            self._catch_up()
+            with suppress(StoreBusy):  # Each read and write checks the ledger again.
+                self._catch_up(_POLL_SECONDS)
 
     def _move_authority(self, db: Connection, placement: Placement) -> None:
         """New places start from the old files. Places that already hold a ledger are obeyed."""
