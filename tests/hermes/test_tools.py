@@ -142,3 +142,17 @@ def test_memory_setup_round_trips_the_settings(home, memory):
         False,
         None,
     )
+
+
+def test_a_long_text_full_of_quotation_marks_is_read_in_pages(chats):
+    table = " ".join(f'"{n}","a","b","c"' for n in range(700))
+    chat = chats.terminal()
+    chat.say(table)
+
+    text, offset = "", 0
+    while offset is not None:
+        page = chat.tool("memory_search", read="1", offset=offset)
+        text += page["content"]
+        offset = int(page["more"].split()[-1]) if "more" in page else None
+
+    assert text.replace(" ", "") == table.replace(" ", "")

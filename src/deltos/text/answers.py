@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from ..model.errors import InvalidInput
+from .quoting import one_line
 
 MAX_RESULT_CHARS = 12_000
+_PAGE_CHARS = 8000
 
 
 class ResultTooLarge(InvalidInput):
@@ -24,6 +26,15 @@ def bounded(result: dict[str, Any]) -> str:
         dropped += count
         result["more"] = f"{dropped} items were left out for size; narrow the request to get them"
     return text.encode(errors="replace").decode()
+
+
+def page_of(text: str, offset: int) -> tuple[str, str | None]:
+    """Return the part of `text` from `offset` that fits a result, and how to get the rest."""
+    page = text[offset : offset + _PAGE_CHARS]
+    while len(json.dumps(one_line(page), ensure_ascii=False)) > _PAGE_CHARS + 2:
+        page = page[: len(page) * 9 // 10]
+    end = offset + len(page)
+    return one_line(page), f"read again with offset {end}" if end < len(text) else None
 
 
 def plain_schema(full: dict[str, Any]) -> dict[str, Any]:

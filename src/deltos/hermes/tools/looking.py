@@ -10,6 +10,7 @@ from ...model.records import Kind
 from ...model.refs import Ref
 from ...model.results import Item, Outcome
 from ...operations.base import Call, Moment, Params
+from ...text.answers import page_of
 from ...text.quoting import one_line, shorten
 from . import Answer, tool
 
@@ -136,9 +137,9 @@ def _read(call: Call, ref: str, offset: int) -> Answer:
         raise InvalidInput(f"{ref} cannot be read: {reading.reason}")
     if call.turn:
         call.turn.saw([Ref(reading.ref)])
-    end = offset + _PAGE_CHARS
+    page, more = page_of(reading.text, offset)
     result: Answer = {"kind": reading.kind, "author": reading.author, "at": reading.at}
-    result["content"] = one_line(reading.text[offset:end])
+    result["content"] = page
     if reading.correction:
         result["correction"] = reading.correction
-    return result | ({"more": f"read again with offset {end}"} if end < len(reading.text) else {})
+    return result | ({"more": more} if more else {})
