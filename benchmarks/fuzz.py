@@ -18,7 +18,7 @@ from pathlib import Path
 from deltos import DeltosError
 from deltos.capture.cleaning import clean
 from deltos.capture.mirror import split_entries
-from deltos.curation import documents, patches
+from deltos.curation import patches
 from deltos.curation.packets import Review
 from deltos.importers.identities import IdentityMap
 from deltos.importers.moments import parse_moment
@@ -26,6 +26,7 @@ from deltos.model.refs import split_ref
 from deltos.recall.prompt import read_prompt
 from deltos.text.dates import find_period
 from deltos.text.decoding import decode_utf8
+from deltos.text.json_reader import JsonReader, as_object
 from deltos.text.quoting import quote
 from deltos.text.secrets import remove_secrets
 from deltos.text.terms import terms
@@ -78,7 +79,7 @@ _NEGLIGIBLE = 0.05
 
 def parsers(folder: Path) -> dict[str, Parser]:
     def patch(text: str) -> None:
-        given = documents.as_object(documents.parse(text, "patch"), "patch")
+        given = as_object(JsonReader("patch").reply(text), "patch")
         for review in Review:
             with suppress(DeltosError):
                 patches.parse(review, given)

@@ -86,9 +86,9 @@ def test_a_malformed_patch_is_refused_with_the_reason(desk, more, reason):
         ("", "is empty"),
         ('{"card_replace": ["Sails"', "is cut off"),
         ("[]", "one JSON object"),
-        ("Sure, here it is", "is not JSON"),
+        ("Sure, here it is", "not valid JSON"),
         ('{"card_replace": [], "card_replace": []}', "given twice"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "nested more than 200"),
     ],
     ids=lambda value: value[:12],
 )

@@ -373,11 +373,11 @@ class TestCommandLine:
         ("text", "cause"),
         [
             ("", "is empty"),
-            ('{\n"facts": [}', "line 2: not JSON"),
+            ('{\n"facts": [}', "line 2: not valid JSON"),
             ("[]", "must be an object"),
             ("{} {}", "only one JSON value"),
             ('{"facts": [], "facts": []}', "'facts' is given twice"),
-            pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+            pytest.param("[" * 100_000, "nested more than 200", id="deep"),
         ],
     )
     def test_a_file_that_is_no_request(self, cli, file, text, cause):

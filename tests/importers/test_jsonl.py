@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from deltos.importers import files
+from deltos.text import json_reader
 from tests.importers.sources import SECRET, jsonl, line, peer_of, recalled, refusal, said, snapshot
 
 TALK = [
@@ -274,7 +274,7 @@ def test_one_bad_line_is_named_and_nothing_is_written(cli, home, talk, bad, caus
 def test_what_is_not_such_a_file_is_named(cli, home, talk, tmp_path, monkeypatch):
     assert "no such file" in refusal(cli, home, "jsonl", tmp_path / "absent")
     assert "a folder" in refusal(cli, home, "jsonl", tmp_path)
-    monkeypatch.setattr(files, "MAX_LINE_CHARS", 50)
+    monkeypatch.setattr(json_reader, "MAX_LINE_CHARS", 50)
     assert "line 1: longer than 50 characters" in refusal(cli, home, "jsonl", talk)
     talk.write_bytes(b"PK\x03\x04 and so on")
     assert "a zip archive" in refusal(cli, home, "jsonl", talk)

@@ -6,7 +6,8 @@ import zipfile
 
 import pytest
 
-from deltos.importers import archives, files
+from deltos.importers import archives
+from deltos.text import json_reader
 from tests.importers.sources import SAMPLES, facts, recalled, refusal, said
 
 CHATGPT, CLAUDE = SAMPLES / "chatgpt.json", SAMPLES / "claude.json"
@@ -88,7 +89,7 @@ def test_an_export_reads_the_same_in_every_wrapping(cli, tmp_path, monkeypatch):
     text = CHATGPT.read_text("utf-8")
     chats = json.loads(text)
     clean = cli.json("import", "chatgpt", CHATGPT)["preview"]
-    monkeypatch.setattr(files, "_CHUNK", 7)
+    monkeypatch.setattr(json_reader, "_CHUNK", 7)
     (tmp_path / "folder").mkdir()
     shutil.copy(CHATGPT, tmp_path / "folder" / "conversations.json")
     (tmp_path / "wide.json").write_text(text.replace("\n", "\r\n"), "utf-16")
@@ -116,8 +117,8 @@ def test_a_tree_that_loops_or_has_no_current_node_comes_to_an_end(cli, tmp_path)
     ("text", "cause"),
     [
         ("", "expected a JSON array"),
-        ('[\n{"mapping": {}},\n{"mapping": ', "line 3: not valid JSON: the file ends too soon"),
-        ('[{"mapping": {}}', "ends too soon"),
+        ('[\n{"mapping": {}},\n{"mapping": ', "line 3: not valid JSON: it is cut off"),
+        ('[{"mapping": {}}', "is cut off"),
         ('[{"mapping": {}}] []', "more after the end"),
         ('[{"mapping": {}},\n\n7]', "line 3: expected an object"),
         ('[{"mapping": []}]', "'mapping' must be an object"),
@@ -144,7 +145,7 @@ def test_archives_that_are_broken_or_past_a_limit_are_refused(cli, home, tmp_pat
     cut = tmp_path / "cut.zip"
     cut.write_bytes(zipped(cut, good).read_bytes()[:-40])
     assert "damaged or incomplete" in refusal(cli, home, "chatgpt", cut)
-    monkeypatch.setattr(files, "MAX_VALUE_CHARS", 500)
+    monkeypatch.setattr(json_reader, "MAX_VALUE_CHARS", 500)
     assert "one element is longer than 500" in refused(good)
     monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 100)
     assert "unpacks to more than the limit" in refused(good)

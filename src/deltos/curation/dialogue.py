@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from ..model.errors import DeltosError, InvalidInput
 from ..text.folding import storable
+from ..text.json_reader import JsonReader, as_object
 from ..text.quoting import shorten
-from . import documents
 
 T = TypeVar("T")
 
@@ -62,4 +62,4 @@ class Dialogue:
 
 
 def _parsed(reply: str) -> dict[str, Any]:
-    return documents.as_object(documents.parse(reply, "the reply"), "the reply")
+    return as_object(JsonReader("the reply").reply(reply), "the reply")

@@ -13,7 +13,7 @@ from ..model.settings import Settings
 from ..store import interchange, rows
 from ..store.changeset import Changeset
 from ..store.interchange import Entry, Membership, Version
-from .files import BadSource, existing, json_lines, open_text
+from .files import BadSource, existing, open_text, source_json
 from .identities import IdentityMap
 from .introductions import Introductions, is_open
 from .items import Link, Person
@@ -114,7 +114,7 @@ class Adoption:
 
 def _entries(path: Path) -> Iterator[Entry]:
     with open_text(path) as file:
-        lines = json_lines(file, path)
+        lines = source_json(path).stream_lines(file)
         line, header = next(lines, (1, None))
         if not isinstance(header, dict) or header.get("format") != LABEL:
             raise BadSource(path, "this is not the first line of a Deltos export", line)

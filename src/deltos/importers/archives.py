@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from .entry import Entry
-from .files import BadSource, as_text, existing, json_array, open_text
+from .files import BadSource, as_text, existing, open_text, source_json
 
 MAX_MEMBERS = 200_000
 MAX_UNPACKED_BYTES = 16 << 30
@@ -85,7 +85,7 @@ def _members(
 
 
 def _objects(file: IO[str], where: object) -> Iterator[Entry]:
-    for line, value in json_array(file, where):
+    for line, value in source_json(where).stream_array(file):
         entry = Entry(value, where, line)
         is_wrapper = isinstance(entry.get("conversations"), list)
         yield from entry.entries("conversations") if is_wrapper else [entry]

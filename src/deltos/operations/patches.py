@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..curation import documents
 from ..curation.applying import apply_patch
 from ..curation.editing import Editor
 from ..curation.packets import Review
@@ -15,6 +14,7 @@ from ..curation.pairs import Pair
 from ..curation.patches import PeerPatch, Refused
 from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
+from ..text.json_reader import JsonReader, as_object
 from .authorship import must_wait
 from .base import (
     Call,
@@ -85,7 +85,7 @@ def patched(call: Call, review: Review | None, patch: Mapping[str, Any], *, appl
 
 
 def _json_in(path: Path) -> object:
-    return documents.parse(read_text(path, MAX_FILE_BYTES), str(path))
+    return JsonReader(path).reply(read_text(path, MAX_FILE_BYTES))
 
 
 class PatchFile(ReadsFiles, Previewed):
@@ -94,7 +94,7 @@ class PatchFile(ReadsFiles, Previewed):
 
 def _applier(name: str, review: Review | None, summary: str) -> Operation[PatchFile, Patched]:
     def run(call: Call, params: PatchFile) -> Patched:
-        patch = documents.as_object(_json_in(params.file), str(params.file))
+        patch = as_object(_json_in(params.file), str(params.file))
         return patched(call, review, patch, apply=params.apply)
 
     run.__doc__ = f"{summary}\n\nIt is one changeset. One fault refuses all of it, and exits 1."

@@ -1,6 +1,5 @@
 """The routes under /v1. Each runs one operation, with the body as its arguments."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from ..operations import catalog
 from ..operations.base import Call, Effect, Operation
 from ..operations.serving import Searched, require_search_ran
 from ..operations.status import status
+from ..text.decoding import decode_strictly
 from . import openapi
 from .protocol import PREFIX, Malformed, path_of
 from .site import Site, body_of
@@ -85,7 +85,7 @@ def _endpoint(site: Site, operation: Operation[Any, Any]) -> Endpoint:
 
 def _arguments(body: bytes) -> dict[str, object]:
     try:
-        text = body.decode(json.detect_encoding(body))  # Windows tools write a BOM, or UTF-16
+        text = decode_strictly(body)  # Windows tools write a BOM, or UTF-16
         arguments = from_json(text, allow_inf_nan=False) if text.strip() else {}
     except UnicodeDecodeError as error:
         raise Malformed(f"the body is not UTF-8: byte {error.start} cannot be read") from None

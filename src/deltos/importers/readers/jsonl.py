@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...model.people import PeerKind
 from ..entry import Entry
-from ..files import existing, json_objects, open_text
+from ..files import existing, open_text, source_json
 from ..items import Item, Message, Person, Remark, Source
 
 _KINDS = {"user": PeerKind.HUMAN, "assistant": PeerKind.AI}
@@ -19,7 +19,7 @@ def read(path: Path) -> Source:
 def _items(path: Path) -> Iterator[Item]:
     kinds: dict[str, PeerKind] = {}
     with open_text(path) as file:
-        for line, value in json_objects(file, path):
+        for line, value in source_json(path).stream(file):
             message = _message(Entry(value, path, line), line)
             if kinds.get(message.author) is not PeerKind.HUMAN:
                 kinds[message.author] = _KINDS[message.role]
