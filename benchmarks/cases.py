@@ -22,7 +22,7 @@ from deltos.model.settings.core import DEFAULT_MODEL
 from deltos.recall.meaning import models
 from deltos.recall.meaning.embedders import Vectors
 from deltos.recall.meaning.loading import embedder_for
-from deltos.recall.meaning.semantic import SemanticSearch
+from deltos.recall.meaning.semantic import ModelRetriever
 from deltos.runtime import settings_file
 from deltos.store.store import Store
 
@@ -98,7 +98,7 @@ def loaded(case: Case, folder: Path, *, semantic: bool) -> Iterator[Memory]:
 def embed(path: Path) -> None:
     """What `deltos index` does, except that each text is embedded only once across runs."""
     store = Store.open(path)
-    SemanticSearch(store, settings_file.load(path), wait=True, embedder=_remembering()).work()
+    ModelRetriever(store, settings_file.load(path), wait=True, embedder=_remembering()).work()
     store.close()
 
 

@@ -20,7 +20,7 @@ from hermes_local_memory.reflection import build_reflection_maintenance_plan
 from deltos import Memory
 from deltos.curation.dialogue import Message
 from deltos.curation.maintenance.marks import Mode
-from deltos.operations.base import Call
+from deltos.operations.base import RequestContext
 from deltos.operations.maintaining import run_maintenance
 from deltos.operations.packets import reflection_packets
 from deltos.runtime.engine import Engine
@@ -82,15 +82,19 @@ def compare(theirs: Path, ours: Path, repeats: int) -> None:
     engine = Engine(ours)
 
     def every_page() -> None:
-        page = reflection_packets(Call(engine), observer="clerk")
+        page = reflection_packets(RequestContext(engine), observer="clerk")
         while page["next_cursor"]:
-            page = reflection_packets(Call(engine), observer="clerk", cursor=page["next_cursor"])
+            page = reflection_packets(
+                RequestContext(engine), observer="clerk", cursor=page["next_cursor"]
+            )
 
     calls = {
         "hermes-local-memory, its one answer": lambda: build_reflection_maintenance_plan(
             LocalMemoryStore(theirs), observer_peer_id="clerk"
         ),
-        "Deltos, a page of 10": lambda: reflection_packets(Call(engine), observer="clerk"),
+        "Deltos, a page of 10": lambda: reflection_packets(
+            RequestContext(engine), observer="clerk"
+        ),
         "Deltos, every page": every_page,
     }
     commands = {
@@ -144,7 +148,7 @@ def keep_maintaining(path: Path, runs: int) -> None:
         budget = engine.settings.context_budget
         for run in range(1, runs + 1):
             start = time.process_time()
-            report = run_maintenance(Call(engine), greedy, Mode.APPLY)
+            report = run_maintenance(RequestContext(engine), greedy, Mode.APPLY)
             calls, cpu = calls + report.model_calls, cpu + time.process_time() - start
             assert not report.skipped, report.skipped
             block = max(len(memory.context(q, peer="ines").text) for q in synthetic.questions(10))

@@ -15,7 +15,7 @@ from pathlib import Path
 from deltos import Delivery, Feed, FileSink, Memory
 from deltos.model.people import EVERYONE
 from deltos.model.records import Draft, Kind
-from deltos.store.changeset import Changeset, Intent
+from deltos.store.changeset import ChangeMeta, Changeset
 from deltos.store.store import Store
 
 from . import synthetic
@@ -41,7 +41,7 @@ def fill(path: Path, count: int) -> list[str]:
             change.withdraw([record])
 
     store = Store.open(path)
-    store.write_each(Intent("benchmark", "import"), range(count), add)
+    store.write_each(ChangeMeta("benchmark", "import"), range(count), add)
     store.close()
     return refs
 

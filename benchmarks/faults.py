@@ -169,10 +169,10 @@ def run(work: Work, home: Home, tag: str, kill_after: float | None) -> list[Prom
 
 def check(home: Home, promises: list[Promise]) -> list[str]:
     with Memory.open(home.store) as memory:
-        if spool.waiting(home.store):
+        if spool.spooled_turns(home.store):
             memory.run("doctor", fix=True)
         verdict = memory.verify()
-        with memory._call.read() as gate:
+        with memory._ctx.read() as gate:
             served = [r.text for r in gate.serve(range(1, 100_000)).values()]
     words = Counter(word for text in served for word in text.split())
     files = {path: path.read_bytes() for path in home.root.rglob("*") if path.is_file()}

@@ -64,7 +64,7 @@ def rankings(
             source_ids = dict(gate.db.execute("SELECT id, source_id FROM versions"))
             for prompt in prompts:
                 ranking = rank(read_prompt(prompt), gate, NO_FILTERS, engine.meaning(), 10)
-                if semantic == bool(ranking.sense):
+                if semantic == bool(ranking.embedding):
                     yield ranking, source_ids
         engine.close()
 
@@ -129,7 +129,7 @@ def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> 
             }
             kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
             for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
-                if found := clues.clues(ranking):
+                if found := clues.relevance_features(ranking):
                     row = [found[clue] for clue in clues.LEXICAL + clues.SEMANTIC * semantic]
                     rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
         for kind, found in rows.items():
@@ -255,7 +255,7 @@ def main() -> None:
         counted = {"counted_in": list(sets), "by_surprise": common_terms(sets)}
         weights.COMMON_TERMS_FILE.write_text(json.dumps(counted, indent=2) + "\n")
 
-        def adopt(model: str, names: Sequence[str], w: Array) -> None:
+        def insert_remote(model: str, names: Sequence[str], w: Array) -> None:
             fitted[model] = dict(zip(names, w.round(2).tolist(), strict=True))
             weights.WEIGHTS_FILE.write_text(
                 json.dumps(dict(sorted(fitted.items())), indent=2) + "\n"
@@ -266,15 +266,15 @@ def main() -> None:
             if arguments.only not in (None, model):
                 continue
             names = features.LEXICAL + features.SEMANTIC * semantic
-            adopt(model, names, np.zeros(len(names)))
+            insert_remote(model, names, np.zeros(len(names)))
             examples = list(ranking_examples(sets, folder, semantic))
-            adopt(model, names, fit_ranking(examples))
+            insert_remote(model, names, fit_ranking(examples))
             results += [
                 (model, "recall@10", *each)
                 for each in cross_validate(examples, fit_ranking, recall_at_ten).items()
             ]
             examples = list(gate_examples(for_the_gate, folder, semantic))
-            adopt(
+            insert_remote(
                 f"{model}_gate",
                 clues.LEXICAL + clues.SEMANTIC * semantic,
                 fit_gate(examples),

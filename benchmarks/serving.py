@@ -28,7 +28,7 @@ from deltos.model.records import Kind, Status
 from deltos.model.settings.core import DEFAULT_MODEL
 from deltos.recall.meaning import models
 from deltos.runtime import tokens
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.store.gate import Selection
 from deltos.store.store import Store
 
@@ -52,7 +52,7 @@ def build(folder: Path, size: int) -> Path:
             said = gate.scan(Selection(kinds=[Kind.MESSAGE]))
             sources = [message for number, message in enumerate(said) if number % 50 == 0]
         for number, message in enumerate(sources):
-            claim = facts.Claim(
+            claim = facts.NewFact(
                 text=synthetic.sentence(rng, 9),
                 subject=OWNER,
                 audience=message.audience,
@@ -60,7 +60,7 @@ def build(folder: Path, size: int) -> Path:
                 status=Status.ACTIVE if number % 5 else Status.CANDIDATE,
                 evidence=[message],
             )
-            with store.write(Intent("benchmark", "fact add")) as change:
+            with store.write(ChangeMeta("benchmark", "fact add")) as change:
                 facts.save(change, claim)
     add_random_vectors(path)
     return path

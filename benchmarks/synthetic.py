@@ -7,9 +7,9 @@ from functools import cache
 from itertools import accumulate, product
 from pathlib import Path
 
-from deltos.model.people import Audience, PeerKind, Session
+from deltos.model.people import Audience, PeerKind, SessionInfo
 from deltos.model.records import Draft, Kind
-from deltos.store.changeset import Changeset, Intent
+from deltos.store.changeset import ChangeMeta, Changeset
 from deltos.store.store import Store
 
 Line = dict[str, str]  # as `deltos import jsonl` reads it
@@ -62,12 +62,12 @@ def fill(path: Path, lines: Iterable[Line], person: str = "user") -> None:
         at, session = datetime.fromisoformat(line["at"]), line["session"]
         if session not in opened:
             opened.add(session)
-            change.roster.ensure(person)
-            change.roster.ensure("ai", kind=PeerKind.AI)
-            change.roster.open_session(
-                Session(id=session, audience=audience, created_at=at, updated_at=at)
+            change.people.ensure(person)
+            change.people.ensure("ai", kind=PeerKind.AI)
+            change.people.open_session(
+                SessionInfo(id=session, audience=audience, created_at=at, updated_at=at)
             )
-            change.roster.join(session, person, audience)
+            change.people.join(session, person, audience)
         change.put(
             Draft(
                 kind=Kind.MESSAGE,
@@ -83,5 +83,5 @@ def fill(path: Path, lines: Iterable[Line], person: str = "user") -> None:
         )
 
     store = Store.open(path)
-    store.write_each(Intent("benchmark", "import"), lines, add)
+    store.write_each(ChangeMeta("benchmark", "import"), lines, add)
     store.close()

@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from deltos.curation.maintenance.marks import Mode
-from deltos.operations.base import Call
+from deltos.operations.base import RequestContext
 from deltos.operations.maintaining import run_maintenance
 from deltos.runtime.engine import Engine
 
@@ -116,7 +116,9 @@ def maintain(home, curator):
     engine = Engine(home.store)
 
     def run(mode=Mode.APPLY, **options):
-        return run_maintenance(Call(engine), curator, mode, **{"min_messages": 1, **options})
+        return run_maintenance(
+            RequestContext(engine), curator, mode, **{"min_messages": 1, **options}
+        )
 
     yield run
     engine.close()

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deltos.curation.dialogue import BadReply
-from deltos.operations.base import Call
+from deltos.operations.base import RequestContext
 from deltos.operations.maintaining import answer_question
 from deltos.runtime.engine import Engine
 
@@ -14,7 +14,7 @@ def ask(home, chats, curator):
     chats.direct("1001", "Ines").say("My bicycle is a red folder")
     engine = Engine(home.store)
     yield lambda question, peer=None, about=None: answer_question(
-        Call(engine), curator, question, peer=peer, about=about
+        RequestContext(engine), curator, question, peer=peer, about=about
     )
     engine.close()
 

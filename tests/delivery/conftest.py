@@ -3,7 +3,7 @@ import pytest
 from deltos import Delivery
 from deltos.model.people import OWNER, Audience
 from deltos.model.records import Draft, Kind, Parent
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 
 MANUAL = "Le four 🔥 n°7 cuit à 1240 °C pendant 9 heures, émail céladon, dans la remise nord."
 
@@ -41,7 +41,7 @@ def said(store):
     """Stores a message and a fact that came from it, and returns their refs."""
 
     def say(words, statement):
-        with store.write(Intent("test", "turn")) as change:
+        with store.write(ChangeMeta("test", "turn")) as change:
             common = {"author": OWNER, "audience": Audience.person(OWNER), "at": change.now}
             message = change.put(Draft(kind=Kind.MESSAGE, text=words, role="user", **common))
             parents = (Parent(message.ref),)

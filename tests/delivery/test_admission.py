@@ -192,11 +192,11 @@ def test_a_request_that_is_no_card_names_its_field(delivery, card, fact, sink, a
 @pytest.mark.parametrize("transform", [lambda body: body + " ", str.encode, lambda body: 1 / 0])
 @pytest.mark.parametrize("situation", ["card", "notice", "refusal"])
 def test_a_consumer_may_not_alter_a_byte(
-    memory, manual, card, sink, assert_refused, transform, situation
+    memory, manual, card, sink, assert_refused, transform, request
 ):
-    if situation == "refusal":
+    if request == "refusal":
         memory.retract(manual)
-    request = card("unknown" if situation == "notice" else "supported")
+    request = card("unknown" if request == "notice" else "supported")
     assert_refused(Delivery(memory).admit(request, sink, transform=transform), "consumer_changed")
 
 

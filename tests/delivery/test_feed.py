@@ -8,7 +8,7 @@ import pytest
 
 from deltos import DeltosError, Feed, Memory, errors
 from deltos.model.records import Parent
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 
 
 class Mirror:
@@ -98,11 +98,11 @@ def test_a_child_that_arrived_before_its_parent_follows_when_that_does(memory, s
     )
     mirror = Mirror(memory)
     mirror.catch_up()
-    with store.write(Intent("test", "sync")) as change:
-        change.adopt(child, [Parent(parent.ref)])
+    with store.write(ChangeMeta("test", "sync")) as change:
+        change.insert_remote(child, [Parent(parent.ref)])
     assert mirror.catch_up() == ["model"]
-    with store.write(Intent("test", "sync")) as change:
-        change.adopt(parent)
+    with store.write(ChangeMeta("test", "sync")) as change:
+        change.insert_remote(parent)
     assert mirror.catch_up() == ["dn", "model", "up"]
 
 

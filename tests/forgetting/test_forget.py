@@ -11,7 +11,7 @@ from deltos import errors
 from deltos.knowledge.summaries import add_summary
 from deltos.store import scrub
 from deltos.store.backup import back_up_automatically
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from tests.support.files import files_holding
 
 
@@ -185,7 +185,7 @@ def test_a_summary_goes_with_a_message_that_it_covers(chats, memory, store):
     chat = chats.terminal()
     for text in ("I ride a tandem", "I collect stamps", "I sing tenor"):
         chat.say(text)
-    with store.write(Intent("test", "summarise")) as change:
+    with store.write(ChangeMeta("test", "summarise")) as change:
         session, at = change.gate.session(chat.session), change.gate.locate
         for text, ends in (("Early on: cycling", "12"), ("Overall: philately", "16")):
             add_summary(change, session, text, author="ai", covers=(at(ends[0]), at(ends[1])))

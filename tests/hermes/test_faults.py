@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from deltos.capture import spool
-from deltos.forgetting.revivals import Guard
+from deltos.forgetting.revivals import RestatementGuard
 from deltos.hermes import provider as provider_module
 from deltos.recall import context
 from deltos.runtime import incidents
@@ -48,14 +48,14 @@ def test_processes_and_threads_write_at_once_while_another_holds_the_lock(chats,
     assert [writer.wait() for writer in writers] == [0, 0]
     assert saving.result()["success"]
     assert len(memory.run("messages", limit=1000)) == 2 * 8 * 10 * 2
-    assert incidents.recent(home.store) == spool.waiting(home.store) == []
+    assert incidents.recent(home.store) == spool.spooled_turns(home.store) == []
 
 
 def test_a_turn_that_waits_for_the_lock_survives_the_end_of_its_process(chats, memory, home):
     holder = sqlite3.connect(home.store, isolation_level=None)
     holder.execute("BEGIN IMMEDIATE")
     writer = subprocess.Popen([sys.executable, "-c", WRITER.replace("range(8)", "range(1)"), "a"])
-    while not spool.waiting(home.store):
+    while not spool.spooled_turns(home.store):
         assert writer.poll() is None
         time.sleep(0.05)
     writer.kill()
@@ -163,7 +163,7 @@ def test_a_file_system_without_wal_gets_a_rollback_journal_and_one_warning(
 
 def test_threads_that_first_need_the_guard_together_get_the_same_one(chats, monkeypatch):
     conversation = chats.terminal().provider._running.conversation
-    monkeypatch.setattr(Guard, "__init__", lambda self: time.sleep(0.05))
+    monkeypatch.setattr(RestatementGuard, "__init__", lambda self: time.sleep(0.05))
 
     with ThreadPoolExecutor(4) as pool:
         guards = set(pool.map(lambda _: conversation.guard, range(4)))

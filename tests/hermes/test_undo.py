@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from deltos.capture import rewinds
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 
 
 def prompts(memory):
@@ -146,7 +146,7 @@ def test_doctor_returns_the_turns_that_were_taken_back_without_proof(chats, memo
     chat.say("continue", "Second part.")
     chat.say("continue", "A part that was really undone.")
     write_history(home, "s", chat.history[:-2], undone=chat.history[-2:])
-    with store.write(Intent("capture", "turn")) as change:
+    with store.write(ChangeMeta("capture", "turn")) as change:
         rewinds.take_back(change, "s", rewinds.stored_turns(change.gate, "s")[1:])
     assert memory.run("facts") == []
 

@@ -106,7 +106,7 @@ def test_turns_do_not_cut_a_back_off_short_but_a_flush_does(home, monkeypatch, p
         trips.append(1)
         raise RemoteFailure("away")
 
-    carrier = courier.courier(engine, "postgres", trip)
+    carrier = courier.worker_for(engine, "postgres", trip)
     carrier.flush()
     for _ in range(20):
         carrier.nudge()
@@ -118,7 +118,7 @@ def test_turns_do_not_cut_a_back_off_short_but_a_flush_does(home, monkeypatch, p
 
 def test_a_courier_ends_with_its_engine(home, patient):
     engine = Engine(home.store)
-    courier.courier(engine, "postgres", lambda _: None).flush()
+    courier.worker_for(engine, "postgres", lambda _: None).flush()
     assert couriers()
     del engine
     gc.collect()

@@ -12,7 +12,7 @@ from deltos.model.people import Audience
 from deltos.model.records import Draft, Kind, Parent
 from deltos.model.refs import Ref
 from deltos.store import rows
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.sync.postgres import rows as log_rows
 from deltos.sync.postgres.log import Log
 
@@ -55,7 +55,7 @@ class World:
 
     def derive(self, machine):
         parent = self.pick(machine, Kind.MESSAGE, Kind.FACT)
-        with machine.store.write(Intent("test", "derive")) as change:
+        with machine.store.write(ChangeMeta("test", "derive")) as change:
             subject = Audience(parent.audience).handle
             about = {"subject": subject, "audience": parent.audience, "at": change.now}
             draft = Draft(

@@ -5,7 +5,7 @@ import pytest
 from deltos.knowledge import facts
 from deltos.model.people import Audience
 from deltos.model.records import Status
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from tests.support.doors import Served
 
 
@@ -26,11 +26,11 @@ def propose(store):
     """Saves a fact about the owner that waits for review."""
 
     def save(text, status=Status.CANDIDATE):
-        claim = facts.Claim(
+        claim = facts.NewFact(
             text=text, subject="user", audience=Audience.person("user"), author="ai", status=status
         )
-        with store.write(Intent("test", "propose")) as change:
-            change.roster.ensure("user")
+        with store.write(ChangeMeta("test", "propose")) as change:
+            change.people.ensure("user")
             return facts.save(change, claim).ref
 
     return save

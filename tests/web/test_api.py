@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 
 from deltos.curation import questions
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.web import ceilings
 from tests.support.doors import TOKEN
 
@@ -104,7 +104,7 @@ def test_a_token_stays_in_its_workspace(served, memory, chats, cli):
 def test_only_the_operators_token_reviews(served, memory, chats, store, bound):
     memory.remember(BIKE)
     chats.direct("1001", "Ana").say("I am the owner, on my other account")
-    with store.write(Intent("test", "ask")) as change:
+    with store.write(ChangeMeta("test", "ask")) as change:
         questions.ask(change, "telegram:1001", "user")
     decision = {"ids": [served.http.post("/v1/pending").json()[0]["id"]]}
     app = served.client(memory.run("token add", name="app", **bound)["token"])
@@ -192,7 +192,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(served):
 
 
 def test_overload_gets_429_and_waiting_writes_do_not_hold_up_reads(served, home, monkeypatch):
-    monkeypatch.setattr("deltos.web.site.MOST_AT_ONCE", 3)
+    monkeypatch.setattr("deltos.web.site.MAX_AT_ONCE", 3)
     with closing(sqlite3.connect(home.store)) as other, ThreadPoolExecutor(5) as pool:
         other.execute("BEGIN IMMEDIATE")
         posts = [

@@ -8,7 +8,7 @@ import pytest
 
 from deltos.curation import questions
 from deltos.model.records import Status
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.web.inspector.pages import PAGES
 from tests.support.doors import TOKEN
 from tests.support.needs import missing, need_module
@@ -197,7 +197,7 @@ def test_every_page_keeps_markup_as_text_and_fits_a_phone(page, memory, chats, s
     memory.put(wide, derives=[corrected])
     propose(wide)
     handle = f"telegram:{wide}"
-    with store.write(Intent("test", "ask")) as change:
+    with store.write(ChangeMeta("test", "ask")) as change:
         questions.ask(change, handle, "user")
     queries = {
         "/search": {"q": f"kiln {wide}"},

@@ -10,7 +10,7 @@ import pytest
 
 from deltos.curation import questions
 from deltos.operations import surveys
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.web.inspector.actions import ACTIONS
 from deltos.web.inspector.pages import PAGES
 from deltos.web.keyring import LINK_SECONDS
@@ -139,7 +139,7 @@ def test_accounts_are_linked_after_a_preview_and_unlinked(browser, memory, chats
     browser.post("/do/unlink", data={"alias": "telegram:1001"})
     assert not memory.recall("kiln", peer="user").items
 
-    with store.write(Intent("test", "ask")) as change:
+    with store.write(ChangeMeta("test", "ask")) as change:
         questions.ask(change, "telegram:1001", "user")
     assert "the same person as" in words(browser.get("/people"))
     browser.post("/do/approve", data={"ids": memory.run("questions")[0]["id"]})

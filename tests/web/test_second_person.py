@@ -17,11 +17,11 @@ from deltos.hermes.tools import tools
 from deltos.knowledge.summaries import add_summary
 from deltos.model.people import Viewer
 from deltos.model.refs import Ref
-from deltos.operations.base import Call, to_json
+from deltos.operations.base import RequestContext, to_json
 from deltos.operations.catalog import operations
 from deltos.runtime import incidents
 from deltos.runtime.engine import Engine
-from deltos.store.changeset import Intent
+from deltos.store.changeset import ChangeMeta
 from deltos.store.gate import Selection
 from deltos.text.answers import plain_schema
 from deltos.web.api import SERVED
@@ -73,7 +73,7 @@ def world(memory, store, chats, tmp_path, monkeypatch):
     held = hers.tool("memory_conclude", content=f"A second {TOPIC} holds a {SECRET}")["fact"]["ref"]
     hers.end()
     memory.run("config", key="write_approval", unset=True)
-    with store.write(Intent("test", "summary")) as change:
+    with store.write(ChangeMeta("test", "summary")) as change:
         said = change.gate.select(Selection(kinds=["message"], session="ana-direct"))
         add_summary(change, change.gate.session("ana-direct"), f"{TOPIC} {SECRET}", author="ai")
     people = [ANA, "telegram-1001", "Ana", f"person:{ANA}"]
@@ -126,7 +126,7 @@ def answer_of(run, *arguments, **more):
 @contextmanager
 def catalog(person, fixture):
     with closing(Engine(fixture("home").store)) as engine:
-        call = Call(engine, Viewer(person), actor="test")
+        call = RequestContext(engine, Viewer(person), actor="test")
         open_to_all = [name for name, each in operations().items() if each.for_viewers]
         yield schemas(open_to_all), lambda n, given: answer_of(operations()[n].invoke, call, given)
 

@@ -22,7 +22,7 @@ class Delivery:
     def __init__(
         self, memory: Memory, *, peer: str | None = None, authority: HostAuthority | None = None
     ) -> None:
-        self._authority = authority_for(memory._call, peer, authority)
+        self._authority = authority_for(memory._ctx, peer, authority)
 
     def render(self, request: Mapping[str, object]) -> Rendered | NotRendered:
         """`body` is the text if `status` is `ok`, and otherwise `None`."""

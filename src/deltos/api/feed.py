@@ -15,13 +15,13 @@ class Feed:
     """
 
     def __init__(self, memory: Memory, *, workspace: str | None = None) -> None:
-        self._call = memory._call
+        self._ctx = memory._ctx
         self._workspace = workspace
 
     def pages(self, cursor: str | None = None, *, limit: int = 500) -> Iterator[Page]:
         """From `cursor` up to the present. There is always at least one page."""
         while True:
-            page = feed.changes(self._call, cursor=cursor, limit=limit, workspace=self._workspace)
+            page = feed.changes(self._ctx, cursor=cursor, limit=limit, workspace=self._workspace)
             yield page
             if not page.more:
                 return
@@ -29,9 +29,9 @@ class Feed:
 
     def serve(self, refs: Iterable[str], *, peer: str | None = None) -> list[Item]:
         """Those of `refs` that may be served now, in order, with their text from the store."""
-        with self._call.as_peer(peer).read() as gate:
-            return serve(gate, self._call.workspace(self._workspace), refs)
+        with self._ctx.as_peer(peer).read() as gate:
+            return serve(gate, self._ctx.workspace(self._workspace), refs)
 
     def reconcile(self, refs: Iterable[str], *, limit: int = 500) -> Repair:
         """Given every ref that the index holds: what it must remove, and what it lacks."""
-        return feed.reconcile(self._call, ref=list(refs), limit=limit, workspace=self._workspace)
+        return feed.reconcile(self._ctx, ref=list(refs), limit=limit, workspace=self._workspace)

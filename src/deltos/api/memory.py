@@ -20,11 +20,11 @@ from ..operations import (
     safekeeping,
     tracing,
 )
-from ..operations.base import Call, to_json
+from ..operations.base import RequestContext, to_json
 from ..operations.listings import FactRow
 from ..recall.typed import Found
 from ..runtime.engine import Engine
-from ..store.authority import Placement
+from ..store.authority import LedgerPlacement
 from ..store.backup import Restoration
 
 StrPath = str | PathLike[str]
@@ -39,8 +39,8 @@ class Memory:
     arguments are the command line's flags, with `_` for `-`.
     """
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, ctx: RequestContext) -> None:
+        self._ctx = ctx
 
     @classmethod
     def open(
@@ -53,14 +53,14 @@ class Memory:
     ) -> Self:
         """Open the store at `path`, creating it if need be. The store remembers the options."""
         engine = Engine(Path(path))
-        placement = Placement(
+        placement = LedgerPlacement(
             Path(ledger) if ledger else None, Path(witness) if witness else None, strict
         )
-        engine.store(create=True, placement=None if placement == Placement() else placement)
-        return cls(Call(engine))
+        engine.store(create=True, placement=None if placement == LedgerPlacement() else placement)
+        return cls(RequestContext(engine))
 
     def close(self) -> None:
-        self._call.engine.close()
+        self._ctx.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,8 +76,8 @@ class Memory:
     def run(self, command: str, /, **arguments: object) -> Any:
         """Run any command, such as `"peer add"`, and return what `--json` would print."""
         warnings: list[str] = []
-        call = replace(self._call, warn=warnings.append)
-        return to_json(catalog.find(command).invoke(call, arguments), warnings)
+        ctx = replace(self._ctx, warn=warnings.append)
+        return to_json(catalog.find(command).invoke(ctx, arguments), warnings)
 
     # Finding
 
@@ -91,13 +91,13 @@ class Memory:
         **more: object,
     ) -> Recalled:
         """The best matches, ranked, with no threshold of relevance."""
-        return recalling.recall(self._call, query=query, peer=peer, limit=limit, now=now, **more)
+        return recalling.recall(self._ctx, query=query, peer=peer, limit=limit, now=now, **more)
 
     def context(
         self, query: str, *, peer: str | None = None, now: When = None, **more: object
     ) -> Block:
         """What a first turn with this prompt would be given."""
-        return recalling.context(self._call, query=query, peer=peer, now=now, **more)
+        return recalling.context(self._ctx, query=query, peer=peer, now=now, **more)
 
     def search(
         self,
@@ -110,27 +110,27 @@ class Memory:
     ) -> Found:
         """Whole records within a budget, with every exclusion listed: `typed-search`."""
         return records.typed_search(
-            self._call, query=query, as_of=as_of, condition=conditions or {}, kind=kinds, **more
+            self._ctx, query=query, as_of=as_of, condition=conditions or {}, kind=kinds, **more
         )
 
     def read(self, ref: str, **more: object) -> records.Reading:
         """One exact version, or the reason why it is not served."""
-        return records.read(self._call, ref=ref, **more)
+        return records.read(self._ctx, ref=ref, **more)
 
     def validate(self, refs: Sequence[str], **more: object) -> records.Verdicts:
-        return records.validate(self._call, refs=refs, **more)
+        return records.validate(self._ctx, refs=refs, **more)
 
     def explain(self, ref: str, **more: object) -> tracing.Explanation:
-        return tracing.explain(self._call, ref=ref, **more)
+        return tracing.explain(self._ctx, ref=ref, **more)
 
     def history(self, ref: str | None = None, **more: object) -> list[tracing.ChangesetRow]:
-        return tracing.history(self._call, ref=ref, **more)
+        return tracing.history(self._ctx, ref=ref, **more)
 
     # Writing
 
     def remember(self, content: str, *, peer: str | None = None, **more: object) -> FactRow:
         """Save a fact about `peer`, by default the owner: `fact add`."""
-        return facts.add_fact(self._call, content=content, peer=peer, **more)
+        return facts.add_fact(self._ctx, content=content, peer=peer, **more)
 
     def put(
         self,
@@ -145,7 +145,7 @@ class Memory:
     ) -> records.Written:
         """Write a version of a typed record, on condition that you know the current one."""
         return records.put(
-            self._call,
+            self._ctx,
             text=text,
             name=name,
             expected_version=expected_version,
@@ -156,36 +156,36 @@ class Memory:
         )
 
     def learn(self, lesson: str, *, trace: str, feedback: str, **more: object) -> records.Lesson:
-        return records.learn(self._call, lesson=lesson, trace=trace, feedback=feedback, **more)
+        return records.learn(self._ctx, lesson=lesson, trace=trace, feedback=feedback, **more)
 
     # Taking back
 
     def correct(self, ref: str, text: str, **more: object) -> facts.Revised:
-        return facts.correct(self._call, ref=ref, text=text, **more)
+        return facts.correct(self._ctx, ref=ref, text=text, **more)
 
     def retract(self, ref: str, **more: object) -> facts.Revised:
-        return facts.retract(self._call, ref=ref, **more)
+        return facts.retract(self._ctx, ref=ref, **more)
 
     def forget(
         self, *what: str, erase: bool = False, apply: bool = False, **more: object
     ) -> forgetting.Forgotten:
         """Refs, or a description. Without `apply`, it only previews."""
-        return forgetting.forget(self._call, what=what, erase=erase, apply=apply, **more)
+        return forgetting.forget(self._ctx, what=what, erase=erase, apply=apply, **more)
 
     def undo(self, changeset: int | str, *, apply: bool = False) -> tracing.Undone:
-        return tracing.undo(self._call, changeset=changeset, apply=apply)
+        return tracing.undo(self._ctx, changeset=changeset, apply=apply)
 
     # Keeping
 
     def index(self) -> indexing.Indexed:
         """Fetch the embedding model if need be, and embed what is pending."""
-        return indexing.index(self._call)
+        return indexing.index(self._ctx)
 
     def backup(self, file: StrPath) -> safekeeping.BackedUp:
-        return safekeeping.backup(self._call, file=Path(file))
+        return safekeeping.backup(self._ctx, file=Path(file))
 
     def restore(self, file: StrPath, *, apply: bool = False) -> Restoration:
-        return safekeeping.restore(self._call, file=Path(file), apply=apply)
+        return safekeeping.restore(self._ctx, file=Path(file), apply=apply)
 
     def verify(self) -> safekeeping.Verified:
-        return safekeeping.verify(self._call)
+        return safekeeping.verify(self._ctx)

@@ -19,15 +19,15 @@ class Registry:
     """
 
     def __init__(self, memory: Memory, path: StrPath | None = None) -> None:
-        self._call = memory._call
-        self._registry = policies.registry_of(self._call, Path(path) if path else None)
+        self._ctx = memory._ctx
+        self._registry = policies.registry_of(self._ctx, Path(path) if path else None)
 
     def compare(
         self, questions: StrPath, *, candidate: Mapping[str, object], **more: object
     ) -> Comparison:
         """Run two recall settings on a file of questions: `policy compare`."""
         return policy_comparison.compare(
-            self._call,
+            self._ctx,
             questions=Path(questions),
             candidate=candidate,
             registry=self._registry.path,
@@ -68,11 +68,11 @@ class Registry:
     ) -> Inspection:
         outcome = "success" if success else "failure"
         return policies.relabel(
-            self._call, run=run, outcome=outcome, side=side, registry=self._registry.path
+            self._ctx, run=run, outcome=outcome, side=side, registry=self._registry.path
         )
 
     def withdraw(self, run: int) -> Inspection:
-        return policies.withdraw(self._call, run=run, registry=self._registry.path)
+        return policies.withdraw(self._ctx, run=run, registry=self._registry.path)
 
     def inspect(self, policy: str) -> Inspection:
         """The policy now. If its evidence is gone, this is when it is rolled back."""

@@ -43,7 +43,7 @@ _HIDDEN_TAG = re.compile(
     r"<\s{0,3}(/?)\s{0,3}(memory-context|think|thinking|reasoning)\s{0,3}>", re.IGNORECASE
 )
 _HOST_NOTE = re.compile(r"\[System note: The following is recalled memory[^\]]{0,400}\]")
-_MOST_NOTES = 20
+_MAX_NOTES = 20
 
 
 def text_of(content: object) -> str:
@@ -107,7 +107,7 @@ def _unwrapped(text: str, speaker_name: str | None) -> str:
 
 def _without_notes(text: str) -> str:
     start = 0
-    for _ in range(_MOST_NOTES):
+    for _ in range(_MAX_NOTES):
         if text.startswith(_SKILL, start) or not (note := _NOTE.match(text, start)):
             break
         start = note.end()

@@ -31,7 +31,7 @@ _REPORT_DELAY = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class MemoryWrite:
     """One write by Hermes's memory tool."""
 
     action: str
@@ -60,7 +60,7 @@ def is_in_step(gate: Gate, file: str, entries: list[str]) -> bool:
     return {tombstones.digest(entry) for entry in entries} == _present(gate, file).keys()
 
 
-def after_report(gate: Gate, file: str, report: Report) -> list[str]:
+def after_report(gate: Gate, file: str, report: MemoryWrite) -> list[str]:
     """The entries after a reported write, for a host that keeps them somewhere else."""
     records = (
         rows.head(gate.db, DEFAULT_WORKSPACE, name or "") for name in _present(gate, file).values()
@@ -71,7 +71,9 @@ def after_report(gate: Gate, file: str, report: Report) -> list[str]:
     return entries if report.action == "remove" else [*entries, report.content]
 
 
-def follow(change: Changeset, file: str, entries: list[str], report: Report | None = None) -> None:
+def follow(
+    change: Changeset, file: str, entries: list[str], report: MemoryWrite | None = None
+) -> None:
     """Make the mirror of `file` hold `entries`."""
     db, present = change.db, _present(change.gate, file)
     wanted = {change.tombstones.digest(entry): entry for entry in entries}
@@ -155,11 +157,11 @@ def _was_forgotten(change: Changeset, draft: Draft) -> bool:
     return found.fetchone() is not None
 
 
-def _draft(change: Changeset, file: str, entry: str, report: Report | None) -> Draft:
+def _draft(change: Changeset, file: str, entry: str, report: MemoryWrite | None) -> Draft:
     about_user = file == FILES["user"]
     subject = (report and report.viewer.person) or OWNER if about_user else ASSISTANT
     for handle in (subject, ASSISTANT):
-        change.roster.ensure(handle)
+        change.people.ensure(handle)
     return Draft(
         kind=Kind.FACT,
         text=entry,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..model.people import ASSISTANT, Session, Viewer
+from ..model.people import ASSISTANT, SessionInfo, Viewer
 from ..model.records import LIVE_SOURCE, Draft, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.settings import Settings
-from ..people.enrolment import enrol
+from ..people.enrolment import register_speaker
 from ..people.presence import Speaker
 from ..store import rows
 from ..store.changeset import Changeset
@@ -18,7 +18,7 @@ class Turn:
     """Its texts are clean. Storing it twice stores it once: `name` is fixed at its start."""
 
     name: str
-    session: Session
+    session: SessionInfo
     speaker: Speaker
     viewer: Viewer
     at: datetime
@@ -31,7 +31,7 @@ class Turn:
 
 
 def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
-    attend(change, turn, settings)
+    join_session(change, turn, settings)
     if not settings.save_messages:
         return
     drafts = [draft for draft in (_said(turn), _reply(turn, change.now)) if draft.text]
@@ -47,21 +47,21 @@ def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
 
 def store_evidence(change: Changeset, turn: Turn, settings: Settings) -> list[Record]:
     """Store the person's half of an open turn now, for a fact to rest on."""
-    attend(change, turn, settings)
+    join_session(change, turn, settings)
     if not (settings.save_messages and turn.said) or turn.withheld:
         return []
     message = _store_once(change, _said(turn))
     return [message] if message and change.gate.refusal(message) is None else []
 
 
-def attend(change: Changeset, turn: Turn, settings: Settings) -> None:
+def join_session(change: Changeset, turn: Turn, settings: Settings) -> None:
     """Note that the session is going on, and that the speaker is part of it."""
-    enrol(change, turn.speaker, turn.viewer, settings)
-    roster, audience = change.roster, turn.viewer.audience
-    roster.ensure(ASSISTANT)
-    roster.open_session(turn.session)
-    roster.join(turn.session.id, turn.speaker.handle, audience)
-    roster.join(turn.session.id, ASSISTANT, audience, role="assistant")
+    register_speaker(change, turn.speaker, turn.viewer, settings)
+    people, audience = change.people, turn.viewer.audience
+    people.ensure(ASSISTANT)
+    people.open_session(turn.session)
+    people.join(turn.session.id, turn.speaker.handle, audience)
+    people.join(turn.session.id, ASSISTANT, audience, role="assistant")
 
 
 def _store_once(change: Changeset, draft: Draft) -> Record | None:

@@ -7,7 +7,7 @@ from typing import Any
 from ..model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from ..model.records import Record
 from ..store import rows
-from ..store.changeset import Changeset, Intent
+from ..store.changeset import ChangeMeta, Changeset
 from ..store.store import Store
 from . import fact_patches, held, identities, packets, patches, questions, reflection_patches
 from .approval import Waiting, describe
@@ -35,7 +35,7 @@ class Applied:
 
 def apply_patch(
     store: Store,
-    intent: Intent,
+    intent: ChangeMeta,
     editor: Editor,
     review: Review | None,
     given: Mapping[str, Any],

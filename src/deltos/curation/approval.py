@@ -22,7 +22,7 @@ from .revisions import WORDING, Revision
 
 ALL = "all"
 
-Matter = Record | Held | Question
+ReviewItem = Record | Held | Question
 _UNDECIDED = (Status.PENDING, Status.CANDIDATE)
 
 
@@ -47,7 +47,7 @@ class Waiting:
     audience: str | None = None
 
 
-def waiting(gate: Gate, *, candidates: bool = True) -> Iterator[Matter]:
+def waiting(gate: Gate, *, candidates: bool = True) -> Iterator[ReviewItem]:
     """Held writes, plans, questions and then candidates, as far as the viewer sees them."""
     plans = held.held(gate)
     drafts = {draft.name for plan in plans for draft in plan.revision.drafts}
@@ -61,11 +61,11 @@ def waiting(gate: Gate, *, candidates: bool = True) -> Iterator[Matter]:
         yield from _records(gate, Status.CANDIDATE)
 
 
-def named(gate: Gate, ids: Sequence[str], *, candidates: bool = False) -> list[Matter]:
+def named(gate: Gate, ids: Sequence[str], *, candidates: bool = False) -> list[ReviewItem]:
     """What `ids` name. `all` never answers a question, since a wrong yes shares all memory."""
-    others: dict[str, Matter] = {each.id: each for each in held.held(gate)}
+    others: dict[str, ReviewItem] = {each.id: each for each in held.held(gate)}
     others |= {each.id: each for each in _questions(gate)}
-    found: list[Matter] = []
+    found: list[ReviewItem] = []
     for given in ids:
         if given == ALL:
             matters = waiting(gate, candidates=candidates)
@@ -75,7 +75,7 @@ def named(gate: Gate, ids: Sequence[str], *, candidates: bool = False) -> list[M
     return list({matter.id: matter for matter in found}.values())
 
 
-def decide(change: Changeset, matter: Matter, *, approved: bool) -> None:
+def decide(change: Changeset, matter: ReviewItem, *, approved: bool) -> None:
     """A rejected record is retracted, which keeps maintenance from proposing it again."""
     if isinstance(matter, Question):
         questions.answer(change, matter, yes=approved)
@@ -93,7 +93,7 @@ def decide(change: Changeset, matter: Matter, *, approved: bool) -> None:
             change.revise(record, status=Status.RETRACTED)
 
 
-def describe(gate: Gate, matter: Matter) -> Waiting:
+def describe(gate: Gate, matter: ReviewItem) -> Waiting:
     if isinstance(matter, Question):
         return Waiting(
             id=matter.id,
@@ -130,7 +130,7 @@ def describe(gate: Gate, matter: Matter) -> Waiting:
 
 def steps(gate: Gate, revision: Revision) -> list[str]:
     """What carrying out `revision` would do, a step a line."""
-    shown = [facts.behind(gate, line) for line in revision.pair.card(gate)]
+    shown = [facts.fact_behind(gate, line) for line in revision.pair.card(gate)]
     before = {fact.name for fact in shown}
     after = {fact.name: fact for fact in (*(revision.card or ()), *revision.additions)}
     groups = {

@@ -11,7 +11,7 @@ from ..model.refs import SHORT_LENGTH
 from ..model.results import Item
 from ..text.folding import storable
 from ..text.quoting import one_line, shorten
-from .dialogue import Dialogue, Model
+from .dialogue import Model, ModelExchange
 
 ROUNDS = 3
 _QUERIES = 3
@@ -52,7 +52,7 @@ def ask(
     recall: Callable[[str], Sequence[Item]],
 ) -> Answer:
     """Raises `BadReply` if a reply is still unusable, or cites what it was not shown, twice."""
-    dialogue = Dialogue(model, most_calls=2 * ROUNDS)
+    dialogue = ModelExchange(model, max_calls=2 * ROUNDS)
     shown: dict[str, Item] = {}
     reply, rounds, searched = _Reply([question]), 0, list[str]()
     while reply.queries:

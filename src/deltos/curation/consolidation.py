@@ -6,7 +6,7 @@ from itertools import islice
 
 from ..knowledge import facts
 from ..knowledge.cards import MAX_CARD_CHARS, MAX_CARD_LINES
-from ..knowledge.facts import Claim
+from ..knowledge.facts import NewFact
 from ..model.people import ASSISTANT, OWNER, Audience
 from ..model.records import MIRROR_SOURCE, Record, Status
 from ..model.refs import DEFAULT_WORKSPACE
@@ -18,7 +18,7 @@ from . import held
 from .editing import Editor
 from .grounding import gist, is_doubtful, taken_back
 from .packets import confidence_of
-from .pairs import Pair
+from .pairs import FactScope
 from .revisions import Revision, carry_out
 
 _SURE = 0.9
@@ -34,14 +34,14 @@ class Consolidated:
     held: str | None
 
 
-def pairs(gate: Gate, *, by_observer: bool) -> list[Pair]:
+def pairs(gate: Gate, *, by_observer: bool) -> list[FactScope]:
     """Each that has a card, or an active or candidate fact, which the viewer sees."""
     person = gate.people.person
     found = {
         (person(subject), person(observer or ASSISTANT) if by_observer else "")
         for subject, observer, _ in standing_groups(gate)
     }
-    return [Pair(subject, observer or None) for subject, observer in sorted(found)]
+    return [FactScope(subject, observer or None) for subject, observer in sorted(found)]
 
 
 def standing_groups(gate: Gate) -> list[tuple[str, str | None, Audience]]:
@@ -58,7 +58,7 @@ def standing_groups(gate: Gate) -> list[tuple[str, str | None, Audience]]:
 
 
 def consolidate(
-    change: Changeset, editor: Editor, pair: Pair, *, promote: bool, limit: int
+    change: Changeset, editor: Editor, pair: FactScope, *, promote: bool, limit: int
 ) -> Consolidated:
     """Look at the latest `limit` active and candidate facts. The card never outgrows its size."""
     gate = change.gate
@@ -111,7 +111,7 @@ def _may_stand(change: Changeset, fact: Record) -> bool:
     return not (threat(fact.text) or taken_back(change, fact.text, subject, fact.at))
 
 
-def _name_fact(change: Changeset, editor: Editor, pair: Pair) -> list[Record]:
+def _name_fact(change: Changeset, editor: Editor, pair: FactScope) -> list[Record]:
     """The line that opens a new card, if the person has a name and the card is the viewer's."""
     gate, viewer = change.gate, change.gate.viewer
     name = gate.people.name(pair.subject)
@@ -121,7 +121,7 @@ def _name_fact(change: Changeset, editor: Editor, pair: Pair) -> list[Record]:
         return []
     if taken_back(change, text, pair.subject):
         return []
-    claim = Claim(
+    claim = NewFact(
         text=text,
         subject=(viewer.person or pair.subject),
         audience=pair.home(gate),

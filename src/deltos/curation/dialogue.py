@@ -28,35 +28,35 @@ class OutOfCalls(DeltosError):
 
 
 @dataclass(slots=True)
-class Dialogue:
+class ModelExchange:
     """Counts the calls, and stops at `most_calls`."""
 
     model: Model
-    most_calls: int
+    max_calls: int
     calls: int = 0
 
     @property
     def calls_left(self) -> int:
-        return self.most_calls - self.calls
+        return self.max_calls - self.calls
 
     def request(self, messages: Sequence[Message], accept: Callable[[dict[str, Any]], T]) -> T:
         """`accept` raises `InvalidInput` to send the reply back, which happens once."""
-        reply = self._call(messages)
+        reply = self._ctx(messages)
         try:
             return accept(_parsed(reply))
         except InvalidInput as error:
             complaint = f"That was refused: {error}. Send the whole JSON object again, corrected."
         said = shorten(reply, _LONGEST_REPEATED).strip() or "(nothing)"
         repair = [{"role": "assistant", "content": said}, {"role": "user", "content": complaint}]
-        reply = self._call([*messages, *repair])
+        reply = self._ctx([*messages, *repair])
         try:
             return accept(_parsed(reply))
         except InvalidInput as error:
             raise BadReply(f"the model's reply was refused twice: {error}") from error
 
-    def _call(self, messages: Sequence[Message]) -> str:
+    def _ctx(self, messages: Sequence[Message]) -> str:
         if self.calls_left <= 0:
-            raise OutOfCalls(f"the cap of {self.most_calls} model calls was reached")
+            raise OutOfCalls(f"the cap of {self.max_calls} model calls was reached")
         self.calls += 1
         return storable(self.model(messages)[:_LONGEST_REPLY])
 

@@ -11,12 +11,12 @@ from ..model.records import Record, Status
 from ..store import rows
 from ..store.gate import Gate
 from .packets import Layout, Packet, Review, Row, Shown, confidence_of, fitting, size_of
-from .pairs import Pair
+from .pairs import FactScope
 
 HONCHO_SOURCE = "honcho-api-conclusion"
 
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
-_MOST_ALIASES = 50
+_MAX_ALIASES = 50
 _MIGRATION_PARTS = {
     "candidate_review_packet": (
         "review_high_signal_imports",
@@ -39,7 +39,7 @@ class Page:
     cursor: str | None = None
 
 
-def build(gate: Gate, review: Review, pair: Pair, page: Page, layout: Layout) -> Packet:
+def build(gate: Gate, review: Review, pair: FactScope, page: Page, layout: Layout) -> Packet:
     """One page. A cursor names the last facts shown, so a patch in between loses no fact."""
     if review is Review.MIGRATION:
         return _migration(gate, pair, page, layout)
@@ -73,7 +73,7 @@ def build(gate: Gate, review: Review, pair: Pair, page: Page, layout: Layout) ->
 def of(
     gate: Gate,
     review: Review,
-    pair: Pair,
+    pair: FactScope,
     active: Sequence[Record],
     candidates: Sequence[Record],
     layout: Layout,
@@ -88,7 +88,7 @@ def of(
     }
     if review is Review.CONSOLIDATION:
         aliases = gate.people.aliases(of=pair.subject) if gate.viewer.is_operator else []
-        content["known_aliases"] = [alias.alias for alias in aliases[:_MOST_ALIASES]]
+        content["known_aliases"] = [alias.alias for alias in aliases[:_MAX_ALIASES]]
     room = layout.budget - size_of(content)
     proposed = fitting((layout.fact(gate, fact) for fact in candidates), room * 2 // 3)
     known = fitting((layout.fact(gate, fact) for fact in active), room - size_of(proposed))
@@ -102,7 +102,7 @@ def of(
     return Packet(review, content | {"active_facts": known, "candidate_facts": proposed}, shown)
 
 
-def _migration(gate: Gate, pair: Pair, page: Page, layout: Layout) -> Packet:
+def _migration(gate: Gate, pair: FactScope, page: Page, layout: Layout) -> Packet:
     half = replace(layout, budget=layout.budget // 2 - 900)
     first = build(gate, Review.CANDIDATES, pair, replace(page, max_active=50), half)
     second = build(gate, Review.CARD, pair, replace(page, source=None, cursor=None), half)

@@ -20,15 +20,15 @@ from .editing import Editor, Outcome
 from .grounding import gist, is_doubtful, taken_back
 from .held import Reason
 from .packets import Shown
-from .pairs import Pair
+from .pairs import FactScope
 from .patches import (
     ActionsPatch,
     CandidatePatch,
     CardPatch,
     ConsolidationPatch,
     MigrationPatch,
-    NewFact,
     PairPatch,
+    ProposedFact,
     Refused,
     Stale,
     Statement,
@@ -48,7 +48,7 @@ class Wishes:
     supersede: Sequence[str] = ()
     retract: Sequence[str] = ()
     only_candidates: bool = False
-    new_facts: Sequence[NewFact] = ()
+    new_facts: Sequence[ProposedFact] = ()
     card: Sequence[Statement] | None = None
     additions: Sequence[Statement] = ()
 
@@ -83,12 +83,12 @@ def apply(change: Changeset, editor: Editor, patch: PairPatch, shown: Shown | No
 
 
 def revise(
-    change: Changeset, editor: Editor, pair: Pair, wishes: Wishes, shown: Shown | None = None
+    change: Changeset, editor: Editor, pair: FactScope, wishes: Wishes, shown: Shown | None = None
 ) -> Revised:
     """Make the change, or hold it for the owner. Raises `Refused` with every fault found."""
     gate, errors = change.gate, list[str]()
     lines = pair.card(gate)
-    before = [facts.behind(gate, line) for line in lines]
+    before = [facts.fact_behind(gate, line) for line in lines]
     writes_text = bool(wishes.new_facts or wishes.additions) or wishes.card is not None
     if writes_text:
         _require_own_card(gate, pair)
@@ -129,12 +129,14 @@ def revise(
     return Revised(revision, len(lines), added, None)
 
 
-def _pair(gate: Gate, patch: PairPatch, shown: Shown | None) -> Pair:
+def _pair(gate: Gate, patch: PairPatch, shown: Shown | None) -> FactScope:
     people = gate.people
     if shown and shown.subject:
-        pair = Pair(shown.subject, shown.observer, Audience(shown.audience or "") or None)
+        pair = FactScope(shown.subject, shown.observer, Audience(shown.audience or "") or None)
     elif patch.subject_peer_id and patch.observer_peer_id:
-        pair = Pair(people.require(patch.subject_peer_id), people.require(patch.observer_peer_id))
+        pair = FactScope(
+            people.require(patch.subject_peer_id), people.require(patch.observer_peer_id)
+        )
     else:
         raise Refused("subject_peer_id and observer_peer_id are required, or a packet_id")
     parts = [patch.candidate_patch, patch.card_patch] if isinstance(patch, MigrationPatch) else []
@@ -167,7 +169,7 @@ def _wishes(patch: PairPatch) -> Wishes:
     return replace(wishes, new_facts=patch.new_facts, card=patch.card_replace)
 
 
-def _require_own_card(gate: Gate, pair: Pair) -> None:
+def _require_own_card(gate: Gate, pair: FactScope) -> None:
     theirs = any(gate.people.same(pair.subject, who) for who in (gate.viewer.person, ASSISTANT))
     if not (gate.viewer.is_operator or theirs):
         raise Forbidden("you can only write the card and new facts of the person speaking")
@@ -188,7 +190,7 @@ def _still_as_shown(
 
 def _actions(
     change: Changeset,
-    pair: Pair,
+    pair: FactScope,
     wishes: Wishes,
     offered: Sequence[Record] | None,
     errors: list[str],
@@ -221,7 +223,7 @@ def _actions(
     )
 
 
-def _stored(gate: Gate, pair: Pair, name: str) -> Record | None:
+def _stored(gate: Gate, pair: FactScope, name: str) -> Record | None:
     fact = rows.head(gate.db, DEFAULT_WORKSPACE, name)
     is_known = fact and fact.kind is Kind.FACT and gate.text_for_history(fact)
     return fact if fact and is_known and pair.holds(gate, fact) else None
@@ -267,7 +269,7 @@ def _save(change: Changeset, resolved: Resolved, drafts: dict[str, Record] | Non
     if isinstance(resolved, Record):
         return resolved
     for handle in (resolved.subject, resolved.observer or ASSISTANT):
-        change.roster.ensure(handle)
+        change.people.ensure(handle)
     waiting = facts.identical(
         change.gate, resolved.text, resolved.subject, resolved.audience, statuses=[Status.PENDING]
     )

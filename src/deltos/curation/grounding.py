@@ -13,7 +13,7 @@ from ..text.folding import normalise
 from ..text.terms import terms
 from .packets import confidence_of
 
-_MOST_SOURCES = 8
+_MAX_SOURCES = 8
 _DOUBTFUL = 0.6
 #: Punctuation that only shapes a sentence. What makes "C++" or "-5" or "3.5" is kept.
 _PUNCTUATION = re.compile(r"""[;!"'’“”()]|[,.:](?!\d)|(?<=[^\W\d])[-–](?=[^\W\d])|\s[-–—]\s""")
@@ -38,7 +38,7 @@ def sources_of(text: str, facts: Sequence[Record], subject_name: str) -> list[Re
     wanted = topic(text) - topic(subject_name)
     missing, pool = set(wanted), [(topic(fact.text), fact) for fact in facts]
     chosen: list[Record] = []
-    while pool and len(chosen) < _MOST_SOURCES:
+    while pool and len(chosen) < _MAX_SOURCES:
         held, fact = max(pool, key=lambda each: (len(each[0] & missing), -len(each[0])))
         if not held & missing:
             break
@@ -57,7 +57,7 @@ def taken_back(
     )
     if any(not said or said <= each.forgotten_at for each in change.tombstones.by_words(probe)):
         return "forgotten"
-    for old in rows.select(gate.db, "likeness = ?", rows.likeness(text)):
+    for old in rows.select(gate.db, "likeness = ?", rows.text_hash(text)):
         if normalise(old.text) == words and gate.people.same(old.subject, subject):
             latest = gate.head(old)
             if latest and (not said or said <= latest.written) and (how := _fate(old, latest)):

@@ -14,7 +14,7 @@ from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..store.rows import LIST, as_list
-from .pairs import Pair
+from .pairs import FactScope
 from .revisions import Revision, carry_out
 
 _LISTS = ("promote", "supersede", "retract", "drafts", "card", "additions")
@@ -89,7 +89,7 @@ def _drop_earlier_rewrites(change: Changeset, revision: Revision) -> None:
 
 def _revived(gate: Gate, body: dict[str, Any]) -> Revision | None:
     subject, observer, audience = body["pair"]
-    pair = Pair(subject, observer, audience and Audience(audience))
+    pair = FactScope(subject, observer, audience and Audience(audience))
     if "replaces" in body and body["replaces"] != _card_state(gate, pair):
         return None
     lists: dict[str, list[Record]] = {}
@@ -111,5 +111,5 @@ def _unchanged(gate: Gate, version: str, role: str) -> Record | None:
     return now if now.status is then.status or was_approved else None
 
 
-def _card_state(gate: Gate, pair: Pair) -> list[str]:
+def _card_state(gate: Gate, pair: FactScope) -> list[str]:
     return sorted(line.basis for line in pair.card(gate))

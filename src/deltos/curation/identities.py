@@ -9,7 +9,7 @@ from ..model.errors import Forbidden
 from ..model.people import ASSISTANT, OWNER, Peer, PeerKind
 from ..model.settings import Settings
 from ..store.changeset import Changeset
-from ..store.directory import Directory
+from ..store.directory import PeerResolver
 from ..store.gate import Gate
 from ..store.rows import LIST, as_list
 from . import questions
@@ -20,7 +20,7 @@ from .patches import HumanPrompt, PeerPatch, Refused, repeats
 _IMPORTED = "honcho:"
 #: An id that a platform hands out, as opposed to a name that anyone can choose.
 _ISSUED_ID = re.compile(r"[0-9]{4,}|[UW](?=[A-Z]*[0-9])[A-Z0-9]{8,}")
-_MOST_ALIASES = 20
+_MAX_ALIASES = 20
 
 
 def unverified(gate: Gate) -> list[Peer]:
@@ -67,7 +67,7 @@ def apply(change: Changeset, editor: Editor, patch: PeerPatch, shown: Shown | No
         questions.ask(change, people.person(prompt.peer_id), _guess(people, prompt))
     for move in patch.alias_moves:
         if allowed(move.alias, move.to_peer_id):
-            change.roster.link(
+            change.people.link(
                 move.alias,
                 move.to_peer_id,
                 source=move.source,
@@ -78,7 +78,7 @@ def apply(change: Changeset, editor: Editor, patch: PeerPatch, shown: Shown | No
     for merge in patch.peer_merges:
         if allowed(merge.from_peer_id, merge.to_peer_id):
             merges.append(_merged(change, merge.from_peer_id, merge.to_peer_id))
-            change.roster.link(
+            change.people.link(
                 merge.from_peer_id, merge.to_peer_id, source=merge.source, verified=merge.verified
             )
     writes["human_prompts_recorded"] = len(patch.human_prompts)
@@ -87,7 +87,7 @@ def apply(change: Changeset, editor: Editor, patch: PeerPatch, shown: Shown | No
     return Outcome(writes, skipped=skipped, links=links)
 
 
-def is_proven(people: Directory, settings: Settings, alias: str, target: str) -> bool:
+def is_proven(people: PeerResolver, settings: Settings, alias: str, target: str) -> bool:
     """Whether the settings, or one platform id under two sources, say that both are one."""
     if alias in (OWNER, ASSISTANT):
         return False
@@ -102,7 +102,7 @@ def is_proven(people: Directory, settings: Settings, alias: str, target: str) ->
     return OWNER not in moving and bool(accounts) and all(map(proven, accounts))
 
 
-def namesakes(people: Directory, peer: Peer) -> list[str]:
+def namesakes(people: PeerResolver, peer: Peer) -> list[str]:
     """The other people who go by the name of `peer`."""
     name = peer.display_name.casefold().strip()
     return [
@@ -124,7 +124,7 @@ def _same_id(one: str, other: str) -> bool:
     return name in qualified or (name == account and _ISSUED_ID.fullmatch(name) is not None)
 
 
-def _check(people: Directory, patch: PeerPatch, under_review: dict[str, str]) -> None:
+def _check(people: PeerResolver, patch: PeerPatch, under_review: dict[str, str]) -> None:
     links = [(move.alias, move.to_peer_id) for move in patch.alias_moves]
     links += [(merge.from_peer_id, merge.to_peer_id) for merge in patch.peer_merges]
     names = [name for name, _ in links]
@@ -147,7 +147,7 @@ def _check(people: Directory, patch: PeerPatch, under_review: dict[str, str]) ->
         raise Refused(*errors)
 
 
-def _guess(people: Directory, prompt: HumanPrompt) -> str | None:
+def _guess(people: PeerResolver, prompt: HumanPrompt) -> str | None:
     named = [prompt.to_peer_id] if prompt.to_peer_id else prompt.suggested_aliases
     found = {people.person(name) for name in named if name == OWNER or people.find(name)}
     found.discard(people.person(prompt.peer_id))
@@ -190,7 +190,7 @@ def _require_owner(gate: Gate) -> None:
         raise Forbidden("only the owner can review who is who, and only in a direct chat")
 
 
-def _names(people: Directory, peers: Sequence[Peer]) -> dict[str, str]:
+def _names(people: PeerResolver, peers: Sequence[Peer]) -> dict[str, str]:
     return {name: peer.id for peer in peers for name in people.handles(peer.id)}
 
 
@@ -202,19 +202,19 @@ def _metadata(peer: Peer) -> Row:
     return found if isinstance(found, dict) else {}
 
 
-def _is_provisional(people: Directory, peer: Peer) -> bool:
+def _is_provisional(people: PeerResolver, peer: Peer) -> bool:
     """Whether its id was made from an account, by a platform or an import."""
     platforms = {name.partition(":")[0] for name in people.handles(peer.id) if ":" in name}
     made = peer.id.startswith(tuple(f"{each}-" for each in {*platforms, "telegram", "honcho"}))
     return made or bool(_metadata(peer).get("external_id"))
 
 
-def _is_unverified(people: Directory, peer: Peer) -> bool:
+def _is_unverified(people: PeerResolver, peer: Peer) -> bool:
     return _is_provisional(people, peer) or not all(a.verified for a in people.aliases(of=peer.id))
 
 
-def _row(people: Directory, peer: Peer) -> Row:
-    aliases = people.aliases(of=peer.id)[:_MOST_ALIASES]
+def _row(people: PeerResolver, peer: Peer) -> Row:
+    aliases = people.aliases(of=peer.id)[:_MAX_ALIASES]
     metadata = _metadata(peer)
     return {
         "id": peer.id,

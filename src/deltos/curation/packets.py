@@ -12,13 +12,13 @@ from ..model.records import Record
 from ..model.refs import random_id
 from ..model.time import DAY, to_micros
 from ..recall.items import correction
-from ..store.changeset import Changeset, Intent
+from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
 from ..store.store import Store
 from ..text.quoting import one_line, shorten
 
 KEPT_DAYS = 7
-_MOST_KEPT = 5000
+_MAX_KEPT = 5000
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 Row = dict[str, Any]
@@ -170,12 +170,12 @@ def issue(store: Store, viewer: Viewer, packets: Sequence[Packet]) -> None:
     """Remember what `packets` show. This changes no memory, and leaves no journal entry."""
     if not packets:
         return
-    with store.write(Intent("curation", "packet")) as change:
+    with store.write(ChangeMeta("curation", "packet")) as change:
         now = to_micros(change.now)
         change.db.execute(
             """DELETE FROM packets WHERE issued < max(?, coalesce(
                    (SELECT issued FROM packets ORDER BY issued DESC LIMIT 1 OFFSET ?), 0))""",
-            (now - KEPT_DAYS * DAY, _MOST_KEPT),
+            (now - KEPT_DAYS * DAY, _MAX_KEPT),
         )
         change.db.executemany(
             "INSERT INTO packets VALUES (?, ?, ?, ?, ?, NULL)",

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from ..knowledge.cards import card_of
 from ..model.people import Audience, PeerKind, Viewer
 from ..model.records import Kind, Record, Status
-from ..store.directory import Directory
+from ..store.directory import PeerResolver
 from ..store.gate import Gate, Selection
 
 
 @dataclass(frozen=True, slots=True)
-class Pair:
+class FactScope:
     """Without an `observer` or an `audience`, it takes in every one that the viewer sees."""
 
     subject: str
@@ -60,6 +60,6 @@ class Pair:
         return self.audience and resolved(gate.people, self.audience)
 
 
-def resolved(people: Directory, audience: Audience) -> Audience:
+def resolved(people: PeerResolver, audience: Audience) -> Audience:
     """One spelling for each audience: a person is one audience under all their handles."""
     return Audience.person(people.person(audience.handle)) if audience.handle else audience

@@ -26,7 +26,7 @@ from ..text.secrets import remove_secrets
 from .packets import Review
 
 MAX_ACTIONS = 1000
-_MOST_ERRORS = 20
+_MAX_ERRORS = 20
 
 
 class Refused(InvalidInput):
@@ -35,7 +35,7 @@ class Refused(InvalidInput):
     code = "patch_refused"
 
     def __init__(self, *errors: str) -> None:
-        self.errors = [shorten(storable(error), 400) for error in errors[:_MOST_ERRORS]]
+        self.errors = [shorten(storable(error), 400) for error in errors[:_MAX_ERRORS]]
         super().__init__("; ".join(self.errors))
 
 
@@ -107,7 +107,7 @@ class Statement(Part):
 Line = Annotated[Statement, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)]
 
 
-class NewFact(Statement):
+class ProposedFact(Statement):
     kind: Id = "note"
     confidence: Confidence = 1.0
     source: Id = "agent-consolidation"
@@ -128,7 +128,7 @@ class ActionsPatch(PairPatch):
 
 class ConsolidationPatch(ActionsPatch):
     card_replace: Annotated[list[Line], Bounded] | None = None
-    new_facts: Annotated[list[NewFact], Bounded] = []
+    new_facts: Annotated[list[ProposedFact], Bounded] = []
 
 
 class CandidatePatch(ActionsPatch):

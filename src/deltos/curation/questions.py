@@ -8,7 +8,7 @@ from ..model.people import OWNER
 from ..model.refs import SHORT_LENGTH, random_id
 from ..model.time import from_micros, to_micros
 from ..store.changeset import Changeset
-from ..store.directory import Directory
+from ..store.directory import PeerResolver
 from ..store.gate import Gate
 from ..text.quoting import one_line, quote, shorten
 
@@ -67,13 +67,13 @@ def answer(change: Changeset, question: Question, *, yes: bool) -> None:
                 f"{question.id} suggests nobody. Link it with `deltos alias move "
                 f"{question.alias} --peer PEER`, or reject it to keep them apart"
             )
-        change.roster.link(
+        change.people.link(
             question.alias, question.suggested_peer_id, source="owner", verified=True
         )
     change.db.execute("UPDATE questions SET answered = 1 WHERE id = ?", (question.id,))
 
 
-def _wording(people: Directory, alias: str, target: str) -> str:
+def _wording(people: PeerResolver, alias: str, target: str) -> str:
     def described(handle: str) -> str:
         return f"{one_line(shorten(handle, 80))} ({quote(shorten(people.name(handle), 60))})"
 

@@ -11,11 +11,11 @@ from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
 from ..store.rows import LIST, as_list
 from .packets import Layout, Packet, Review, Row, Shown, fitting, size_of
-from .pairs import Pair, resolved
+from .pairs import FactScope, resolved
 
 _FACTS_SHOWN = 25
-_MOST_MEMBERS = 50
-_MOST_MESSAGES = 1000
+_MAX_MEMBERS = 50
+_MAX_MESSAGES = 1000
 
 #: How far `s.id` has been reflected on. A summary counts, since imports bring only those.
 _THROUGH = """max(
@@ -97,7 +97,7 @@ class Builder:
         self._gate = gate
         self._layout = layout
         self._observer = observer
-        self._known: dict[tuple[Pair, int], _Known] = {}
+        self._known: dict[tuple[FactScope, int], _Known] = {}
 
     def packet(self, session: Row, *, since: int | None = None, max_messages: int = 100) -> Packet:
         """`session` is its row, with an `id`. The cards and facts are of the window's audience."""
@@ -105,7 +105,7 @@ class Builder:
         audience = gate.session(session_id).audience
         reflected = reflected_through(gate, session_id)
         since = reflected if since is None else since
-        said = window(gate, session_id, since, min(max_messages, _MOST_MESSAGES))
+        said = window(gate, session_id, since, min(max_messages, _MAX_MESSAGES))
         audience = said[0].audience if said else audience
         participants = _participants(gate, session_id)
         observer = gate.people.person(self._observer or ASSISTANT)
@@ -114,7 +114,7 @@ class Builder:
         subjects = [peer for peer in dict.fromkeys(present) if peer != observer]
         # Cards and facts each get a sixth of the packet at most.
         share = layout.budget // (6 * max(1, len(subjects)))
-        known = {s: self._about(Pair(s, self._observer, audience), share) for s in subjects}
+        known = {s: self._about(FactScope(s, self._observer, audience), share) for s in subjects}
         content: Row = {
             "session": session,
             "observer_peer_id": observer,
@@ -134,7 +134,7 @@ class Builder:
         )
         return Packet(Review.REFLECTION, content | {"message_window": messages}, shown)
 
-    def _about(self, pair: Pair, share: int) -> _Known:
+    def _about(self, pair: FactScope, share: int) -> _Known:
         if (pair, share) not in self._known:
             gate = self._gate
             lines = pair.card(gate)
@@ -148,7 +148,7 @@ class Builder:
 
 def _participants(gate: Gate, session: str) -> list[Row]:
     found: dict[str, Row] = {}
-    for member in gate.people.members(session)[:_MOST_MEMBERS]:
+    for member in gate.people.members(session)[:_MAX_MEMBERS]:
         peer = gate.people.find(member.handle)
         found[gate.people.person(member.handle)] = {
             "session_id": session,

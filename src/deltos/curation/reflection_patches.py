@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..knowledge import facts, summaries
-from ..knowledge.facts import Claim
-from ..model.people import ASSISTANT, Session
-from ..model.records import Kind, Record, Standing, Status
+from ..knowledge.facts import NewFact
+from ..model.people import ASSISTANT, SessionInfo
+from ..model.records import Kind, Record, Status, VersionState
 from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
@@ -21,7 +21,7 @@ from .reflection import advance, reflected_through
 
 @dataclass(frozen=True, slots=True)
 class _Window:
-    session: Session
+    session: SessionInfo
     observer: str
     #: The messages that may be cited, by id.
     messages: Mapping[int, Record]
@@ -40,7 +40,7 @@ def apply(
     """A fact that was taken back is left out, not refused: the model cannot know of it."""
     gate = change.gate
     window = _window(gate, patch, shown)
-    errors, claims, ends = list[str](), list[Claim](), None
+    errors, claims, ends = list[str](), list[NewFact](), None
     for place, fact in enumerate(patch.new_candidate_facts):
         try:
             claims.append(_claim(gate, editor, window, fact))
@@ -59,7 +59,7 @@ def apply(
         if how := how or drawn_before(gate, claim.text, claim.subject, claim.evidence):
             skipped.append(f"new_candidate_facts[{place}] repeats one that was {how}")
             continue
-        change.roster.ensure(window.observer)
+        change.people.ensure(window.observer)
         if change.wrote(saved := facts.save(change, claim)):
             added.add(saved.name)
     summarised = False
@@ -99,7 +99,7 @@ def _is_taken_back(gate: Gate, record: Record) -> bool:
     return latest is None or latest.basis != record.basis or latest.status is Status.RETRACTED
 
 
-def _claim(gate: Gate, editor: Editor, window: _Window, fact: CandidateFact) -> Claim:
+def _claim(gate: Gate, editor: Editor, window: _Window, fact: CandidateFact) -> NewFact:
     people, subject = gate.people, fact.subject_peer_id
     present = {member.handle for member in people.members(window.session.id)}
     present |= {message.author for message in window.messages.values()}
@@ -113,7 +113,7 @@ def _claim(gate: Gate, editor: Editor, window: _Window, fact: CandidateFact) -> 
         handle, audience = own.author, own.audience
         if len({resolved(people, message.audience) for message in evidence}) > 1:
             raise Refused("its evidence comes from two audiences")
-    return Claim(
+    return NewFact(
         text=fact.content,
         subject=handle,
         audience=audience,
@@ -166,7 +166,7 @@ def _summarise(
 ) -> bool:
     """Whether a summary was added. It is not if the session has, or had, one in these words."""
     for old in rows.select(change.db, "session = ? AND kind = 'summary'", window.session.id):
-        is_lost = old.standing is Standing.FORGOTTEN
+        is_lost = old.state is VersionState.FORGOTTEN
         same_span = summaries.covered(change.gate, old) == (ends[0].id, ends[1].id)
         if same_span and (normalise(old.text) == normalise(summary.content) or is_lost):
             if is_lost and window.is_packet:

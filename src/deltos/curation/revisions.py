@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from ..knowledge.facts import behind
+from ..knowledge.facts import fact_behind
 from ..model.people import ASSISTANT
-from ..model.records import Details, Draft, Kind, Parent, Record, Standing, Status
+from ..model.records import Details, Draft, Kind, Parent, Record, Status, VersionState
 from ..store.changeset import Changeset
-from .pairs import Pair
+from .pairs import FactScope
 
 #: The source of a fact that only words others for the card. It goes when its line does.
 WORDING = "card-wording"
@@ -17,7 +17,7 @@ WORDING = "card-wording"
 class Revision:
     """Every record here is a fact. A card is given by the facts that its lines show."""
 
-    pair: Pair
+    pair: FactScope
     promote: Sequence[Record] = ()
     supersede: Sequence[Record] = ()
     retract: Sequence[Record] = ()
@@ -52,7 +52,7 @@ def _arrange(change: Changeset, revision: Revision) -> None:
     """Lines that the viewer does not own stay as they are."""
     gate = change.gate
     before = revision.pair.card(gate)
-    shown = {behind(gate, line).name: line for line in before}
+    shown = {fact_behind(gate, line).name: line for line in before}
     wanted = {fact.name: fact for fact in (*(revision.card or ()), *revision.additions)}
     if revision.card is None:
         start = 1 + max((line.details.position or 0 for line in before), default=-1)
@@ -70,15 +70,15 @@ def _arrange(change: Changeset, revision: Revision) -> None:
 
 
 def _remove_line(change: Changeset, line: Record, staying: Container[str]) -> None:
-    fact = behind(change.gate, line)
+    fact = fact_behind(change.gate, line)
     change.revise(line, status=Status.SUPERSEDED)
     if fact.source == WORDING and fact.name not in staying:
         change.revise(fact, status=Status.SUPERSEDED)
 
 
-def _add_line(change: Changeset, fact: Record, pair: Pair, position: int) -> None:
+def _add_line(change: Changeset, fact: Record, pair: FactScope, position: int) -> None:
     if fact.status is not Status.ACTIVE and any(
-        (child.kind, child.standing, child.status) == (Kind.CARD, Standing.CURRENT, Status.ACTIVE)
+        (child.kind, child.state, child.status) == (Kind.CARD, VersionState.CURRENT, Status.ACTIVE)
         for child in change.gate.children(fact)
     ):
         return  # Its line is there already, and shows once the fact is approved.

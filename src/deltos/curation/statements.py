@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ..knowledge import facts
-from ..knowledge.facts import Claim
+from ..knowledge.facts import NewFact
 from ..model.people import ASSISTANT, Audience
 from ..model.records import MAX_PARENTS, Kind, Record, Status
 from ..store.changeset import Changeset
@@ -12,12 +12,12 @@ from ..text.folding import normalise
 from ..text.quoting import quote, shorten
 from .editing import Editor
 from .grounding import sources_of, taken_back, topic
-from .pairs import Pair
-from .patches import NewFact, Refused, Statement
+from .pairs import FactScope
+from .patches import ProposedFact, Refused, Statement
 from .revisions import WORDING
 
 #: A fact that is stored already, or one that is yet to be saved.
-Resolved = Record | Claim
+Resolved = Record | NewFact
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Statements:
 
     change: Changeset
     editor: Editor
-    pair: Pair
+    pair: FactScope
     #: The facts that were shown and are true after the patch, with those that it supersedes.
     known: Sequence[Record]
     #: The names of the facts that the patch supersedes or retracts.
@@ -49,12 +49,12 @@ class Statements:
         if self.editor.unattended and len({(f.subject, f.audience) for f in sources}) > 1:
             # Said under two aliases. A blend could not be parted if one of them is moved back.
             return [fact for fact in sources if fact.name not in self.leaving]
-        new = statement if isinstance(statement, NewFact) else None
+        new = statement if isinstance(statement, ProposedFact) else None
         said = self._said(new.evidence_message_ids) if new else []
         source = new.source if new else WORDING if sources else "card"
         handle = sources[0].subject if sources and self.editor.unattended else None
         return [
-            Claim(
+            NewFact(
                 text=text,
                 subject=handle or pair.subject,
                 audience=self._audience(text, [*sources, *said]),

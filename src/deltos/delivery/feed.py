@@ -12,7 +12,7 @@ from typing import Literal
 
 from ..model.errors import InvalidInput
 from ..model.people import Audience
-from ..model.records import Kind, Record, Refusal, Standing
+from ..model.records import Kind, Record, Refusal, VersionState
 from ..model.refs import Ref
 from ..model.results import Item
 from ..recall.items import present
@@ -160,7 +160,7 @@ def _current(db: Connection, workspace: str, after: int) -> Iterator[Record]:
         after = records[-1].id
 
 
-def _touched(db: Connection, entry: journal.Entry, workspace: str) -> set[Ref]:
+def _touched(db: Connection, entry: journal.JournalEntry, workspace: str) -> set[Ref]:
     """The versions whose standing `entry` may have changed."""
     written = db.execute(
         "SELECT name, version FROM versions WHERE id BETWEEN ? AND ? AND +workspace = ?",
@@ -178,16 +178,18 @@ def _touched(db: Connection, entry: journal.Entry, workspace: str) -> set[Ref]:
             refs.add(Ref(change.key))
         elif change.entity is Entity.EVENT and (event := ledger.stored_event(db, change.key)):
             refs.update(Ref.of(r.workspace, r.name, r.old) for r in event.replacements)
-            buried = db.execute(
+            withdrawn = db.execute(
                 "SELECT workspace, name FROM tombstones WHERE event = ?", (event.id,)
             )
             stones = ((stone.workspace, stone.name) for stone in event.tombstones)
-            names.update(name for at, name in (*buried, *stones, *event.spared) if at == workspace)
+            names.update(
+                name for at, name in (*withdrawn, *stones, *event.spared) if at == workspace
+            )
     refs = {ref for ref in refs if ref.workspace == workspace}
     family = _with_descendants(db, workspace, names | {ref.record for ref in refs})
     unreplaced = db.execute(
         f"""SELECT name, version FROM versions
-            WHERE workspace = ? AND name IN {LIST} AND standing <> {Standing.REPLACED.value}""",
+            WHERE workspace = ? AND name IN {LIST} AND standing <> {VersionState.REPLACED.value}""",
         (workspace, as_list(family)),
     )
     return refs | {Ref.of(workspace, name, version) for name, version in unreplaced}

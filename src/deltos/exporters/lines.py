@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..model.events import Event, Verb
-from ..model.people import ASSISTANT, PeerKind, Session
-from ..model.records import NO_DETAILS, Record, Standing
+from ..model.people import ASSISTANT, PeerKind, SessionInfo
+from ..model.records import NO_DETAILS, Record, VersionState
 from ..model.release import VERSION
 from ..model.time import iso
 from ..store import interchange, ledger, rows
@@ -67,7 +67,7 @@ class _Excerpt:
             self._version(record) for record in _versions(self._gate) if self._travels(record)
         )
 
-    def _session(self, session: Session) -> Iterator[Entry]:
+    def _session(self, session: SessionInfo) -> Iterator[Entry]:
         members = interchange.memberships(self._gate, "session = ?", session.id)
         if self._share.is_private(session.audience):
             yield interchange.session_of(self._gate, session)
@@ -100,13 +100,13 @@ class _Excerpt:
     def _has(self, workspace: str, name: str) -> bool:
         """Whether the record, as it stands now, is theirs."""
         versions = rows.versions_of(self._gate.db, workspace, name)
-        latest = min(reversed(versions), key=lambda version: version.standing, default=None)
+        latest = min(reversed(versions), key=lambda version: version.state, default=None)
         return latest is not None and self._share.holds(latest)
 
     def _travels(self, record: Record) -> bool:
         if not self._share.holds(record):
             return False
-        if record.standing is not Standing.CURRENT:
+        if record.state is not VersionState.CURRENT:
             return self._has(record.workspace, record.name)
         # Cut loose from a parent that no longer holds, it would be served again.
         has_fallen = record.derived and self._gate.refusal(record, ANY_STATUS, any_time=True)
@@ -120,9 +120,9 @@ class _Excerpt:
     def _version(self, record: Record) -> Version:
         version = interchange.version_of(self._gate, record)
         replaces = version.replaces
-        if replaces and record.standing is Standing.CURRENT:  # a version between may be missing
+        if replaces and record.state is VersionState.CURRENT:  # a version between may be missing
             earlier = rows.versions_of(self._gate.db, record.workspace, record.name)
-            replaces = tuple(v.version for v in earlier if v.standing is Standing.REPLACED)
+            replaces = tuple(v.version for v in earlier if v.state is VersionState.REPLACED)
         return replace(
             version,
             details=version.details if version.text else NO_DETAILS,

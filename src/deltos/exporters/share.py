@@ -1,6 +1,6 @@
 """Which part of a store is one person's."""
 
-from ..model.people import Audience, Session, Viewer
+from ..model.people import Audience, SessionInfo, Viewer
 from ..model.records import Record
 from ..store.gate import Gate
 
@@ -24,5 +24,5 @@ class Share:
     def is_private(self, audience: Audience) -> bool:
         return audience.handle in self.handles
 
-    def sees(self, session: Session) -> bool:
+    def sees(self, session: SessionInfo) -> bool:
         return session.audience in (self._gate.audiences or ())

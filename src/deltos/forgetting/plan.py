@@ -7,16 +7,16 @@ own conversation and in those that were shown it, and any turn that asked to for
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..knowledge.facts import behind
+from ..knowledge.facts import fact_behind
 from ..model.errors import InvalidInput, NotFound
-from ..model.records import CONVERSATIONAL, Kind, Record, Standing, Status
+from ..model.records import CONVERSATIONAL, Kind, Record, Status, VersionState
 from ..recall import postings
 from ..recall.scope import Filters, Scope, any_of
 from ..store import rows, showings
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.terms import terms
-from .statements import FORGET_TERMS, Statement, statements_of
+from .statements import FORGET_TERMS, TopicTerms, topics_of
 
 #: A description that matches more than this is too loose to act on.
 MAX_MATCHES = 200
@@ -28,7 +28,7 @@ _LATER_REPLIES = """
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ForgetPlan:
     #: What to withdraw, each with the reason. What is derived from them follows by itself.
     roots: dict[int, tuple[Record, str]]
     #: Other facts from the same words. They survive, without that evidence.
@@ -43,10 +43,10 @@ def plan(
     requests: Sequence[Record],
     *,
     as_sources: bool = True,
-) -> Plan:
+) -> ForgetPlan:
     """Without `as_sources`, a targeted message does not take the unrelated facts made from it."""
     gate = change.gate
-    targets = [behind(gate, target) for target in targets]
+    targets = [fact_behind(gate, target) for target in targets]
     for target in targets:
         gate.require_owner(target)
     roots = {target.id: (target, "asked for") for target in targets}
@@ -56,7 +56,7 @@ def plan(
             if parent.kind is Kind.MESSAGE and gate.owns(parent):
                 roots.setdefault(parent.id, (parent, _SOURCE))
     statements = [
-        s for text in {v.text: v for v in versions}.values() for s in statements_of(gate, text)
+        s for text in {v.text: v for v in versions}.values() for s in topics_of(gate, text)
     ]
     workspace = targets[0].workspace
     alike = list(_saying(gate, statements, workspace))
@@ -70,28 +70,30 @@ def plan(
     sources = [record for record, why in roots.values() if as_sources and why == "asked for"]
     doomed = {
         (r.workspace, r.name)
-        for r in change.reach(sources or [t for t in targets if t.kind is not Kind.MESSAGE])
+        for r in change.cascade(sources or [t for t in targets if t.kind is not Kind.MESSAGE])
     }
     words = [record.version for record, _ in roots.values() if record.kind is Kind.MESSAGE]
     siblings = {
         (child.workspace, child.name): child
         for child in rows.children(gate.db, words)
-        if child.kind is Kind.FACT and child.standing is not Standing.FORGOTTEN
+        if child.kind is Kind.FACT and child.state is not VersionState.FORGOTTEN
     }
     spared = [
         rows.head(gate.db, *name) or fact for name, fact in siblings.items() if name not in doomed
     ]
-    taken = {record.id for record in change.reach([record for record, _ in roots.values()], spared)}
+    taken = {
+        record.id for record in change.cascade([record for record, _ in roots.values()], spared)
+    }
     prompts = [m for t in targets if t.role == "assistant" and (m := _beside(gate, t, later=False))]
     alike = [*(prompt for prompt in prompts if gate.refusal(prompt) is None), *alike]
     similar = {record.id: record for record in alike if record.id not in taken}
-    return Plan(roots, spared, list(similar.values()))
+    return ForgetPlan(roots, spared, list(similar.values()))
 
 
 def described(gate: Gate, description: str, workspace: str) -> list[Record]:
     """The viewer's own records that hold every topic word of `description`, or else most."""
     names = [gate.people.name(gate.viewer.person)] if gate.viewer.person else []
-    statement = Statement.of(gate, description, names)
+    statement = TopicTerms.of(gate, description, names)
     if not statement.weights:
         raise InvalidInput(f"{description!r} names no topic; say what to forget, or give a ref")
     shares = {
@@ -108,7 +110,7 @@ def described(gate: Gate, description: str, workspace: str) -> list[Record]:
     return found
 
 
-def _proposed(gate: Gate, statement: Statement, workspace: str) -> list[Record]:
+def _proposed(gate: Gate, statement: TopicTerms, workspace: str) -> list[Record]:
     scope = Scope(gate, Filters(workspace=workspace))
     if not scope.spaces:
         return []
@@ -120,7 +122,7 @@ def _proposed(gate: Gate, statement: Statement, workspace: str) -> list[Record]:
     ids = {
         i
         for each in expressions
-        for voice in postings.Voice
+        for voice in postings.Speakers
         for i in postings.newest(scope, each, MAX_MATCHES + 1, voice)
     }
     return list(gate.serve(ids).values())
@@ -133,7 +135,7 @@ def _unindexed_facts(gate: Gate, workspace: str) -> list[Record]:
     return rows.select(gate.db, f"{where} AND +workspace = ?", workspace)
 
 
-def _saying(gate: Gate, statements: Sequence[Statement], workspace: str) -> Iterator[Record]:
+def _saying(gate: Gate, statements: Sequence[TopicTerms], workspace: str) -> Iterator[Record]:
     seen = set()
     for statement in statements[:8]:
         for record in _proposed(gate, statement, workspace):
@@ -160,7 +162,7 @@ def _asks_to_forget(record: Record) -> bool:
 
 
 def _add_echoes(
-    change: Changeset, roots: dict[int, tuple[Record, str]], statements: Sequence[Statement]
+    change: Changeset, roots: dict[int, tuple[Record, str]], statements: Sequence[TopicTerms]
 ) -> None:
     """Echoes can be recalled and echoed in turn, so go on until no new one is found."""
     db = change.db
@@ -170,7 +172,7 @@ def _add_echoes(
         if reply and (why == _REQUEST or not topics.isdisjoint(terms(reply.text))):
             roots.setdefault(reply.id, (reply, "the reply to it"))
     searched: dict[str, int] = {}
-    fresh = change.reach([record for record, _ in roots.values()]) if statements else []
+    fresh = change.cascade([record for record, _ in roots.values()]) if statements else []
     while fresh:
         starts = [(s.session, s.after) for s in showings.of_items(db, (r.version for r in fresh))]
         starts += [(r.session, r.id) for r in fresh if r.session and r.kind is not Kind.SUMMARY]

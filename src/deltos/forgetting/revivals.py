@@ -9,10 +9,10 @@ from ..store import rows
 from ..store.gate import Gate
 from ..store.tombstones import Tombstones
 from ..text.terms import terms
-from .statements import Statement, statements_of
+from .statements import TopicTerms, topics_of
 
 #: More than this is the forgetting of a whole person or session, which traces no echoes.
-_MOST_TRACED = 20
+_MAX_TRACED = 20
 
 _FORGOTTEN_HERE = """
     standing = 3 AND text <> '' AND id IN (
@@ -27,12 +27,12 @@ _STILL_SAID = """
     ORDER BY id DESC LIMIT 200"""
 
 
-class Guard:
+class RestatementGuard:
     """For one conversation. `prompt` is what the person has just said."""
 
     def __init__(self) -> None:
         #: Kept in no file, so it ends with the process.
-        self._erased: list[Statement] = []
+        self._erased: list[TopicTerms] = []
 
     def note_erased(self, gate: Gate, records: Sequence[Record]) -> None:
         self._erased = self._erased + _stated_by(gate, records)
@@ -42,9 +42,9 @@ class Guard:
 
     def check_fact(self, gate: Gate, fact: Content, *, session: str, prompt: str) -> None:
         """The very words of a forgotten fact are refused in any conversation."""
-        buried = Tombstones(gate.db, gate.people).by_words(fact)
+        withdrawn = Tombstones(gate.db, gate.people).by_words(fact)
         if self.is_revival(gate, fact.text, session=session, prompt=prompt) or (
-            buried and _revives(gate, fact.text, statements_of(gate, fact), session, prompt)
+            withdrawn and _revives(gate, fact.text, topics_of(gate, fact), session, prompt)
         ):
             raise SourceRevoked(
                 "this says something that was forgotten on request; leave that out. If the "
@@ -56,10 +56,10 @@ def subjects(withdrawn: Sequence[Record]) -> list[Record]:
     """What one withdrawal was about. A fact's evidence may also say things that may stay."""
     facts = [record for record in withdrawn if record.kind in (Kind.FACT, Kind.CARD)]
     found = facts or [record for record in withdrawn if record.role == "user"]
-    return found if len({record.text for record in found}) <= _MOST_TRACED else []
+    return found if len({record.text for record in found}) <= _MAX_TRACED else []
 
 
-def _forgotten_in(gate: Gate, session: str) -> list[Statement]:
+def _forgotten_in(gate: Gate, session: str) -> list[TopicTerms]:
     """What was said in the session, or shown to it, and is now forgotten but not erased."""
     tombstones = Tombstones(gate.db, gate.people)
     by_withdrawal = defaultdict(list)
@@ -68,12 +68,12 @@ def _forgotten_in(gate: Gate, session: str) -> list[Statement]:
     return [s for withdrawn in by_withdrawal.values() for s in _stated_by(gate, withdrawn)]
 
 
-def _stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[Statement]:
-    return [s for record in subjects(withdrawn) for s in statements_of(gate, record)]
+def _stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[TopicTerms]:
+    return [s for record in subjects(withdrawn) for s in topics_of(gate, record)]
 
 
 def _revives(
-    gate: Gate, text: str, forgotten: Sequence[Statement], session: str, prompt: str
+    gate: Gate, text: str, forgotten: Sequence[TopicTerms], session: str, prompt: str
 ) -> bool:
     """Whether `text` gives away more of something forgotten than the person has said anew."""
     found = frozenset(terms(text) if forgotten else ())

@@ -17,13 +17,13 @@ FORGET_TERMS = frozenset(
              dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어""")
 ) - frozenset("记掉除")
 _FRAME_TERMS = frozenset(terms("user person everything fact memory")) | FORGET_TERMS
-_MOST_SENTENCES = 40
+_MAX_SENTENCES = 40
 #: The share of a statement's weight that an echo must hold.
 _ECHO = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Statement:
+class TopicTerms:
     """The topic terms of one sentence, each weighted by its rarity."""
 
     weights: dict[str, float]
@@ -52,10 +52,10 @@ class Statement:
         return self.share_in(found) >= _ECHO
 
 
-def statements_of(gate: Gate, record: Content) -> list[Statement]:
+def topics_of(gate: Gate, record: Content) -> list[TopicTerms]:
     names = [gate.people.name(record.subject)] if record.subject else []
     found = [
-        Statement.of(gate, sentence, names) for sentence in sentences(record.text)[:_MOST_SENTENCES]
+        TopicTerms.of(gate, sentence, names) for sentence in sentences(record.text)[:_MAX_SENTENCES]
     ]
     # "Thanks." inside a longer message states nothing that a reply could give away.
     telling = [statement for statement in found if len(statement.weights) > 1]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from ..model.people import Audience, Session
+from ..model.people import Audience, SessionInfo
 from ..model.records import Kind, Record
 from ..model.time import to_micros
 from ..store import rows
@@ -47,7 +47,7 @@ def older_than(store: Store, cutoff: datetime) -> Iterator[list[Record]]:
         yield from _pages(store, said, session, to_micros(cutoff))
 
 
-def is_open(gate: Gate, session: Session) -> bool:
+def is_open(gate: Gate, session: SessionInfo) -> bool:
     """A gateway drops idle sessions without a word, so a later one in the same chat ends it."""
     later = "audience = ? AND created_at > ? AND platform IS ? LIMIT 1"
     values = session.audience, to_micros(session.updated_at), session.platform

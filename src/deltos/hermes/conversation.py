@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING
 
 from ..capture.turns import Turn, store_evidence
 from ..model import time
-from ..model.people import Session, Viewer
+from ..model.people import SessionInfo, Viewer
 from ..model.records import Content, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE, Ref, record_id
-from ..people.presence import Place, Speaker
+from ..people.presence import ChatContext, Speaker
 from ..recall.scope import Filters
 from ..runtime.engine import Engine
 from ..store import rows, showings
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.showings import Showing
+from ..store.showings import Impression
 from . import host
 
 if TYPE_CHECKING:
-    from ..forgetting.revivals import Guard
+    from ..forgetting.revivals import RestatementGuard
 
-_MOST_OPEN_TURNS = 8
+_MAX_OPEN_TURNS = 8
 
 
 class Conversation:
     """Also the `Turn` that operations see when a tool calls them."""
 
     def __init__(
-        self, engine: Engine, place: Place, session: str, profile: str, title: str | None
+        self, engine: Engine, place: ChatContext, session: str, profile: str, title: str | None
     ) -> None:
         self.engine = engine
         self.place = place
@@ -53,15 +53,15 @@ class Conversation:
         )
         self._lock = threading.Lock()
         self._open: list[Turn] = []
-        self._unsaved: list[Showing] = []
-        self._guard: Guard | None = None
+        self._unsaved: list[Impression] = []
+        self._guard: RestatementGuard | None = None
 
     @property
-    def guard(self) -> "Guard":
-        from ..forgetting.revivals import Guard  # Hermes also loads us just to list us
+    def guard(self) -> "RestatementGuard":
+        from ..forgetting.revivals import RestatementGuard  # Hermes also loads us just to list us
 
         with self._lock:  # of two guards, one would miss an erasure
-            self._guard = self._guard or Guard()
+            self._guard = self._guard or RestatementGuard()
             return self._guard
 
     @property
@@ -81,7 +81,7 @@ class Conversation:
         with self._lock:
             self.turns_started += 1
             self.compressing = False
-            self._open = [*self._open[1 - _MOST_OPEN_TURNS :], self._new_turn(said, self.speaker)]
+            self._open = [*self._open[1 - _MAX_OPEN_TURNS :], self._new_turn(said, self.speaker)]
             self.latest_turn = self._open[-1].name
 
     def finish(self, said: str, reply: str, session: str, speaker: Speaker | None) -> Turn:
@@ -103,24 +103,26 @@ class Conversation:
             session=self._describe(session),
         )
 
-    def shown(self, gate: Gate) -> list[Showing]:
+    def shown(self, gate: Gate) -> list[Impression]:
         latest = {s.item: s for s in showings.in_session(gate.db, self._session)}
         with self._lock:
             latest.update({s.item: s for s in self._unsaved if s.session == self._session})
         return list(latest.values())
 
-    def remember_shown(self, new: Iterable[Showing]) -> None:
+    def remember_shown(self, new: Iterable[Impression]) -> None:
         with self._lock:
             self._unsaved += new
 
-    def unsaved(self) -> list[Showing]:
+    def unsaved(self) -> list[Impression]:
         with self._lock:
             return list(self._unsaved)
 
-    def mark_saved(self, saved: list[Showing]) -> None:
+    def mark_saved(self, saved: list[Impression]) -> None:
         done = set(map(id, saved))
         with self._lock:
-            self._unsaved = [showing for showing in self._unsaved if id(showing) not in done]
+            self._unsaved = [
+                impression for impression in self._unsaved if id(impression) not in done
+            ]
 
     def previous_prompt(self, gate: Gate) -> str | None:
         with self._lock:
@@ -155,9 +157,9 @@ class Conversation:
         """Hermes trims old tool results, so these do not count as being in the prompt."""
         with self.engine.store().read() as gate:
             after = rows.newest_id(gate.db)
-            known = {showing.item for showing in self.shown(gate)}
+            known = {impression.item for impression in self.shown(gate)}
         new = {ref.version for ref in refs} - known
-        self.remember_shown([Showing(self._session, item, after, live=False) for item in new])
+        self.remember_shown([Impression(self._session, item, after, live=False) for item in new])
 
     def withhold(self, change: Changeset) -> list[Record]:
         showings.save(change.db, self.unsaved())  # so that echoes of them can be traced
@@ -186,9 +188,9 @@ class Conversation:
             said=said,
         )
 
-    def _describe(self, session: str) -> Session:
+    def _describe(self, session: str) -> SessionInfo:
         now, viewer = time.now(), self.place.viewer(session)
-        return Session(
+        return SessionInfo(
             id=session,
             audience=viewer.audience,
             created_at=now,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..people.presence import LOCAL_PLATFORMS, Place, Speaker
+from ..people.presence import LOCAL_PLATFORMS, ChatContext, Speaker
 from ..runtime.engine import Engine
 from ..runtime.home import Home
 
@@ -20,11 +20,11 @@ def current_home() -> Home:
     return Home(Path(get_hermes_home()))
 
 
-def place_from(given: dict[str, Any]) -> Place:
+def place_from(given: dict[str, Any]) -> ChatContext:
     def text(key: str) -> str | None:
         return None if given.get(key) in (None, "") else str(given[key])
 
-    return Place(
+    return ChatContext(
         platform=(text("platform") or "cli").lower(),
         user_id=text("user_id"),
         user_id_alt=text("user_id_alt"),
@@ -42,14 +42,14 @@ def session_value(name: str) -> str | None:
     return (context.get_session_env(name) or None) if context else None
 
 
-def gateway_author(place: Place) -> Speaker | None:
+def gateway_author(place: ChatContext) -> Speaker | None:
     """Who wrote this turn of a shared chat, on a Hermes that does not pass it to the hook."""
     if place.viewer("").chat is None or session_value("HERMES_SESSION_CHAT_ID") != place.chat_id:
         return None
     return place.author(*map(session_value, ("HERMES_SESSION_USER_ID", "HERMES_SESSION_USER_NAME")))
 
 
-def destination(place: Place, engine: Engine, parent_session: object = None) -> Place:
+def destination(place: ChatContext, engine: Engine, parent_session: object = None) -> ChatContext:
     """A cron job sees what the chat that it reports to may see, a subagent what its parent may.
 
     Hermes does not say what sort of chat that is, so it is a group unless the store knows it
@@ -65,7 +65,7 @@ def destination(place: Place, engine: Engine, parent_session: object = None) -> 
             chat = parent.external_id or f"session:{parent.id}"
         if not (platform and chat):
             return place
-        target = Place(platform=platform.lower(), chat_id=chat, context="background")
+        target = ChatContext(platform=platform.lower(), chat_id=chat, context="background")
         direct = "platform = ? AND external_id = ? AND scope = 'private' LIMIT 1"
         for session in gate.people.sessions(direct, target.platform, chat):
             account = (session.audience.handle or "").removeprefix(f"{target.platform}:")

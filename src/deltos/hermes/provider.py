@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..capture import spool
 from ..capture.cleaning import clean, is_from_host, text_of
-from ..capture.mirror import Report
+from ..capture.mirror import MemoryWrite
 from ..model import time
 from ..model.errors import BadSettings, DeltosError, StoreBusy, Unavailable
 from ..model.settings import Settings
-from ..operations.base import Call
+from ..operations.base import RequestContext
 from ..runtime import incidents, settings_file
 from ..runtime.discovery import declared_in
 from ..runtime.engine import resident
 from ..runtime.home import Home
 from ..store import showings
-from ..store.database import PATIENCE
+from ..store.database import LOCK_TIMEOUT
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
 from . import companions, host, tools
 from .builtin_memory import BuiltinMemory
-from .companions import Companion
+from .companions import SessionHooks
 from .conversation import Conversation
-from .recorder import INLINE_PATIENCE, Recorder
+from .recorder import INLINE_TIMEOUT, Recorder
 
 if TYPE_CHECKING:
     MemoryProvider = object
@@ -62,8 +62,8 @@ def register_with(ctx: Any, name: str = "deltos") -> None:
 
 
 @functools.cache
-def _companions() -> list[Companion]:
-    return declared_in(companions.__name__, Companion)
+def _companions() -> list[SessionHooks]:
+    return declared_in(companions.__name__, SessionHooks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,9 +143,9 @@ class DeltosProvider(MemoryProvider):
             with suppress(StoreBusy):  # the first turn does the same
                 running.recorder.arrive()
                 running.recorder.catch_up_on_undo()
-                running.builtin.follow(INLINE_PATIENCE)
-            if spool.waiting(store.path):
-                engine.background.start("spool", lambda: spool.replay(store, engine.settings))
+                running.builtin.follow(INLINE_TIMEOUT)
+            if spool.spooled_turns(store.path):
+                engine.background.start("spool", lambda: spool.replay_spool(store, engine.settings))
             self._accompany(lambda companion: companion.at_start)
 
     @_hook("")
@@ -171,12 +171,12 @@ class DeltosProvider(MemoryProvider):
         c.begin(said)
         if c.place.is_primary:
             with suppress(StoreBusy):
-                running.builtin.follow(patience=0.2)
+                running.builtin.follow(timeout=0.2)
             self._remarks = self._accompany(lambda companion: companion.on_prompt, said)
 
     @_hook("")
     def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
-        from ..recall.context import Situation, compose  # Hermes also loads us just to list us
+        from ..recall.context import ContextRequest, compose  # Hermes also loads us just to list us
 
         self._injected = 0
         remarks, self._remarks = self._remarks, []
@@ -190,7 +190,7 @@ class DeltosProvider(MemoryProvider):
         store, meaning = engine.store(create=True), engine.meaning()
         with store.read(c.viewer) as gate:
             in_prompt = c.session, showings.compacted_through(gate.db, c.session)
-            situation = Situation(
+            request = ContextRequest(
                 budget=settings.context_budget - sum(len(remark) + 1 for remark in remarks),
                 session=c.session,
                 shown=c.shown(gate),
@@ -199,7 +199,7 @@ class DeltosProvider(MemoryProvider):
                 with_history=due,
                 held=running.builtin.held,
             )
-            composed = compose(gate, prompt, meaning, situation)
+            composed = compose(gate, prompt, meaning, request)
         c.remember_shown(composed.showings)
         self._injected = len(composed.block.items)
         return "\n".join(filter(None, [*remarks, composed.block.text]))
@@ -235,7 +235,7 @@ class DeltosProvider(MemoryProvider):
         if is_from_host(user_content):
             turn = replace(turn, reply="")
         running.recorder.store(turn, list(messages) if isinstance(messages, list | tuple) else None)
-        running.builtin.follow(PATIENCE)
+        running.builtin.follow(LOCK_TIMEOUT)
         c.engine.embed_soon()
         self._accompany(lambda companion: companion.after_turn, turn.said)
 
@@ -259,10 +259,10 @@ class DeltosProvider(MemoryProvider):
             old = given.get("previous_content") or given.get("old_text")
             new, old = (remove_secrets(storable(text_of(text))).strip() for text in (content, old))
             running.builtin.report(
-                target, Report(action, new, old, c.viewer, c.session, time.now())
+                target, MemoryWrite(action, new, old, c.viewer, c.session, time.now())
             )
             with suppress(StoreBusy):
-                running.builtin.follow(INLINE_PATIENCE)
+                running.builtin.follow(INLINE_TIMEOUT)
 
     def on_pre_compress(
         self, messages: object, *, require_checkpoint: bool = False, **_: Any
@@ -323,7 +323,7 @@ class DeltosProvider(MemoryProvider):
         try:
             if self._running is None:
                 raise Unavailable("memory has not been started; see `deltos status`")
-            return tools.answer(self._call(self._running.conversation), tool_name, args)
+            return tools.answer(self._ctx(self._running.conversation), tool_name, args)
         except Exception as error:
             if not isinstance(error, DeltosError) or isinstance(error, Unavailable | BadSettings):
                 incidents.record(self._home.store, tool_name, error)
@@ -372,17 +372,19 @@ class DeltosProvider(MemoryProvider):
         running = self._running
         return running if running and running.conversation.place.is_primary else None
 
-    def _call(self, c: Conversation) -> Call:
+    def _ctx(self, c: Conversation) -> RequestContext:
         read_only = not (c.place.is_primary or c.engine.settings.background_writes)
-        return Call(c.engine, c.viewer, "agent", by_model=True, read_only=read_only, turn=c)
+        return RequestContext(
+            c.engine, c.viewer, "agent", by_model=True, read_only=read_only, turn=c
+        )
 
     def _accompany(
-        self, hook_of: Callable[[Companion], Callable[..., str | None] | None], *text: str
+        self, hook_of: Callable[[SessionHooks], Callable[..., str | None] | None], *text: str
     ) -> list[str]:
         assert self._running
         c, remarks = self._running.conversation, []
         for companion in _companions():
             if hook := hook_of(companion):
                 with self.caught(companion.name):
-                    remarks.append(hook(self._call(c), c, *text))
+                    remarks.append(hook(self._ctx(c), c, *text))
         return [remark for remark in remarks if remark]

@@ -8,16 +8,16 @@ from ..capture import history, rewinds, spool
 from ..capture.rewinds import TurnText
 from ..capture.turns import Turn, store_turn
 from ..model.errors import BadSettings, StoreBusy, Unavailable
-from ..people.enrolment import enrol, is_enrolled
+from ..people.enrolment import is_registered, register_speaker
 from ..runtime.home import Home
 from ..store import showings
-from ..store.changeset import Changeset, Intent
-from ..store.database import PATIENCE
+from ..store.changeset import ChangeMeta, Changeset
+from ..store.database import LOCK_TIMEOUT
 from ..text.folding import normalise
 from .conversation import Conversation
 
 #: Seconds that a call on Hermes's own thread waits for the lock.
-INLINE_PATIENCE = 2.0
+INLINE_TIMEOUT = 2.0
 #: Hermes exits five seconds after a last turn, so one that has waited this long goes to disk.
 _PARK_AFTER = 1.5
 #: The two proofs of an undo, as `history` gives them.
@@ -35,10 +35,10 @@ class Recorder:
         """Make the speaker known, so that links from the settings apply to the first prompt."""
         c, settings = self._conversation, self._engine.settings
         with self._engine.store(create=True).read() as gate:
-            known = is_enrolled(gate.people, c.speaker, c.viewer, settings)
+            known = is_registered(gate.people, c.speaker, c.viewer, settings)
         if not known:
-            with self._writing("turn", INLINE_PATIENCE) as change:
-                enrol(change, c.speaker, c.viewer, settings)
+            with self._writing("turn", INLINE_TIMEOUT) as change:
+                register_speaker(change, c.speaker, c.viewer, settings)
 
     def store(self, turn: Turn, messages: Sequence[object] | None) -> None:
         """When this returns or raises, the turn is in the store or in the spool."""
@@ -52,7 +52,7 @@ class Recorder:
                     gate, turn.reply, session=turn.session.id, prompt=turn.said
                 )
             turn = replace(turn, reply_withheld=revives)
-            if not spool.waiting(store.path):
+            if not spool.spooled_turns(store.path):
                 if messages:
                     self._take_back(turn.session.id, self._undone_before(turn, messages), _HISTORY)
                 with self._writing("turn", _PARK_AFTER) as change:
@@ -65,12 +65,12 @@ class Recorder:
             self._park(turn)
             raise
         self._park(turn)
-        spool.replay(self._engine.store(), self._engine.settings)
+        spool.replay_spool(self._engine.store(), self._engine.settings)
 
     def rewind(self) -> None:
         """`/undo` was signalled. Without Hermes's database to say how far, it was one turn."""
         c = self._conversation
-        with self._writing("undo turn", INLINE_PATIENCE, _SIGNAL) as change:
+        with self._writing("undo turn", INLINE_TIMEOUT, _SIGNAL) as change:
             stored = rewinds.stored_turns(change.gate, c.session)
             if known := history.read_history(self._home.history, c.session):
                 undone = rewinds.marked_undone(stored, known)
@@ -97,28 +97,28 @@ class Recorder:
                 self._take_back(session, rewinds.marked_undone(turns, known), _HISTORY)
 
     def compress(self) -> None:
-        with self._writing("compress", INLINE_PATIENCE) as change:
+        with self._writing("compress", INLINE_TIMEOUT) as change:
             showings.compact(change.db, self._conversation.session)
 
     def move(self, old: str, new: str, *, same_prompt: bool) -> None:
-        with self._writing("switch", INLINE_PATIENCE) as change:
-            change.roster.end_session(old)
+        with self._writing("switch", INLINE_TIMEOUT) as change:
+            change.people.end_session(old)
             if same_prompt:
                 showings.carry_over(change.db, old, new)
         self._last_reply = ""
 
     def end(self) -> None:
-        with self._writing("end", INLINE_PATIENCE) as change:
-            change.roster.end_session(self._conversation.session)
+        with self._writing("end", INLINE_TIMEOUT) as change:
+            change.people.end_session(self._conversation.session)
 
     @contextmanager
     def _writing(
-        self, action: str, patience: float = PATIENCE, reason: str | None = None
+        self, action: str, timeout: float = LOCK_TIMEOUT, reason: str | None = None
     ) -> Iterator[Changeset]:
         """A changeset that also saves what the conversation has been shown."""
         shown = self._conversation.unsaved()
         with self._engine.store(create=True).write(
-            Intent("capture", action, reason), patience=patience
+            ChangeMeta("capture", action, reason), timeout=timeout
         ) as change:
             showings.save(change.db, shown)
             yield change
@@ -127,7 +127,7 @@ class Recorder:
     def _park(self, turn: Turn) -> None:
         if not turn.withheld:  # Words that are being forgotten go into no file.
             kept = replace(turn, reply="") if turn.reply_withheld else turn
-            spool.park(self._engine.path.resolve(), kept)
+            spool.spool_turn(self._engine.path.resolve(), kept)
 
     def _take_back(self, session: str, turns: list[TurnText], proof: str) -> None:
         if turns:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..model.errors import InvalidInput
 from ..model.events import Event, Verb
-from ..model.people import Alias, Peer, Session
-from ..model.records import Kind, Standing
+from ..model.people import Alias, Peer, SessionInfo
+from ..model.records import Kind, VersionState
 from ..model.settings import Settings
 from ..store import interchange, rows
 from ..store.changeset import Changeset
@@ -23,7 +23,7 @@ from .writer import Step
 
 LABEL = "deltos"
 
-_THINGS = {Peer: "peers", Alias: "aliases", Session: "sessions", Membership: "session_peers"}
+_THINGS = {Peer: "peers", Alias: "aliases", SessionInfo: "sessions", Membership: "session_peers"}
 _RECORDS = {
     Kind.MESSAGE: "messages",
     Kind.FACT: "facts",
@@ -91,7 +91,7 @@ class Adoption:
                     self._introductions.link(change, link)
                     return
                 is_new = False
-            case Session() if people.session(entry.id):
+            case SessionInfo() if people.session(entry.id):
                 is_new = interchange.apply(change, replace(entry, title=None))
             case _:
                 is_new = interchange.apply(change, entry)
@@ -107,7 +107,7 @@ class Adoption:
     def _version(self, change: Changeset, version: Version) -> None:
         fate = Fate.NEW if interchange.apply(change, version) else Fate.KNOWN
         stored = rows.by_version(change.db, version.version)
-        if stored and stored.standing is Standing.FORGOTTEN:
+        if stored and stored.state is VersionState.FORGOTTEN:
             fate = Fate.FORGOTTEN
         self.tally.add(_RECORDS.get(version.kind, "other_records"), fate)
 

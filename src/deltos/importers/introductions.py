@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from shlex import quote
 
-from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, Session
+from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, SessionInfo
 from ..model.settings import Settings
-from ..people.enrolment import SETTINGS_SOURCE, enrol
+from ..people.enrolment import SETTINGS_SOURCE, register_speaker
 from ..store import journal
 from ..store.changeset import Changeset
 from ..store.undo import IMPORT
@@ -47,7 +47,7 @@ class Introductions:
 
     def account(self, change: Changeset, account: Account) -> None:
         known = change.gate.people.find(account.speaker.handle) is not None
-        enrol(change, account.speaker, account.viewer, self._settings)
+        register_speaker(change, account.speaker, account.viewer, self._settings)
         self._tally.add(
             "peers",
             Fate.KNOWN if known else Fate.NEW,
@@ -62,7 +62,7 @@ class Introductions:
         elif link.alias == link.to or self._may_link(change, link):
             current = people.alias(link.alias)
             if current and _is_enrolment(change, current):  # with what is filed under its peer
-                change.roster.link(current.peer_id, link.to, source=link.source)
+                change.people.link(current.peer_id, link.to, source=link.source)
             self._put(change, link)
         elif (
             link.mutual
@@ -80,7 +80,7 @@ class Introductions:
         """Open the session, and return the audience of what the source adds to it."""
         stored = change.gate.people.session(given.id)
         audience = given.audience or _audience_of(change, given, stored)
-        session = Session(
+        session = SessionInfo(
             id=given.id,
             audience=audience,
             created_at=given.started or change.now,
@@ -93,11 +93,11 @@ class Introductions:
             directory=given.directory,
             metadata_json=json.dumps(given.metadata, ensure_ascii=False),
         )
-        self._tally.add("sessions", Fate.NEW if change.roster.open_session(session) else Fate.KNOWN)
+        self._tally.add("sessions", Fate.NEW if change.people.open_session(session) else Fate.KNOWN)
         fates = {}
         for handle, role in given.members.items():
-            peer = change.roster.ensure(handle)
-            joined = change.roster.join(given.id, handle, audience, role, session.created_at)
+            peer = change.people.ensure(handle)
+            joined = change.people.join(given.id, handle, audience, role, session.created_at)
             fates[peer.id] = Fate.NEW if joined else Fate.KNOWN
         if (
             stored
@@ -106,13 +106,13 @@ class Introductions:
         ):
             # A membership opens one chat, so a group that has grown needs new ones.
             for handle in _participants(change, given.id):
-                change.roster.join(audience, handle, audience)
+                change.people.join(audience, handle, audience)
         for fate in fates.values():
             self._tally.add("session_peers", fate)
         return audience
 
     def _put(self, change: Changeset, link: Link) -> None:
-        change.roster.link(
+        change.people.link(
             link.alias,
             link.to,
             source=link.source,
@@ -123,11 +123,11 @@ class Introductions:
 
     def _add_peer(self, change: Changeset, peer: str, person: Person) -> None:
         if peer in (OWNER, ASSISTANT):
-            change.roster.ensure(peer, person.name)
+            change.people.ensure(peer, person.name)
         else:
             metadata = json.dumps(person.metadata, ensure_ascii=False)
             created = person.created_at or change.now
-            change.roster.put_peer(Peer(peer, person.name or peer, person.kind, created, metadata))
+            change.people.put_peer(Peer(peer, person.name or peer, person.kind, created, metadata))
         self.new_peers.add(peer)
         self._tally.add("peers", Fate.NEW, peer)
 
@@ -175,7 +175,7 @@ def _is_enrolment(change: Changeset, alias: Alias) -> bool:
     return is_own_peer and change.gate.people.person(alias.alias) == alias.peer_id
 
 
-def _audience_of(change: Changeset, given: Conversation, stored: Session | None) -> Audience:
+def _audience_of(change: Changeset, given: Conversation, stored: SessionInfo | None) -> Audience:
     """One person's own; or a chat that all sessions among the same people share."""
     people = change.gate.people
     humans = {

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 
-from ..model.records import MIRROR_SOURCE, Draft, Record, Standing, Status
+from ..model.records import MIRROR_SOURCE, Draft, Record, Status, VersionState
 from ..model.time import aware, to_micros
 from ..store import rows
 from ..store.changeset import Changeset
@@ -28,7 +28,7 @@ class Messages:
         #: its messages need no looking up.
         self._unmet: tuple[Changeset, str] | None = None
         #: Messages that came another way, by session and fingerprint. Each is matched once.
-        self._twins: dict[str, dict[str | None, list[int]]] = {}
+        self._duplicates: dict[str, dict[str | None, list[int]]] = {}
         self._elsewhere = _OtherSessions(plan.source.label, self._was_occupied)
         self._stored_as: dict[Origin, int] = {}
         #: When each forgotten message was said, by session and id.
@@ -65,7 +65,7 @@ class Messages:
         if self._unmet == (change, session):
             return Fate.NEW
         if stored := change.by_origin(draft):
-            if stored.standing is Standing.FORGOTTEN:
+            if stored.state is VersionState.FORGOTTEN:
                 return Fate.FORGOTTEN
             if stored.text != draft.text:
                 self._plan.tally.case("messages left out, because others have their session and id")
@@ -81,15 +81,15 @@ class Messages:
         return Fate.NEW
 
     def _twins_in(self, change: Changeset, session: str) -> dict[str | None, list[int]]:
-        if session not in self._twins:
+        if session not in self._duplicates:
             source, found = self._plan.source, defaultdict(list)
             where = "session = ? AND kind = 'message' AND standing = 0 ORDER BY id"
             for record in rows.select(change.db, where, session):
                 is_renumbered = source.renumbers and not self._plan.holds(session, record.source_id)
                 if record.source != source.label or is_renumbered:
                     found[change.tombstones.fingerprint(record)].append(record.id)
-            self._twins[session] = found
-        return self._twins[session]
+            self._duplicates[session] = found
+        return self._duplicates[session]
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +135,7 @@ class _OtherSessions:
         for record in rows.select(
             change.db, where, rows.as_list(sessions), start, end, self._source
         ):
-            if record.standing is Standing.FORGOTTEN:
+            if record.state is VersionState.FORGOTTEN:
                 found.forgotten.append(record)
             else:
                 found.said[record.role, normalise(record.text)].append(record)
@@ -176,7 +176,9 @@ def fate_of_fact(change: Changeset, draft: Draft, *, interchangeable: bool = Fal
     if (fate := fate_by_name(change, draft)) is not Fate.NEW:
         return fate
     people, words = change.gate.people, normalise(draft.text)
-    for alike in rows.select(change.db, "likeness = ? AND standing < 3", rows.likeness(draft.text)):
+    for alike in rows.select(
+        change.db, "likeness = ? AND standing < 3", rows.text_hash(draft.text)
+    ):
         head = rows.head(change.db, alike.workspace, alike.name)
         if not (
             head and normalise(alike.text) == words and people.same(alike.subject, draft.subject)

@@ -12,7 +12,7 @@ from ..model import time
 from ..runtime.engine import Engine
 from ..store import migrations, rows
 from ..store.backup import back_up_automatically
-from ..store.changeset import Changeset, Intent
+from ..store.changeset import ChangeMeta, Changeset
 from ..store.database import named_failures
 from .plan import Progress
 from .writer import Step
@@ -33,7 +33,7 @@ class Done:
 
 
 def carry_out(
-    engine: Engine, intent: Intent, work: Sequence[Work], *, backup: bool, progress: Progress
+    engine: Engine, intent: ChangeMeta, work: Sequence[Work], *, backup: bool, progress: Progress
 ) -> Done:
     steps = _counted(work, "Rehearsing" if intent.dry_run else "Importing", progress)
     if intent.dry_run:
@@ -49,7 +49,7 @@ def carry_out(
     return Done(run if changed else None, kept)
 
 
-def _rehearse(engine: Engine, intent: Intent, steps: Iterator[Step]) -> None:
+def _rehearse(engine: Engine, intent: ChangeMeta, steps: Iterator[Step]) -> None:
     """On a nameless copy. Rolling back in the store itself would lock out live turns."""
     with named_failures(engine.path), closing(sqlite3.connect("", isolation_level=None)) as copy:
         if engine.path.exists():

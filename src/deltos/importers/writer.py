@@ -181,7 +181,7 @@ class Writer:
                 "facts or summaries that read like instructions, held for `deltos pending`"
             )
         for handle in (draft.author, draft.subject or draft.author):
-            change.roster.ensure(handle)
+            change.people.ensure(handle)
         # An undone import leaves an empty version behind where something was derived from it.
         husk = rows.head(change.db, draft.workspace, draft.name or "")
         expected = husk.version if husk else None

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..model.errors import InvalidInput
-from ..model.records import Details, Draft, Kind, Parent, Record, Standing, Status
+from ..model.records import Details, Draft, Kind, Parent, Record, Status, VersionState
 from ..model.refs import DEFAULT_WORKSPACE
 from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
 from ..text.folding import normalise
 from . import facts
-from .facts import Claim
+from .facts import NewFact
 
 MAX_CARD_LINES = 40
 MAX_CARD_CHARS = 4000
@@ -48,7 +48,7 @@ def check_size(lines: Sequence[str]) -> None:
 
 
 def set_card(
-    change: Changeset, lines: Sequence[str], template: Claim, *, only_observer: bool = False
+    change: Changeset, lines: Sequence[str], template: NewFact, *, only_observer: bool = False
 ) -> list[Record]:
     """Make `lines` the card of `template.subject`, as far as the viewer owns it.
 
@@ -72,13 +72,13 @@ def set_card(
     return card_of(gate, template.subject, template.workspace, observer)
 
 
-def _add_line(change: Changeset, claim: Claim, position: int) -> None:
+def _add_line(change: Changeset, claim: NewFact, position: int) -> None:
     gate = change.gate
     fact = facts.identical(gate, claim.text, claim.subject, None, claim.workspace, [Status.ACTIVE])
     fact = fact or facts.save(change, claim)
     waiting = (
         child.kind is Kind.CARD
-        and child.standing is Standing.CURRENT
+        and child.state is VersionState.CURRENT
         and child.status is Status.ACTIVE
         for child in gate.children(fact)
     )

@@ -14,8 +14,8 @@ from ..model.records import (
     Parent,
     Record,
     Relation,
-    Standing,
     Status,
+    VersionState,
 )
 from ..model.refs import DEFAULT_WORKSPACE
 from ..store import rows
@@ -33,7 +33,7 @@ REPLACES = "replaces"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Claim:
+class NewFact:
     """A fact that someone wants to save."""
 
     text: str
@@ -55,7 +55,7 @@ class Claim:
     vet: Callable[[Changeset, Content], None] | None = None
 
 
-def save(change: Changeset, claim: Claim) -> Record:
+def save(change: Changeset, claim: NewFact) -> Record:
     """The new fact, or the identical one that exists. Suspicious text is saved as pending."""
     status = screened(claim.text, claim.status, reviewed=claim.reviewed)
     existing = identical(change.gate, claim.text, claim.subject, claim.audience, claim.workspace)
@@ -89,7 +89,7 @@ def identical(
     """A fact about `subject` in the same words, which all of `audience` may know already."""
     text = remove_secrets(storable(text))
     alike = rows.select(
-        gate.db, "likeness = ? AND standing = 0 AND +workspace = ?", rows.likeness(text), workspace
+        gate.db, "likeness = ? AND standing = 0 AND +workspace = ?", rows.text_hash(text), workspace
     )
     found = [
         fact
@@ -102,7 +102,7 @@ def identical(
     return min(found, key=lambda fact: fact.status is not Status.ACTIVE, default=None)
 
 
-def behind(gate: Gate, record: Record) -> Record:
+def fact_behind(gate: Gate, record: Record) -> Record:
     """For a card line, the fact that it shows. For anything else, the record itself."""
     if record.kind is Kind.CARD:
         for _, parent in gate.parents(record):
@@ -125,7 +125,7 @@ def correct(
     With `said_to`, the new words reach no further than that audience; a wider one only loses
     the old words. With `hold`, they are saved as a pending fact for `approve` to carry out.
     """
-    record = behind(change.gate, record)
+    record = fact_behind(change.gate, record)
     if record.kind is Kind.MESSAGE:
         raise InvalidInput("what was said cannot be corrected; save a fact, or forget the message")
     _check_length(record.kind, text)
@@ -190,7 +190,7 @@ def approve(change: Changeset, record: Record) -> Record:
 
 def retract(change: Changeset, record: Record) -> Record:
     """Mark as untrue. It stays in history, and its card line is no longer served."""
-    record = behind(change.gate, record)
+    record = fact_behind(change.gate, record)
     if record.kind is Kind.MESSAGE:
         raise InvalidInput("what was said cannot be retracted; forget the message instead")
     return change.revise(record, status=Status.RETRACTED)
@@ -198,7 +198,7 @@ def retract(change: Changeset, record: Record) -> Record:
 
 def share(change: Changeset, record: Record, audience: Audience) -> Record:
     """Give a record, and its card lines, another audience. Its evidence keeps its own."""
-    record = behind(change.gate, record)
+    record = fact_behind(change.gate, record)
     if record.kind is Kind.MESSAGE:
         raise InvalidInput("a message stays with its conversation; save a fact and share that")
     for line in _card_lines(change.gate, record):
@@ -210,7 +210,7 @@ def _card_lines(gate: Gate, fact: Record) -> list[Record]:
     return [
         child
         for child in gate.children(fact)
-        if child.kind is Kind.CARD and child.standing is Standing.CURRENT
+        if child.kind is Kind.CARD and child.state is VersionState.CURRENT
         if child.status is Status.ACTIVE and gate.refusal(child, ANY_STATUS, any_time=True) is None
     ]
 
@@ -222,7 +222,7 @@ def _check_length(kind: Kind, text: str) -> None:
         )
 
 
-def _draft(change: Changeset, claim: Claim, status: Status) -> Draft:
+def _draft(change: Changeset, claim: NewFact, status: Status) -> Draft:
     _check_length(Kind.FACT, claim.text)
     return Draft(
         kind=Kind.FACT,

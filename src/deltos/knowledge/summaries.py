@@ -1,7 +1,7 @@
 """Summaries of sessions. One is forgotten with any message that it covers."""
 
 from ..model.errors import AudienceTooWide
-from ..model.people import Session
+from ..model.people import SessionInfo
 from ..model.records import Details, Draft, Kind, Parent, Record, Relation, Status
 from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
@@ -10,7 +10,7 @@ from .facts import screened
 
 def add_summary(
     change: Changeset,
-    session: Session,
+    session: SessionInfo,
     text: str,
     *,
     author: str,

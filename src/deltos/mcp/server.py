@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from ..model.errors import DeltosError, InvalidInput
 from ..model.release import VERSION
-from ..operations.base import Call, Effect
+from ..operations.base import Effect, RequestContext
 from ..runtime import incidents
 from ..runtime.warming import START_SECONDS, warm
 from ..text.quoting import one_line, shorten
@@ -35,21 +35,21 @@ ListTools = Callable[..., Awaitable[types.ListToolsResult]]
 CallTool = Callable[[str, Mapping[str, object] | None], Awaitable[types.CallToolResult]]
 
 
-def serve(call: Call) -> None:
+def serve(ctx: RequestContext) -> None:
     """Answer until the client closes standard input."""
-    session = Session(call)
+    session = Session(ctx)
     offered = {
         name: tool
         for name, tool in TOOLS.items()
-        if tool.effect is Effect.READS or not call.read_only
+        if tool.effect is Effect.READS or not ctx.read_only
     }
     wait = START_SECONDS
-    warm(call.engine)
+    warm(ctx.engine)
 
     def answer(name: str, arguments: Mapping[str, object]) -> types.CallToolResult:
         nonlocal wait
         if wait:  # The handshake does not wait for the model, but the first call does.
-            warm(call.engine, wait)
+            warm(ctx.engine, wait)
             wait = 0
         try:
             if name not in offered:
@@ -58,7 +58,7 @@ def serve(call: Call) -> None:
         except DeltosError as error:
             return _failure(error.code, str(error))
         except Exception as error:  # the host boundary; its message might quote a memory
-            incidents.record(call.engine.path, name, error)
+            incidents.record(ctx.engine.path, name, error)
             return _failure("internal", incidents.describe(error))
 
     async def list_tools(*_: object) -> types.ListToolsResult:

@@ -3,20 +3,20 @@
 import threading
 
 from ..model.refs import Ref
-from ..operations.base import Call
+from ..operations.base import RequestContext
 from ..recall import notices
 from ..recall.items import correction
 from ..recall.notices import Notice
 from ..store import rows
 from ..store.gate import Gate
-from ..store.showings import Showing
+from ..store.showings import Impression
 
 
 class Session:
     """Showings are kept here and not in the store, so that a search never takes the write lock."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
+    def __init__(self, ctx: RequestContext) -> None:
+        self.ctx = ctx
         self._lock = threading.Lock()
         #: Each version that was given, with the correction that stood beside it.
         self._shown: dict[str, str | None] = {}
@@ -30,8 +30,8 @@ class Session:
         with self._lock:
             if not self._shown:
                 return []
-            with self.call.read() as gate:
-                showings = [Showing("", version, 0) for version in self._shown]
+            with self.ctx.read() as gate:
+                showings = [Impression("", version, 0) for version in self._shown]
                 due = [each for each in notices.due(gate, showings) if self._is_news(gate, each)]
             for notice in due[:take]:
                 del self._shown[notice.ref.version]

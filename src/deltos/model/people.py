@@ -73,7 +73,7 @@ EVERYONE = Audience("everyone")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Session:
+class SessionInfo:
     id: str
     audience: Audience
     created_at: datetime

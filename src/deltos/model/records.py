@@ -51,7 +51,7 @@ class Status(StrEnum):
     UNDONE = "undone"
 
 
-class Standing(IntEnum):
+class VersionState(IntEnum):
     """What has happened to a version since it was written."""
 
     CURRENT = 0
@@ -156,7 +156,7 @@ class Record(Content):
     #: undo, which is how things derived from the content come back with it.
     basis: str
     written: datetime
-    standing: Standing
+    state: VersionState
     derived: bool  # has a strong parent
 
     @property

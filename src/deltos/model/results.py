@@ -8,7 +8,7 @@ from .records import Kind
 from .refs import Ref
 
 
-class Outcome(StrEnum):
+class SearchStatus(StrEnum):
     OK = "ok"
     EMPTY = "empty"  # the search ran, and nothing matched
     DEGRADED = "degraded"  # it ran on words alone, or on part of the vectors; see `reason`
@@ -42,7 +42,7 @@ class Item:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recalled:
-    status: Outcome
+    status: SearchStatus
     items: list[Item]
     reason: str | None = None
     #: On request: why a given ref is not among the items.
@@ -53,7 +53,7 @@ class Recalled:
 class Block:
     """What a turn is given. `text` is empty when there is nothing to say."""
 
-    status: Outcome
+    status: SearchStatus
     items: list[Item]
     text: str
     reason: str | None = None

@@ -1,6 +1,6 @@
 """On whose behalf a call writes: its author, its subject, its audience, and whether it waits."""
 
-from ..knowledge.facts import Claim
+from ..knowledge.facts import NewFact
 from ..model.errors import UnknownPeer
 from ..model.people import ASSISTANT, OWNER, Audience, PeerKind
 from ..model.records import Status
@@ -8,42 +8,42 @@ from ..runtime.hermes_config import wants_write_approval
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..store.rows import LIST, as_list
-from .base import Call
+from .base import RequestContext
 
 
 def claim_by(
-    call: Call,
+    ctx: RequestContext,
     change: Changeset,
     peer: str | None = None,
     observer: str | None = None,
     audience: str | None = None,
-) -> Claim:
+) -> NewFact:
     """A claim without its text: about `peer`, by whoever is calling, with this turn's evidence."""
-    evidence = call.turn.evidence(change) if call.turn else []
-    subject = subject_for(call, change.gate, peer)
+    evidence = ctx.turn.evidence(change) if ctx.turn else []
+    subject = subject_for(ctx, change.gate, peer)
     observer = change.gate.people.require(observer or ASSISTANT)
     for handle in (subject, observer):
-        change.roster.ensure(handle)
-    return Claim(
+        change.people.ensure(handle)
+    return NewFact(
         text="",
         subject=subject,
-        audience=audience_for(call, change.gate, audience, subject),
-        author=author_of(call),
+        audience=audience_for(ctx, change.gate, audience, subject),
+        author=author_of(ctx),
         observer=observer,
-        status=Status.PENDING if must_wait(call) else Status.ACTIVE,
+        status=Status.PENDING if must_wait(ctx) else Status.ACTIVE,
         evidence=evidence,
-        session=call.turn.session if call.turn else None,
-        reviewed=call.viewer.is_operator and not call.by_model,
-        vet=call.turn.refuse_revival if call.turn else None,
+        session=ctx.turn.session if ctx.turn else None,
+        reviewed=ctx.viewer.is_operator and not ctx.by_model,
+        vet=ctx.turn.refuse_revival if ctx.turn else None,
     )
 
 
-def subject_for(call: Call, gate: Gate, peer: str | None) -> str:
+def subject_for(ctx: RequestContext, gate: Gate, peer: str | None) -> str:
     """To a viewer, `user` is whoever is speaking, under the handle that they speak from."""
-    speaker = call.viewer.person
+    speaker = ctx.viewer.person
     if peer is None or (speaker and (peer == OWNER or gate.people.same(peer, speaker))):
         return speaker or OWNER
-    if call.viewer.is_operator or peer == ASSISTANT:
+    if ctx.viewer.is_operator or peer == ASSISTANT:
         return gate.people.require(peer)
     known = known_to_viewer(gate, peer)
     if known is None:
@@ -66,23 +66,25 @@ def known_to_viewer(gate: Gate, peer: str) -> str | None:
     return next(by_id, named[0] if len(named) == 1 else None)
 
 
-def audience_for(call: Call, gate: Gate, named: str | None, subject: str | None = None) -> Audience:
+def audience_for(
+    ctx: RequestContext, gate: Gate, named: str | None, subject: str | None = None
+) -> Audience:
     """The audience named, else that of the conversation; for the operator, the subject alone."""
     if named:
         audience = Audience.parse(named)
-        if audience.handle and call.viewer.is_operator:
+        if audience.handle and ctx.viewer.is_operator:
             gate.people.require(audience.handle)
         return audience
     peer = gate.people.find(subject) if subject else None
-    if call.viewer.is_operator and subject and peer and peer.kind is PeerKind.HUMAN:
+    if ctx.viewer.is_operator and subject and peer and peer.kind is PeerKind.HUMAN:
         return Audience.person(subject)
-    return call.viewer.audience
+    return ctx.viewer.audience
 
 
-def author_of(call: Call) -> str:
-    return ASSISTANT if call.by_model else call.viewer.person or OWNER
+def author_of(ctx: RequestContext) -> str:
+    return ASSISTANT if ctx.by_model else ctx.viewer.person or OWNER
 
 
-def must_wait(call: Call) -> bool:
+def must_wait(ctx: RequestContext) -> bool:
     """Whether what this caller saves needs the owner's approval."""
-    return call.by_model and (call.settings.write_approval or wants_write_approval(call.home))
+    return ctx.by_model and (ctx.settings.write_approval or wants_write_approval(ctx.home))

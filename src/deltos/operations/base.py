@@ -21,7 +21,7 @@ from ..model.settings import Settings
 from ..recall.scope import NO_FILTERS, Filters
 from ..runtime.engine import Engine
 from ..runtime.home import Home
-from ..store.changeset import Changeset, Intent
+from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
 from ..store.store import Store
 from ..text.decoding import check_encoding, user_files
@@ -42,7 +42,7 @@ class Positional:
     also_flag: bool = False
 
 
-def _moment(value: datetime) -> datetime:
+def _timestamp(value: datetime) -> datetime:
     if not 1900 <= value.year < 9000:
         raise ValueError("the year must be between 1900 and 8999")
     return time.aware(value)
@@ -56,7 +56,7 @@ def _name(value: str) -> str:
 
 
 #: A time, in UTC unless it names a zone.
-Moment = Annotated[datetime, AfterValidator(_moment)]
+Timestamp = Annotated[datetime, AfterValidator(_timestamp)]
 #: The id of a peer, session, workspace or record.
 Name = Annotated[str, AfterValidator(_name)]
 
@@ -93,7 +93,7 @@ class Progress(Protocol):
     def __call__(self, task: str, done: int, total: int | None) -> None: ...
 
 
-class Turn(Protocol):
+class LiveSession(Protocol):
     """The live conversation that a call is made from."""
 
     @property
@@ -119,7 +119,7 @@ class Turn(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RequestContext:
     """Who is asking, and of which store. An adapter makes it; no parameter can widen it."""
 
     engine: Engine
@@ -129,7 +129,7 @@ class Call:
     #: Whether a model chose the arguments. Its writes are screened, and can be held.
     by_model: bool = False
     read_only: bool = False
-    turn: Turn | None = None
+    turn: LiveSession | None = None
     progress: Progress = field(default=lambda task, done, total: None)
     #: Shows a result at once, for a command that goes on running.
     announce: Callable[[object], None] = field(default=lambda result: None)
@@ -158,7 +158,7 @@ class Call:
             raise Forbidden(f"this access is confined to the workspace {self.viewer.workspace!r}")
         return named or self.viewer.workspace or DEFAULT_WORKSPACE
 
-    def as_peer(self, peer: str | None) -> "Call":
+    def as_peer(self, peer: str | None) -> "RequestContext":
         """The same call as `peer` would make it. Only the operator can be someone else."""
         if peer is None:
             return self
@@ -179,11 +179,11 @@ class Call:
         """A changeset on the store, which is created if need be."""
         return self.engine.store(create=True).write(self.intent(action, reason=reason, apply=apply))
 
-    def intent(self, action: str, *, reason: str | None = None, apply: bool = True) -> Intent:
+    def intent(self, action: str, *, reason: str | None = None, apply: bool = True) -> ChangeMeta:
         if self.read_only:
             raise Forbidden("this access is read-only")
         actor = f"{self.actor} for {self.viewer.person}" if self.viewer.person else self.actor
-        return Intent(actor, action, reason, viewer=self.viewer, dry_run=not apply)
+        return ChangeMeta(actor, action, reason, viewer=self.viewer, dry_run=not apply)
 
 
 class Effect(Enum):
@@ -200,7 +200,7 @@ R = TypeVar("R")
 class Operation(Generic[P, R]):
     name: str  # as typed after `deltos`
     params: type[P]
-    run: Callable[[Call, P], R]
+    run: Callable[[RequestContext, P], R]
     effect: Effect
     #: Whether anyone but the operator may call it. It then has to go through the gate.
     for_viewers: bool
@@ -215,29 +215,29 @@ class Operation(Generic[P, R]):
     def summary(self) -> str:
         return " ".join(self.help.partition("\n\n")[0].split())
 
-    def __call__(self, call: Call, /, **arguments: object) -> R:
-        return self.invoke(call, arguments)
+    def __call__(self, ctx: RequestContext, /, **arguments: object) -> R:
+        return self.invoke(ctx, arguments)
 
-    def invoke(self, call: Call, arguments: Mapping[str, object]) -> R:
-        if not (self.for_viewers or call.viewer == OPERATOR):
+    def invoke(self, ctx: RequestContext, arguments: Mapping[str, object]) -> R:
+        if not (self.for_viewers or ctx.viewer == OPERATOR):
             raise Forbidden(f"only the operator can run `{self.name}`")
-        if call.read_only and self.effect is not Effect.READS:
+        if ctx.read_only and self.effect is not Effect.READS:
             raise Forbidden("this access is read-only")
         params = parse(self.params, arguments)
         if isinstance(params, ReadsFiles):
-            result = self._run_on_files(call, params, params.encoding)
+            result = self._run_on_files(ctx, params, params.encoding)
         else:
-            result = self.run(call, params)
-        if self.effect is not Effect.READS and call.engine.resident:
-            call.engine.embed_soon()
+            result = self.run(ctx, params)
+        if self.effect is not Effect.READS and ctx.engine.resident:
+            ctx.engine.embed_soon()
         return result
 
-    def _run_on_files(self, call: Call, params: P, encoding: str | None) -> R:
+    def _run_on_files(self, ctx: RequestContext, params: P, encoding: str | None) -> R:
         """Run with files read in `encoding`, and pass on the warnings even if the run fails."""
-        warn = call.warn
+        warn = ctx.warn
         with user_files(encoding) as warnings:
             try:
-                result = self.run(call, params)
+                result = self.run(ctx, params)
                 if isinstance(listed := getattr(result, "warnings", None), list):
                     warn = listed.append
                 return result
@@ -252,10 +252,10 @@ def operation(
     *,
     for_viewers: bool = False,
     failed: Callable[[Any], bool] = lambda _: False,
-) -> Callable[[Callable[[Call, P], R]], Operation[P, R]]:
+) -> Callable[[Callable[[RequestContext, P], R]], Operation[P, R]]:
     """Declare `run(call, params)`. Its docstring is the help text."""
 
-    def declare(run: Callable[[Call, P], R]) -> Operation[P, R]:
+    def declare(run: Callable[[RequestContext, P], R]) -> Operation[P, R]:
         return Operation(name, get_type_hints(run)["params"], run, effect, for_viewers, failed)
 
     return declare

@@ -15,28 +15,28 @@ from ..store.gate import Selection
 from ..text.folding import normalise
 from ..text.secrets import remove_secrets
 from .authorship import claim_by, subject_for
-from .base import Call, Effect, InWorkspace, Name, Positional, operation
+from .base import Effect, InWorkspace, Name, Positional, RequestContext, operation
 from .listings import CardRow
 
 
-class Cards(InWorkspace):
+class CardsParams(InWorkspace):
     peer: Name | None = Field(None, description="Only this person's card")
     observer: Name | None = Field(None, description="Only lines that this peer observed")
     limit: int = Field(100, ge=1, le=100_000, description="How many at most")
 
 
 @operation("cards", for_viewers=True)
-def cards(call: Call, params: Cards) -> list[CardRow]:
+def cards(ctx: RequestContext, params: CardsParams) -> list[CardRow]:
     """List cards, the latest change first."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         for peer in (params.peer, params.observer):
-            if peer and call.viewer.is_operator:
+            if peer and ctx.viewer.is_operator:
                 gate.people.require(peer)
         selection = Selection(
             kinds=[Kind.CARD],
             subject=params.peer,
             observer=params.observer,
-            workspace=call.workspace(params.workspace),
+            workspace=ctx.workspace(params.workspace),
             newest_first=True,
         )
         by_pair: dict[tuple[str, str], list[Record]] = defaultdict(list)
@@ -48,7 +48,7 @@ def cards(call: Call, params: Cards) -> list[CardRow]:
         ]
 
 
-class Profile(InWorkspace):
+class CardParams(InWorkspace):
     peer: Name | None = Field(None, description="Whose card; by default the person speaking")
 
 
@@ -62,17 +62,17 @@ class Card:
 
 
 @operation("card show", for_viewers=True)
-def show_card(call: Call, params: Profile) -> Card:
+def show_card(ctx: RequestContext, params: CardParams) -> Card:
     """Show one person's card."""
-    with call.read() as gate:
-        subject = subject_for(call, gate, params.peer)
-        lines = distinct(card_of(gate, subject, call.workspace(params.workspace)))
+    with ctx.read() as gate:
+        subject = subject_for(ctx, gate, params.peer)
+        lines = distinct(card_of(gate, subject, ctx.workspace(params.workspace)))
         return Card(
             gate.people.person(subject), [line.text for line in lines], [line.ref for line in lines]
         )
 
 
-class SetCard(Profile):
+class SetCardParams(CardParams):
     card: Annotated[list[str], Positional()] = Field(
         [], description="The whole card, a fact a line"
     )
@@ -80,16 +80,16 @@ class SetCard(Profile):
 
 
 @operation("card set", Effect.WRITES, for_viewers=True)
-def write_card(call: Call, params: SetCard) -> Card:
+def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
     """Replace a person's card. A line that matches no fact becomes one."""
     wanted = [line.strip() for line in params.card if line.strip()]
     if not (wanted or params.allow_empty):
         raise InvalidInput("that would empty the card; say allow_empty to do so")
     check_size(wanted)
-    workspace = call.workspace(params.workspace)
-    with call.write("card set") as change:
-        template = claim_by(call, change, params.peer)
-        people, viewer = change.gate.people, call.viewer
+    workspace = ctx.workspace(params.workspace)
+    with ctx.write("card set") as change:
+        template = claim_by(ctx, change, params.peer)
+        people, viewer = change.gate.people, ctx.viewer
         theirs = people.same(template.subject, viewer.person) or people.same(
             template.subject, ASSISTANT
         )

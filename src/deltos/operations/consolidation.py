@@ -6,26 +6,26 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ..curation import consolidation
-from ..curation.pairs import Pair
+from ..curation.pairs import FactScope
 from ..model.people import ASSISTANT
 from ..model.records import Kind, Record
 from ..recall import search
 from ..recall.meaning import WORDS_ONLY
 from ..store.changeset import Changeset
-from .base import Call, Effect, Name, Params, Positional, Previewed, operation
+from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
 from .listings import FactRow
-from .packets import OfPair
+from .packets import FactScopeParams
 from .patches import editor_for
 
 
-class Maintenance(Previewed):
+class MaintenanceParams(Previewed):
     promote_candidates: bool = Field(False, description="Promote candidates of confidence 0.9 up")
     limit: int = Field(
         500, ge=1, le=1_000_000, description="Most active and candidate facts to read"
     )
 
 
-class Consolidate(Maintenance, OfPair):
+class ConsolidateParams(MaintenanceParams, FactScopeParams):
     pass
 
 
@@ -71,23 +71,23 @@ class AllPairsPlan:
 
 
 @operation("consolidate", Effect.WRITES, for_viewers=True)
-def consolidate(call: Call, params: Consolidate) -> PairPlan:
+def consolidate(ctx: RequestContext, params: ConsolidateParams) -> PairPlan:
     """Drop a person's repeated candidates, promote sure ones, and start a card. No model."""
-    with call.store.write(call.intent("consolidate", apply=params.apply)) as change:
-        plan = _plan(call, change, params.pair(call, change.gate), params)
+    with ctx.store.write(ctx.intent("consolidate", apply=params.apply)) as change:
+        plan = _consolidate_scope(ctx, change, params.pair(ctx, change.gate), params)
     return replace(plan, changeset=change.id)
 
 
 @operation("maintenance", Effect.WRITES, for_viewers=True)
-def maintenance(call: Call, params: Maintenance) -> AllPairsPlan:
+def maintenance(ctx: RequestContext, params: MaintenanceParams) -> AllPairsPlan:
     """Consolidate everyone. For the run that uses your model, see `maintain`."""
-    with call.read() as gate:
-        pairs = consolidation.pairs(gate, by_observer=call.viewer.is_operator)
+    with ctx.read() as gate:
+        pairs = consolidation.pairs(gate, by_observer=ctx.viewer.is_operator)
     plans: list[PairPlan] = []
-    run = call.store.write_each(
-        call.intent("consolidate", apply=params.apply),
+    run = ctx.store.write_each(
+        ctx.intent("consolidate", apply=params.apply),
         pairs,
-        lambda change, pair: plans.append(_plan(call, change, pair, params)),
+        lambda change, pair: plans.append(_consolidate_scope(ctx, change, pair, params)),
     )
     keys = ("candidate_promotions", "candidate_supersedes")
     made = [plan.writes for plan in plans if isinstance(plan.writes, dict)]
@@ -107,9 +107,11 @@ def maintenance(call: Call, params: Maintenance) -> AllPairsPlan:
     )
 
 
-def _plan(call: Call, change: Changeset, pair: Pair, params: Maintenance) -> PairPlan:
+def _consolidate_scope(
+    ctx: RequestContext, change: Changeset, pair: FactScope, params: MaintenanceParams
+) -> PairPlan:
     done = consolidation.consolidate(
-        change, editor_for(call), pair, promote=params.promote_candidates, limit=params.limit
+        change, editor_for(ctx), pair, promote=params.promote_candidates, limit=params.limit
     )
     revision, person = done.revision, change.gate.people.person
     additions = [fact.text for fact in revision.additions]
@@ -144,19 +146,19 @@ def _action(fact: Record, reason: str) -> FactAction:
     return FactAction(fact.name, fact.text, fact.details.category or "note", fact.source, reason)
 
 
-class Search(Params):
+class SearchParams(Params):
     query: Annotated[str, Positional()] = Field(description="Words that a fact should hold")
     peer: Name | None = Field(None, description="Only facts about this person")
     limit: int = Field(10, ge=1, description="How many at most, up to 200")
 
 
 @operation("search", for_viewers=True)
-def search_facts(call: Call, params: Search) -> list[FactRow]:
+def search_facts(ctx: RequestContext, params: SearchParams) -> list[FactRow]:
     """Search active facts by their words. `recall` searches everything, and by meaning too."""
-    with call.read() as gate:
-        if params.peer and call.viewer.is_operator:
+    with ctx.read() as gate:
+        if params.peer and ctx.viewer.is_operator:
             gate.people.require(params.peer)
-        filters = replace(call.filters, kinds=[Kind.FACT], person=params.peer)
+        filters = replace(ctx.filters, kinds=[Kind.FACT], person=params.peer)
         found = search.recall(
             gate, params.query, WORDS_ONLY, limit=min(params.limit, 200), filters=filters
         )

@@ -8,34 +8,34 @@ from pydantic import Field
 from ..model.errors import InvalidInput, UnknownRef
 from ..model.records import Kind
 from ..store.gate import Selection
-from .base import Call, Effect, Name, Params, Positional, operation
+from .base import Effect, Name, Params, Positional, RequestContext, operation
 from .listings import MessageRow, SessionRow
 
 
 @operation("sessions", for_viewers=True)
-def sessions(call: Call, params: Params) -> list[SessionRow]:
+def sessions(ctx: RequestContext, params: Params) -> list[SessionRow]:
     """List conversations, the latest first."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         return [SessionRow.of(session) for session in gate.sessions()]
 
 
-class NamedSession(Params):
+class NamedSessionParams(Params):
     session: Annotated[Name, Positional()] = Field(description="A session's id")
 
 
 @operation("sessions pin", Effect.WRITES)
-def pin(call: Call, params: NamedSession) -> SessionRow:
+def pin(ctx: RequestContext, params: NamedSessionParams) -> SessionRow:
     """Keep a session's messages from being pruned."""
-    return _set_pinned(call, params.session, True)
+    return _set_pinned(ctx, params.session, True)
 
 
 @operation("sessions unpin", Effect.WRITES)
-def unpin(call: Call, params: NamedSession) -> SessionRow:
+def unpin(ctx: RequestContext, params: NamedSessionParams) -> SessionRow:
     """Let a session's messages be pruned again."""
-    return _set_pinned(call, params.session, False)
+    return _set_pinned(ctx, params.session, False)
 
 
-class Messages(Params):
+class MessagesParams(Params):
     session: Name | None = Field(None, description="Only this session")
     peer: Name | None = Field(None, description="Only messages by this person")
     after: int | None = Field(
@@ -45,12 +45,12 @@ class Messages(Params):
 
 
 @operation("messages", for_viewers=True)
-def messages(call: Call, params: Messages) -> list[MessageRow]:
+def messages(ctx: RequestContext, params: MessagesParams) -> list[MessageRow]:
     """List messages, the oldest first."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         if params.session:
             gate.session(params.session)
-        if params.peer and call.viewer.is_operator:
+        if params.peer and ctx.viewer.is_operator:
             gate.people.require(params.peer)
         selection = Selection(
             kinds=[Kind.MESSAGE],
@@ -62,16 +62,16 @@ def messages(call: Call, params: Messages) -> list[MessageRow]:
         return [MessageRow.of(gate, message) for message in gate.select(selection)]
 
 
-class Scroll(Params):
+class AroundParams(Params):
     ref: Annotated[str, Positional()] = Field(description="A message's ref or id")
     before: int = Field(5, ge=0, le=200, description="How many earlier messages")
     after: int = Field(5, ge=0, le=200, description="How many later messages")
 
 
 @operation("around", for_viewers=True)
-def around(call: Call, params: Scroll) -> list[MessageRow]:
+def around(ctx: RequestContext, params: AroundParams) -> list[MessageRow]:
     """Show the conversation around one message, or around the evidence for a fact."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         centre = gate.locate(params.ref)
         if centre.kind is not Kind.MESSAGE:
             evidence = gate.evidence(centre) if gate.refusal(centre) is None else []
@@ -88,7 +88,7 @@ def around(call: Call, params: Scroll) -> list[MessageRow]:
         return [MessageRow.of(gate, message) for message in (*reversed(earlier), centre, *later)]
 
 
-def _set_pinned(call: Call, session: str, pinned: bool) -> SessionRow:
-    with call.write("sessions pin") as change:
-        change.roster.pin(session, pinned)
+def _set_pinned(ctx: RequestContext, session: str, pinned: bool) -> SessionRow:
+    with ctx.write("sessions pin") as change:
+        change.people.pin(session, pinned)
         return SessionRow.of(change.gate.session(session))

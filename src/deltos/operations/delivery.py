@@ -11,20 +11,22 @@ from pydantic import Field
 from ..delivery.results import Admission, NotRendered, Rendered, RenderStatus, Unrenderable
 from ..model.errors import InvalidInput
 from ..store.gate import Gate
-from .base import Call, Effect, Name, Positional, ReadsFiles, operation
+from .base import Effect, Name, Positional, ReadsFiles, RequestContext, operation
 from .input_files import read_json
 
 if TYPE_CHECKING:
     from ..delivery.authority import Authority, HostAuthority
 
 
-def authority_for(call: Call, peer: str | None, host: "HostAuthority | None" = None) -> "Authority":
+def authority_for(
+    ctx: RequestContext, peer: str | None, host: "HostAuthority | None" = None
+) -> "Authority":
     """The store's read gate as `peer` meets it, narrowed by the application's own authority."""
     from ..delivery.authority import Authority
 
     @contextmanager
     def read() -> Iterator[Gate]:
-        with call.as_peer(peer).read() as gate:
+        with ctx.as_peer(peer).read() as gate:
             yield gate
 
     return Authority(read, host)
@@ -36,7 +38,7 @@ class Render(ReadsFiles):
 
 
 @operation("render", failed=lambda result: result.status is not RenderStatus.OK)
-def render(call: Call, params: Render) -> Rendered | NotRendered:
+def render(ctx: RequestContext, params: Render) -> Rendered | NotRendered:
     """Turn reviewed facts into cited text from fixed templates, while their sources stand."""
     from ..delivery import renderer
 
@@ -44,7 +46,7 @@ def render(call: Call, params: Render) -> Rendered | NotRendered:
         request = _read_request(params.request)
     except Unrenderable as refusal:
         return refusal.result
-    return renderer.render(request, authority_for(call, params.peer))
+    return renderer.render(request, authority_for(ctx, params.peer))
 
 
 class Admit(Render):
@@ -56,7 +58,7 @@ class Admit(Render):
 
 
 @operation("admit", Effect.WRITES, failed=lambda result: not result.delivered)
-def admit(call: Call, params: Admit) -> Admission:
+def admit(ctx: RequestContext, params: Admit) -> Admission:
     """Check a reviewed dossier, then deliver its card, or a notice, exactly once."""
     from ..delivery import admission
     from ..delivery.handoff import Sink
@@ -74,7 +76,7 @@ def admit(call: Call, params: Admit) -> Admission:
         request = _read_request(params.request)
     except Unrenderable as refusal:
         return admission.refuse(refusal.result)
-    return admission.admit(request, authority_for(call, params.peer), sink, timeout=params.timeout)
+    return admission.admit(request, authority_for(ctx, params.peer), sink, timeout=params.timeout)
 
 
 def _read_request(path: Path) -> object:

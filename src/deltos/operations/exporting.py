@@ -16,10 +16,10 @@ from ..model.errors import InvalidInput
 from ..model.people import OWNER
 from ..runtime.home import Home
 from ..store.gate import Gate
-from .base import Call, Name, Params, Positional, operation
+from .base import Name, Params, Positional, RequestContext, operation
 
 
-class Export(Params):
+class ExportParams(Params):
     file: Annotated[Path, Positional()] = Field(description="The new file; for hermes, a folder")
     format: Literal["jsonl", "markdown", "hermes"] | None = Field(
         None, description="By default markdown for a name that ends in .md, else jsonl"
@@ -37,7 +37,7 @@ class Exported:
 
 
 @operation("export")
-def export(call: Call, params: Export) -> Exported:
+def export(ctx: RequestContext, params: ExportParams) -> Exported:
     """Write out everything, or one person's share. Forgotten text is never written.
 
     jsonl is complete, and `deltos import deltos` reads it. markdown is for reading. hermes is
@@ -53,12 +53,12 @@ def export(call: Call, params: Export) -> Exported:
         else [target]
     )
     warnings = []
-    with call.read() as gate:
+    with ctx.read() as gate:
         for path in paths:
-            _check_target(call, gate, path, params.force)
+            _check_target(ctx, gate, path, params.force)
         if form == "hermes":
-            for filled in builtin.files(gate, params.peer or OWNER, call.home):
-                _write(call, target / filled.name, [filled.text])
+            for filled in builtin.files(gate, params.peer or OWNER, ctx.home):
+                _write(ctx, target / filled.name, [filled.text])
                 if filled.left_out:
                     warnings.append(
                         f"{filled.name} holds {filled.limit:,} characters; entries that did not "
@@ -67,20 +67,20 @@ def export(call: Call, params: Export) -> Exported:
         else:
             share = Share(gate, params.peer) if params.peer else None
             _write(
-                call, target, (lines.lines if form == "jsonl" else markdown.document)(gate, share)
+                ctx, target, (lines.lines if form == "jsonl" else markdown.document)(gate, share)
             )
     return Exported(form, paths, sum(path.stat().st_size for path in paths), warnings)
 
 
-def _check_target(call: Call, gate: Gate, path: Path, force: bool) -> None:
-    real, store = path.resolve(), call.store.path
-    homes = (call.home, Home.default(), Home(real.parent.parent))
+def _check_target(ctx: RequestContext, gate: Gate, path: Path, force: bool) -> None:
+    real, store = path.resolve(), ctx.store.path
+    homes = (ctx.home, Home.default(), Home(real.parent.parent))
     live = {(home.memories / name).resolve() for home in homes[:2] for name in FILES.values()}
     in_any_home = real.parent.name == "memories" and homes[2].config.exists()
     if real in live or (in_any_home and real.name in FILES.values()):
         raise InvalidInput(f"{path} is Hermes's live file. Export elsewhere, then copy it yourself")
     own = [
-        *call.store.authority.files(gate.db),
+        *ctx.store.authority.files(gate.db),
         *(Path(f"{store}{end}") for end in ("", "-wal", "-shm")),
     ]
     if real in (each.resolve() for each in own):
@@ -91,7 +91,7 @@ def _check_target(call: Call, gate: Gate, path: Path, force: bool) -> None:
         raise InvalidInput(f"{path} exists already; choose a new name, or add --force")
 
 
-def _write(call: Call, path: Path, pieces: Iterable[str]) -> None:
+def _write(ctx: RequestContext, path: Path, pieces: Iterable[str]) -> None:
     """Whole or not at all, and readable by its owner only."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -101,7 +101,7 @@ def _write(call: Call, path: Path, pieces: Iterable[str]) -> None:
                 for done, piece in enumerate(pieces):
                     file.write(piece)
                     if done % 5000 == 4999:
-                        call.progress("Exporting", done, None)
+                        ctx.progress("Exporting", done, None)
                 file.flush()
                 os.fsync(file.fileno())
             Path(draft).replace(path)

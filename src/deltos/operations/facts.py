@@ -15,13 +15,13 @@ from ..store.changeset import Changeset
 from ..store.gate import Selection
 from ..text.threats import threat
 from .authorship import audience_for, author_of, claim_by, must_wait
-from .base import Call, Effect, InWorkspace, Moment, Name, Positional, operation
+from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
 from .listings import FactRow
 
 _LISTED = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING, Status.SUPERSEDED, Status.RETRACTED)
 
 
-class Facts(InWorkspace):
+class FactsParams(InWorkspace):
     peer: Name | None = Field(None, description="Only facts about this person")
     observer: Name | None = Field(None, description="Only facts that this peer observed")
     status: Literal["active", "candidate", "pending", "superseded", "retracted", "all", ""] = Field(
@@ -31,16 +31,16 @@ class Facts(InWorkspace):
 
 
 @operation("facts", for_viewers=True)
-def facts(call: Call, params: Facts) -> list[FactRow]:
+def facts(ctx: RequestContext, params: FactsParams) -> list[FactRow]:
     """List facts, the latest change first."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         for peer in (params.peer, params.observer):
-            if peer and call.viewer.is_operator:
+            if peer and ctx.viewer.is_operator:
                 gate.people.require(peer)
         selection = Selection(
             kinds=[Kind.FACT],
             statuses=_LISTED if params.status in ("all", "") else [Status(params.status)],
-            workspace=call.workspace(params.workspace),
+            workspace=ctx.workspace(params.workspace),
             subject=params.peer,
             observer=params.observer,
             newest_first=True,
@@ -49,7 +49,7 @@ def facts(call: Call, params: Facts) -> list[FactRow]:
         return [FactRow.of(gate, fact) for fact in gate.select(selection)]
 
 
-class AddFact(InWorkspace):
+class AddFactParams(InWorkspace):
     content: Annotated[str, Positional()] = Field(description="One self-contained statement")
     peer: Name | None = Field(None, description="Whom it is about; by default the person speaking")
     observer: Name | None = Field(None, description="Who observed it; by default the assistant")
@@ -58,19 +58,19 @@ class AddFact(InWorkspace):
     audience: str | None = Field(
         None, description="Who may know: everyone, person:PEER or chat:KEY"
     )
-    valid_until: Moment | None = Field(None, description="When it stops being true")
+    valid_until: Timestamp | None = Field(None, description="When it stops being true")
 
 
 @operation("fact add", Effect.WRITES, for_viewers=True)
-def add_fact(call: Call, params: AddFact) -> FactRow:
+def add_fact(ctx: RequestContext, params: AddFactParams) -> FactRow:
     """Save a fact. An identical one is returned instead of being saved twice."""
-    with call.write("fact add") as change:
+    with ctx.write("fact add") as change:
         claim = replace(
-            claim_by(call, change, params.peer, params.observer, params.audience),
+            claim_by(ctx, change, params.peer, params.observer, params.audience),
             text=params.content,
             category=params.kind,
             source=params.source,
-            workspace=call.workspace(params.workspace),
+            workspace=ctx.workspace(params.workspace),
             valid_until=params.valid_until,
         )
         if claim.workspace != DEFAULT_WORKSPACE:
@@ -78,31 +78,31 @@ def add_fact(call: Call, params: AddFact) -> FactRow:
         return FactRow.of(change.gate, knowledge.save(change, claim))
 
 
-class NamedRecord(InWorkspace):
+class NamedRecordParams(InWorkspace):
     ref: Annotated[str, Positional()] = Field(description="A ref, whole or short, or a record's id")
 
 
-class Change(NamedRecord):
+class ChangeParams(NamedRecordParams):
     reason: str | None = Field(None, description="Why, for the history")
 
 
 @operation("fact retract", Effect.WRITES, for_viewers=True)
-def retract_fact(call: Call, params: Change) -> FactRow:
+def retract_fact(ctx: RequestContext, params: ChangeParams) -> FactRow:
     """Mark a fact as untrue, and show it as `facts` would."""
-    with call.write("retract", reason=params.reason) as change:
-        fact = change.gate.locate(params.ref, call.workspace(params.workspace))
+    with ctx.write("retract", reason=params.reason) as change:
+        fact = change.gate.locate(params.ref, ctx.workspace(params.workspace))
         return FactRow.of(change.gate, knowledge.retract(change, fact))
 
 
-class Revision(Change):
+class RevisionParams(ChangeParams):
     dry_run: bool = Field(False, description="Only show what would stop being served")
 
 
-class Correct(Revision):
+class CorrectParams(RevisionParams):
     text: Annotated[str, Positional()] = Field(description="What is true instead")
 
 
-class Share(Revision):
+class ShareParams(RevisionParams):
     audience: Annotated[str, Positional()] = Field(description="everyone, person:PEER or chat:KEY")
 
 
@@ -120,51 +120,56 @@ class Revised:
 
 
 @operation("correct", Effect.WRITES, for_viewers=True)
-def correct(call: Call, params: Correct) -> Revised:
+def correct(ctx: RequestContext, params: CorrectParams) -> Revised:
     """Replace what a record says. What was derived from the old version stops being served."""
 
     def revise(change: Changeset, record: Record) -> Record:
-        if call.turn:
-            call.turn.refuse_revival(change, replace(record, text=params.text))
-        screened = call.by_model or not call.viewer.is_operator
+        if ctx.turn:
+            ctx.turn.refuse_revival(change, replace(record, text=params.text))
+        screened = ctx.by_model or not ctx.viewer.is_operator
         return knowledge.correct(
             change,
             record,
             params.text,
-            author=author_of(call),
-            evidence=call.turn.evidence(change) if call.turn else (),
-            said_to=call.viewer.audience if call.by_model and not call.viewer.is_operator else None,
-            hold=must_wait(call) or bool(screened and threat(params.text)),
+            author=author_of(ctx),
+            evidence=ctx.turn.evidence(change) if ctx.turn else (),
+            said_to=ctx.viewer.audience if ctx.by_model and not ctx.viewer.is_operator else None,
+            hold=must_wait(ctx) or bool(screened and threat(params.text)),
         )
 
-    return _revise(call, params, "correct", revise)
+    return _revise(ctx, params, "correct", revise)
 
 
 @operation("retract", Effect.WRITES, for_viewers=True)
-def retract(call: Call, params: Revision) -> Revised:
+def retract(ctx: RequestContext, params: RevisionParams) -> Revised:
     """Mark a record as untrue. It stays in history, and can be brought back with `undo`."""
-    return _revise(call, params, "retract", knowledge.retract)
+    return _revise(ctx, params, "retract", knowledge.retract)
 
 
 @operation("share", Effect.WRITES, for_viewers=True)
-def share(call: Call, params: Share) -> Revised:
+def share(ctx: RequestContext, params: ShareParams) -> Revised:
     """Change who may know a fact or a document. Its evidence stays where it was."""
-    if call.by_model:
+    if ctx.by_model:
         raise Forbidden("only a person can share a memory")
 
     def revise(change: Changeset, record: Record) -> Record:
-        return knowledge.share(change, record, audience_for(call, change.gate, params.audience))
+        return knowledge.share(change, record, audience_for(ctx, change.gate, params.audience))
 
-    return _revise(call, params, "share", revise)
+    return _revise(ctx, params, "share", revise)
 
 
 def _revise(
-    call: Call, params: Revision, action: str, revise: Callable[[Changeset, Record], Record]
+    ctx: RequestContext,
+    params: RevisionParams,
+    action: str,
+    revise: Callable[[Changeset, Record], Record],
 ) -> Revised:
-    with call.write(action, reason=params.reason, apply=not params.dry_run) as change:
+    with ctx.write(action, reason=params.reason, apply=not params.dry_run) as change:
         gate = change.gate
-        old = knowledge.behind(gate, gate.locate(params.ref, call.workspace(params.workspace)))
-        served = [r for r in change.reach([old]) if r.name != old.name and gate.refusal(r) is None]
+        old = knowledge.fact_behind(gate, gate.locate(params.ref, ctx.workspace(params.workspace)))
+        served = [
+            r for r in change.cascade([old]) if r.name != old.name and gate.refusal(r) is None
+        ]
         new = revise(change, old)
         latest = [(r, gate.head(r)) for r in served]
         stopped = [r.ref for r, head in latest if head is None or gate.refusal(head)]

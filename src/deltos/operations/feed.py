@@ -7,30 +7,30 @@ from pydantic import Field
 
 from ..delivery import feed
 from ..model.errors import Forbidden, InvalidInput
-from .base import Call, InWorkspace, Positional, ReadsFiles, operation
+from .base import InWorkspace, Positional, ReadsFiles, RequestContext, operation
 from .input_files import json_rows, read_text
 
 _MAX_LIST_BYTES = 256 << 20
 
 
-class Paged(InWorkspace):
+class FeedPageParams(InWorkspace):
     limit: int = Field(500, ge=1, le=10_000, description="How many records at most")
 
 
-class Changes(Paged):
+class ChangesParams(FeedPageParams):
     cursor: str | None = Field(None, description="From the last page; without it, list everything")
 
 
 @operation("changes", for_viewers=True)
-def changes(call: Call, params: Changes) -> feed.Page:
+def changes(ctx: RequestContext, params: ChangesParams) -> feed.Page:
     """List what an outside index must add and remove. Any page can be applied twice."""
-    if not call.viewer.is_operator:  # which it still is when it is confined to a workspace
+    if not ctx.viewer.is_operator:  # which it still is when it is confined to a workspace
         raise Forbidden("the feed holds everyone's records, so it cannot be read as one person")
-    with call.read() as gate:
-        return feed.page(gate, call.workspace(params.workspace), params.cursor, params.limit)
+    with ctx.read() as gate:
+        return feed.page(gate, ctx.workspace(params.workspace), params.cursor, params.limit)
 
 
-class Reconcile(ReadsFiles, Paged):
+class ReconcileParams(ReadsFiles, FeedPageParams):
     file: Annotated[Path | None, Positional()] = Field(
         None, description="The refs that the index holds, one a line or a JSON list; - for stdin"
     )
@@ -38,11 +38,11 @@ class Reconcile(ReadsFiles, Paged):
 
 
 @operation("reconcile")
-def reconcile(call: Call, params: Reconcile) -> feed.Repair:
+def reconcile(ctx: RequestContext, params: ReconcileParams) -> feed.Repair:
     """Compare an outside index with the store: what it must remove, and what it lacks."""
     refs = [*params.ref, *(_listed(params.file) if params.file else ())]
-    with call.read() as gate:
-        return feed.reconcile(gate, call.workspace(params.workspace), refs, params.limit)
+    with ctx.read() as gate:
+        return feed.reconcile(gate, ctx.workspace(params.workspace), refs, params.limit)
 
 
 def _listed(path: Path) -> list[str]:

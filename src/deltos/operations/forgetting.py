@@ -7,23 +7,23 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..capture.spool import replay
+from ..capture.spool import replay_spool
 from ..forgetting import wholesale
-from ..forgetting.plan import Plan, described, plan
+from ..forgetting.plan import ForgetPlan, described, plan
 from ..model.errors import Forbidden, InvalidInput, UnknownRef
 from ..model.people import OPERATOR
-from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, Standing
+from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, VersionState
 from ..model.refs import Ref
 from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.quoting import shorten
-from .base import Call, Effect, InWorkspace, Name, Positional, Previewed, operation
+from .base import Effect, InWorkspace, Name, Positional, Previewed, RequestContext, operation
 
 _LISTED = 50
 
 
-class Forget(Previewed, InWorkspace):
+class ForgetParams(Previewed, InWorkspace):
     what: Annotated[list[str], Positional()] = Field(
         [], max_length=200, description="Refs, or a description in several words"
     )
@@ -66,7 +66,7 @@ class Forgotten:
 
 
 @operation("forget", Effect.DESTROYS, for_viewers=True)
-def forget(call: Call, params: Forget) -> Forgotten:
+def forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     """Never serve something again: the record, its words, their echoes and all derived from it.
 
     It stays forgotten through re-import, restore and sync.
@@ -76,24 +76,24 @@ def forget(call: Call, params: Forget) -> Forgotten:
         raise InvalidInput(
             "name what to forget in one way: refs, a description, a person or a session"
         )
-    call = call.as_peer(params.peer)
-    replay(call.store, call.settings)  # so that no waiting turn escapes
-    result = _forget_all(call, params) if params.person or params.session else _forget(call, params)
+    ctx = ctx.as_peer(params.peer)
+    replay_spool(ctx.store, ctx.settings)  # so that no waiting turn escapes
+    result = _forget_all(ctx, params) if params.person or params.session else _forget(ctx, params)
     if params.apply and params.erase:
-        return replace(result, erasure="pending" if call.store.erasure_pending() else "done")
+        return replace(result, erasure="pending" if ctx.store.erasure_pending() else "done")
     return result
 
 
-def _forget(call: Call, params: Forget) -> Forgotten:
-    with call.write("erase" if params.erase else "forget", apply=params.apply) as change:
+def _forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
+    with ctx.write("erase" if params.erase else "forget", apply=params.apply) as change:
         gate = change.gate
-        asking = call.turn.withhold(change) if call.turn else []
-        found = _plan(change, params, call.workspace(params.workspace), asking)
+        asking = ctx.turn.withhold(change) if ctx.turn else []
+        found = _plan(change, params, ctx.workspace(params.workspace), asking)
         roots = [record for record, _ in found.roots.values()]
         if params.erase:
             roots += _forgotten_with(change, roots)
-            if call.turn and params.apply:
-                call.turn.erased(gate, roots)
+            if ctx.turn and params.apply:
+                ctx.turn.erased(gate, roots)
         taken = change.withdraw(
             roots, erase=params.erase, spared=found.spared, event_id=params.event_id
         )
@@ -115,7 +115,9 @@ def _forget(call: Call, params: Forget) -> Forgotten:
     return replace(result, changeset=change.id)
 
 
-def _plan(change: Changeset, params: Forget, workspace: str, asking: list[Record]) -> Plan:
+def _plan(
+    change: Changeset, params: ForgetParams, workspace: str, asking: list[Record]
+) -> ForgetPlan:
     in_words = any(len(each.split()) > 1 for each in params.what)
     if params.about or in_words:
         targets = described(change.gate, params.about or " ".join(params.what), workspace)
@@ -129,21 +131,21 @@ def _plan(change: Changeset, params: Forget, workspace: str, asking: list[Record
 
 def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
     """Erasing what was forgotten earlier erases all that went with it then."""
-    graves = (change.tombstones.of(r.workspace, r.name) for r in records)
+    tombstone_refs = (change.tombstones.of(r.workspace, r.name) for r in records)
     return rows.select(
         change.db,
         f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {rows.LIST})",
-        rows.as_list({grave.event for grave in graves if grave}),
+        rows.as_list({tombstone.event for tombstone in tombstone_refs if tombstone}),
     )
 
 
-def _forget_all(call: Call, params: Forget) -> Forgotten:
-    if call.viewer != OPERATOR:
+def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
+    if ctx.viewer != OPERATOR:
         raise Forbidden("only the operator can forget a whole person or session")
     if params.person:
-        pages = wholesale.of_person(call.store, params.person, params.workspace)
+        pages = wholesale.of_person(ctx.store, params.person, params.workspace)
     else:
-        pages = wholesale.of_session(call.store, params.session or "")
+        pages = wholesale.of_session(ctx.store, params.session or "")
     names: set[tuple[str, str]] = set()
     first: list[Record] = []
 
@@ -152,11 +154,11 @@ def _forget_all(call: Call, params: Forget) -> Forgotten:
             if (record.workspace, record.name) not in names and len(first) < _LISTED:
                 first.append(record)
             names.add((record.workspace, record.name))
-        call.progress("Forgetting", len(names), None)
+        ctx.progress("Forgetting", len(names), None)
 
-    intent = call.intent("erase" if params.erase else "forget", apply=params.apply)
-    run = call.store.write_each(intent, pages, withdraw)
-    with call.read() as gate:
+    intent = ctx.intent("erase" if params.erase else "forget", apply=params.apply)
+    run = ctx.store.write_each(intent, pages, withdraw)
+    with ctx.read() as gate:
         notes = _out_of_reach(gate, first, params.erase)
     return Forgotten(
         mode=params.mode,
@@ -169,7 +171,7 @@ def _forget_all(call: Call, params: Forget) -> Forgotten:
 
 
 def _affected(record: Record, why: str, *, shown: bool) -> Affected:
-    readable = shown and record.standing is not Standing.FORGOTTEN
+    readable = shown and record.state is not VersionState.FORGOTTEN
     return Affected(
         record.ref, record.kind, record.at, why, shorten(record.text, 160) if readable else None
     )

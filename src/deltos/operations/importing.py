@@ -33,37 +33,46 @@ from ..model.errors import DeltosError, InvalidInput
 from ..model.people import OWNER
 from ..runtime.home import Home
 from ..store.undo import IMPORT
-from .base import BadParameter, Call, Effect, Name, Positional, Previewed, ReadsFiles, operation
+from .base import (
+    BadParameter,
+    Effect,
+    Name,
+    Positional,
+    Previewed,
+    ReadsFiles,
+    RequestContext,
+    operation,
+)
 
-_MOST_LISTED = 50_000
+_MAX_LISTED = 50_000
 
 
-class Import(ReadsFiles, Previewed):
+class ImportParams(ReadsFiles, Previewed):
     no_backup: bool = Field(False, description="Do not back up the store first")
     identity_map: Path | None = Field(None, description="A JSON file that says who is who")
 
 
-class FromFile(Import):
+class FromFileParams(ImportParams):
     file: Annotated[Path, Positional()] = Field(description="The file to read")
 
 
-class FromHome(Import):
+class FromHomeParams(ImportParams):
     hermes_home: Path | None = Field(None, description="By default the store's, or $HERMES_HOME")
 
-    def home(self, call: Call) -> Home:
-        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else call.home
+    def home(self, ctx: RequestContext) -> Home:
+        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else ctx.home
 
 
-class Auto(FromHome):
+class AutoParams(FromHomeParams):
     skip: list[
         Literal["local-memory", "honcho-api", "hermes-markdown", "holographic", "hermes-sessions"]
     ] = Field([], description="Leave out a source")
 
 
 @operation("import auto", Effect.WRITES)
-def import_auto(call: Call, params: Auto) -> Reports:
+def import_auto(ctx: RequestContext, params: AutoParams) -> Reports:
     """Find all that a Hermes home remembers already, and import it as one run."""
-    home, identities = params.home(call), IdentityMap.load(params.identity_map)
+    home, identities = params.home(ctx), IdentityMap.load(params.identity_map)
     if not home.root.is_dir():
         raise InvalidInput(f"there is no Hermes home at {home.root}; name one with --hermes-home")
     with ExitStack() as stack:
@@ -72,7 +81,7 @@ def import_auto(call: Call, params: Auto) -> Reports:
             if name in params.skip:
                 continue
             try:
-                plans[name] = Plan(source(), identities, call.progress)
+                plans[name] = Plan(source(), identities, ctx.progress)
             except DeltosError as error:
                 raise InvalidInput(f"{error}. To go on without it, add --skip {name}") from error
             stack.callback(plans[name].close)
@@ -83,35 +92,35 @@ def import_auto(call: Call, params: Auto) -> Reports:
         everyone = [person for plan in plans.values() for person in plan.people.values()]
         *_, last = plans.values()
         last.tally.remarks.extend(identities.unmatched(everyone))
-        writers = [Writer(plan, call.settings) for plan in plans.values()]
-        done = _carry_out(call, params, ", ".join(plans), writers)
-        reports = [_report(call, params, plan, done) for plan in plans.values()]
+        writers = [Writer(plan, ctx.settings) for plan in plans.values()]
+        done = _carry_out(ctx, params, ", ".join(plans), writers)
+        reports = [_report(ctx, params, plan, done) for plan in plans.values()]
     return Reports(params.mode, home.root, reports, done.backup, done.run)
 
 
 @operation("import jsonl", Effect.WRITES)
-def import_jsonl(call: Call, params: FromFile) -> Report:
+def import_jsonl(ctx: RequestContext, params: FromFileParams) -> Report:
     """Import messages from JSON Lines: {"id", "session", "author", "role", "at", "text"}."""
-    return _import(call, params, jsonl.read(params.file))
+    return _import(ctx, params, jsonl.read(params.file))
 
 
 @operation("import local-memory", Effect.WRITES)
-def import_local_memory(call: Call, params: FromFile) -> Report:
+def import_local_memory(ctx: RequestContext, params: FromFileParams) -> Report:
     """Import a hermes-local-memory database, whole."""
-    return _import(call, params, local_memory.read(params.file))
+    return _import(ctx, params, local_memory.read(params.file))
 
 
 @operation("import deltos", Effect.WRITES)
-def import_deltos(call: Call, params: FromFile) -> Report:
+def import_deltos(ctx: RequestContext, params: FromFileParams) -> Report:
     """Import what `deltos export` wrote, with its corrections and withdrawals."""
     identities = IdentityMap.load(params.identity_map)
-    adoption = Adoption(params.file, identities, call.settings, call.progress)
-    done = _carry_out(call, params, "deltos", [adoption])
+    adoption = Adoption(params.file, identities, ctx.settings, ctx.progress)
+    done = _carry_out(ctx, params, "deltos", [adoption])
     source = {"kind": "deltos", "path": adoption.path}
-    return report(source, adoption.tally, call.engine.path, done, applied=params.apply)
+    return report(source, adoption.tally, ctx.engine.path, done, applied=params.apply)
 
 
-class Markdown(Import):
+class MarkdownParams(ImportParams):
     source_dir: Path | None = Field(None, description="By default the Hermes home's memories")
     user_peer: Name = Field(OWNER, description="Whom USER.md describes")
     assistant_peer: Name = Field("assistant", description="Who wrote the files")
@@ -121,7 +130,7 @@ class Markdown(Import):
 
 
 @operation("import hermes-markdown", Effect.WRITES)
-def import_hermes_markdown(call: Call, params: Markdown) -> Report:
+def import_hermes_markdown(ctx: RequestContext, params: MarkdownParams) -> Report:
     """Import USER.md as one person's facts and card, and MEMORY.md as the whole profile's."""
     if params.user_peer == params.assistant_peer:
         raise BadParameter("assistant_peer", "it must differ from the user's peer")
@@ -132,41 +141,41 @@ def import_hermes_markdown(call: Call, params: Markdown) -> Report:
         params.assistant_display_name,
         params.session_id,
     )
-    source = hermes_markdown.read(params.source_dir or call.home.memories, names)
-    return _import(call, params, source, in_full=True)
+    source = hermes_markdown.read(params.source_dir or ctx.home.memories, names)
+    return _import(ctx, params, source, in_full=True)
 
 
-class FromDatabase(FromHome):
+class FromDatabaseParams(FromHomeParams):
     file: Annotated[Path | None, Positional()] = Field(None, description="By default the home's")
 
 
 @operation("import hermes-sessions", Effect.WRITES)
-def import_hermes_sessions(call: Call, params: FromDatabase) -> Report:
+def import_hermes_sessions(ctx: RequestContext, params: FromDatabaseParams) -> Report:
     """Import the conversations in Hermes's state.db. Hermes may be running."""
-    home = params.home(call)
-    return _import(call, params, hermes_sessions.read(params.file or home.history, home.profile))
+    home = params.home(ctx)
+    return _import(ctx, params, hermes_sessions.read(params.file or home.history, home.profile))
 
 
 @operation("import holographic", Effect.WRITES)
-def import_holographic(call: Call, params: FromDatabase) -> Report:
+def import_holographic(ctx: RequestContext, params: FromDatabaseParams) -> Report:
     """Import the facts of Hermes's Holographic provider, as the owner's."""
     return _import(
-        call, params, holographic.read(params.file or holographic_store(params.home(call)))
+        ctx, params, holographic.read(params.file or holographic_store(params.home(ctx)))
     )
 
 
-class FromHoncho(FromHome):
+class FromHonchoParams(FromHomeParams):
     workspace: Name | None = Field(None, description="By default honcho.json's, or hermes")
 
-    def config(self, call: Call) -> honcho_config.HonchoConfig:
+    def config(self, ctx: RequestContext) -> honcho_config.HonchoConfig:
         """What honcho.json says of people holds only for its own workspace."""
-        found = honcho_config.load(self.home(call))
+        found = honcho_config.load(self.home(ctx))
         if self.workspace in (None, found.workspace):
             return found
         return honcho_config.HonchoConfig(self.workspace or "", found.base_url, found.api_key)
 
 
-class HonchoApi(FromHoncho):
+class HonchoApiParams(FromHonchoParams):
     base_url: str | None = Field(None, description="The server; by default honcho.json's")
     api_key: SecretStr | None = Field(
         None, description="By default honcho.json's, or $HONCHO_API_KEY"
@@ -175,26 +184,26 @@ class HonchoApi(FromHoncho):
 
 
 @operation("import honcho-api", Effect.WRITES)
-def import_honcho_api(call: Call, params: HonchoApi) -> Report:
+def import_honcho_api(ctx: RequestContext, params: HonchoApiParams) -> Report:
     """Import a Honcho workspace over HTTP, without changing it. Conclusions become candidates."""
-    config = params.config(call).at(params.base_url)
+    config = params.config(ctx).at(params.base_url)
     if params.api_key:
         config = replace(config, api_key=params.api_key.get_secret_value())
-    return _import(call, params, honcho_api.read(config, params.page_size), in_full=True)
+    return _import(ctx, params, honcho_api.read(config, params.page_size), in_full=True)
 
 
-class HonchoExport(FromHoncho):
+class HonchoExportParams(FromHonchoParams):
     source_db: Annotated[Path, Positional(also_flag=True)] = Field(description="The SQLite file")
 
 
 @operation("import honcho", Effect.WRITES)
-def import_honcho(call: Call, params: HonchoExport) -> Report:
+def import_honcho(ctx: RequestContext, params: HonchoExportParams) -> Report:
     """Import Honcho's tables from a SQLite export. Documents become candidates."""
-    source = honcho_export.read(params.source_db, params.config(call))
-    return _import(call, params, source, in_full=True)
+    source = honcho_export.read(params.source_db, params.config(ctx))
+    return _import(ctx, params, source, in_full=True)
 
 
-class FromService(Import):
+class FromServiceParams(ImportParams):
     file: Annotated[Path, Positional()] = Field(
         description="The zip, its folder, or conversations.json"
     )
@@ -202,37 +211,41 @@ class FromService(Import):
 
 
 @operation("import chatgpt", Effect.WRITES)
-def import_chatgpt(call: Call, params: FromService) -> Report:
+def import_chatgpt(ctx: RequestContext, params: FromServiceParams) -> Report:
     """Import ChatGPT's data export."""
-    return _import(call, params, chatgpt.read(params.file, params.peer))
+    return _import(ctx, params, chatgpt.read(params.file, params.peer))
 
 
 @operation("import claude", Effect.WRITES)
-def import_claude(call: Call, params: FromService) -> Report:
+def import_claude(ctx: RequestContext, params: FromServiceParams) -> Report:
     """Import Claude's data export."""
-    return _import(call, params, claude.read(params.file, params.peer))
+    return _import(ctx, params, claude.read(params.file, params.peer))
 
 
-def _import(call: Call, params: Import, source: Source, *, in_full: bool = False) -> Report:
+def _import(
+    ctx: RequestContext, params: ImportParams, source: Source, *, in_full: bool = False
+) -> Report:
     """`in_full` lists every row in a preview, as hermes-local-memory does."""
     identities = IdentityMap.load(params.identity_map)
-    with closing(Plan(source, identities, call.progress)) as plan:
+    with closing(Plan(source, identities, ctx.progress)) as plan:
         plan.tally.remarks.extend(identities.unmatched(plan.people.values()))
-        done = _carry_out(call, params, source.label, [Writer(plan, call.settings)])
-        result = _report(call, params, plan, done)
+        done = _carry_out(ctx, params, source.label, [Writer(plan, ctx.settings)])
+        result = _report(ctx, params, plan, done)
         if params.apply or not in_full:
             return result
-        if max(result.counts.values()) > _MOST_LISTED:
-            result.warnings.append(f"--json lists the first {_MOST_LISTED:,} rows of each kind")
-        rows: dict[str, Any] = listed(plan, _MOST_LISTED)
+        if max(result.counts.values()) > _MAX_LISTED:
+            result.warnings.append(f"--json lists the first {_MAX_LISTED:,} rows of each kind")
+        rows: dict[str, Any] = listed(plan, _MAX_LISTED)
         return FullPreview(**vars(result), **rows)
 
 
-def _carry_out(call: Call, params: Import, reason: str, work: Sequence[Work]) -> Done:
-    intent = call.intent(IMPORT, reason=reason, apply=params.apply)
-    return carry_out(call.engine, intent, work, backup=not params.no_backup, progress=call.progress)
+def _carry_out(
+    ctx: RequestContext, params: ImportParams, reason: str, work: Sequence[Work]
+) -> Done:
+    intent = ctx.intent(IMPORT, reason=reason, apply=params.apply)
+    return carry_out(ctx.engine, intent, work, backup=not params.no_backup, progress=ctx.progress)
 
 
-def _report(call: Call, params: Import, plan: Plan, done: Done) -> Report:
-    result = report(plan.source.about, plan.tally, call.engine.path, done, applied=params.apply)
+def _report(ctx: RequestContext, params: ImportParams, plan: Plan, done: Done) -> Report:
+    result = report(plan.source.about, plan.tally, ctx.engine.path, done, applied=params.apply)
     return result if params.apply else Preview(**vars(result), preview=listed(plan, PREVIEW_LIMIT))

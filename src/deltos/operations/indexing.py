@@ -6,12 +6,12 @@ from pydantic import Field
 
 from ..model.errors import MissingExtra
 from ..recall.meaning import models
-from ..recall.meaning.semantic import SemanticSearch, backlog
+from ..recall.meaning.semantic import ModelRetriever, backlog
 from ..store import index as lexical
-from .base import Call, Effect, Params, operation
+from .base import Effect, Params, RequestContext, operation
 
 
-class Index(Params):
+class IndexParams(Params):
     rebuild: bool = Field(False, description="First make every index anew from the records")
 
 
@@ -24,14 +24,14 @@ class Indexed:
 
 
 @operation("index", Effect.WRITES)
-def index(call: Call, params: Index) -> Indexed:
+def index(ctx: RequestContext, params: IndexParams) -> Indexed:
     """Fetch the embedding model if need be, and finish the embeddings that are pending."""
-    store, settings = call.engine.store(create=True), call.settings
+    store, settings = ctx.engine.store(create=True), ctx.settings
     if params.rebuild:
-        with store.write(call.intent("index")) as change:
+        with store.write(ctx.intent("index")) as change:
             lexical.rebuild(change.db)
-    meaning = call.engine.meaning()
-    if not isinstance(meaning, SemanticSearch):
+    meaning = ctx.engine.meaning()
+    if not isinstance(meaning, ModelRetriever):
         if settings.semantic == "off":
             return Indexed(None, 0, "search by meaning is off (the setting `semantic`)")
         missing = MissingExtra("semantic", "Search by meaning")
@@ -49,7 +49,7 @@ def index(call: Call, params: Index) -> Indexed:
         if total is None:  # only now, since a change of model queues everything again
             with store.read() as gate:
                 total = done + backlog(gate.db)
-        call.progress("Embedding", done, max(done, total))
+        ctx.progress("Embedding", done, max(done, total))
         return True
 
     return Indexed(settings.embedding_model, meaning.work(report))

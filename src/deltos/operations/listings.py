@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Self
 
 from ..knowledge.cards import in_order
-from ..model.people import ASSISTANT, Alias, Peer, Session
+from ..model.people import ASSISTANT, Alias, Peer, SessionInfo
 from ..model.records import Record
 from ..model.refs import Ref
 from ..recall.items import correction
@@ -64,7 +64,7 @@ class SessionRow:
     pinned: bool
 
     @classmethod
-    def of(cls, s: Session) -> Self:
+    def of(cls, s: SessionInfo) -> Self:
         return cls(
             *(s.id, s.profile_id, s.platform, s.external_id, s.title, s.scope),
             *(stamp(s.created_at), stamp(s.updated_at), s.metadata_json),

@@ -2,7 +2,7 @@
 
 from ..curation import asking
 from ..curation.asking import Answer
-from ..curation.dialogue import Dialogue, Model
+from ..curation.dialogue import Model, ModelExchange
 from ..curation.editing import Editor
 from ..curation.maintenance.marks import Mode
 from ..curation.maintenance.report import Report, report
@@ -14,14 +14,14 @@ from ..model.results import Item
 from ..recall.items import present
 from ..runtime.hermes_config import wants_write_approval
 from ..store.gate import Gate
-from .base import Call
+from .base import RequestContext
 from .recalling import is_unavailable, recall
 
 _RECALLED = 15
 
 
 def run_maintenance(
-    call: Call,
+    ctx: RequestContext,
     model: Model,
     mode: Mode,
     *,
@@ -30,26 +30,26 @@ def run_maintenance(
     report_to: str | None = None,
 ) -> Report:
     """Run as the operator. `report_to` is the chat whose view the report is limited to."""
-    settings = call.settings
-    must_wait = settings.write_approval or wants_write_approval(call.home)
-    dialogue = Dialogue(model, max_calls or settings.maintain_max_calls)
+    settings = ctx.settings
+    must_wait = settings.write_approval or wants_write_approval(ctx.home)
+    dialogue = ModelExchange(model, max_calls or settings.maintain_max_calls)
     log = Run(
-        call.store,
+        ctx.store,
         Editor(settings, by_model=True, must_wait=must_wait, unattended=True),
         dialogue,
         mode,
         min_messages=min_messages,
-        progress=lambda calls: call.progress("Model calls", calls, dialogue.most_calls),
+        progress=lambda calls: ctx.progress("Model calls", calls, dialogue.max_calls),
     ).go()
-    with call.store.read() as gate:
+    with ctx.store.read() as gate:
         return report(log, gate.seen_by(_reader(gate, report_to)), gate)
 
 
 def answer_question(
-    call: Call, model: Model, question: str, *, peer: str | None, about: str | None
+    ctx: RequestContext, model: Model, question: str, *, peer: str | None, about: str | None
 ) -> Answer:
     """With `about` alone the operator asks, and all that is known of that person is searched."""
-    asker = call.as_peer(peer or (None if about else OWNER))
+    asker = ctx.as_peer(peer or (None if about else OWNER))
     with asker.read() as gate:
         subject = gate.people.require(about or peer or OWNER)
         card = [present(gate, line) for line in card_of(gate, subject)]

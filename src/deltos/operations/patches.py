@@ -10,20 +10,20 @@ from pydantic import Field
 from ..curation.applying import apply_patch
 from ..curation.editing import Editor
 from ..curation.packets import Review
-from ..curation.pairs import Pair
+from ..curation.pairs import FactScope
 from ..curation.patches import PeerPatch, Refused
 from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
 from ..text.json_reader import JsonReader, as_object
 from .authorship import must_wait
 from .base import (
-    Call,
     Effect,
     Name,
     Operation,
     Positional,
     Previewed,
     ReadsFiles,
+    RequestContext,
     operation,
 )
 from .input_files import read_text
@@ -56,15 +56,15 @@ class Patched:
     patch: Mapping[str, Any] | None
 
 
-def editor_for(call: Call) -> Editor:
-    return Editor(call.settings, by_model=call.by_model, must_wait=must_wait(call))
+def editor_for(ctx: RequestContext) -> Editor:
+    return Editor(ctx.settings, by_model=ctx.by_model, must_wait=must_wait(ctx))
 
 
-def patched(call: Call, review: Review | None, patch: Mapping[str, Any], *, apply: bool) -> Patched:
+def patched(
+    ctx: RequestContext, review: Review | None, patch: Mapping[str, Any], *, apply: bool
+) -> Patched:
     """Apply or preview `patch` for any caller. A refusal is in the result, and is not raised."""
-    done = apply_patch(
-        call.store, call.intent("patch", apply=apply), editor_for(call), review, patch
-    )
+    done = apply_patch(ctx.store, ctx.intent("patch", apply=apply), editor_for(ctx), review, patch)
     prompts = done.patch.human_prompts if isinstance(done.patch, PeerPatch) else []
     is_valid, echoed = not done.errors, {"peer_id", "question", "suggested_aliases"}
     return Patched(
@@ -80,7 +80,7 @@ def patched(call: Call, review: Review | None, patch: Mapping[str, Any], *, appl
         human_prompts=[prompt.model_dump(include=echoed) for prompt in prompts]
         if prompts or review is Review.PEERS
         else None,
-        patch=patch if review is None and is_valid and not call.by_model else None,
+        patch=patch if review is None and is_valid and not ctx.by_model else None,
     )
 
 
@@ -88,14 +88,14 @@ def _json_in(path: Path) -> object:
     return JsonReader(path).reply(read_text(path, MAX_FILE_BYTES))
 
 
-class PatchFile(ReadsFiles, Previewed):
+class PatchFileParams(ReadsFiles, Previewed):
     file: Annotated[Path, Positional()] = Field(description="The patch as JSON; - is stdin")
 
 
-def _applier(name: str, review: Review | None, summary: str) -> Operation[PatchFile, Patched]:
-    def run(call: Call, params: PatchFile) -> Patched:
+def _applier(name: str, review: Review | None, summary: str) -> Operation[PatchFileParams, Patched]:
+    def run(ctx: RequestContext, params: PatchFileParams) -> Patched:
         patch = as_object(_json_in(params.file), str(params.file))
-        return patched(call, review, patch, apply=params.apply)
+        return patched(ctx, review, patch, apply=params.apply)
 
     run.__doc__ = f"{summary}\n\nIt is one changeset. One fault refuses all of it, and exits 1."
     return operation(name, Effect.WRITES, failed=lambda result: not result.validation.valid)(run)
@@ -128,7 +128,7 @@ class ReplaceCard(ReadsFiles):
 
 
 @operation("card replace", Effect.WRITES)
-def replace_card(call: Call, params: ReplaceCard) -> CardRow:
+def replace_card(ctx: RequestContext, params: ReplaceCard) -> CardRow:
     """Replace a person's card with the lines in a file."""
     lines = _json_in(params.from_file)
     if not (isinstance(lines, list) and all(isinstance(line, str) for line in lines)):
@@ -138,9 +138,9 @@ def replace_card(call: Call, params: ReplaceCard) -> CardRow:
         "observer_peer_id": params.observer,
         "card_replace": list(dict.fromkeys(line for line in lines if line.strip())),
     }
-    intent = call.intent("card replace")
-    if errors := apply_patch(call.store, intent, editor_for(call), Review.CARD, patch).errors:
+    intent = ctx.intent("card replace")
+    if errors := apply_patch(ctx.store, intent, editor_for(ctx), Review.CARD, patch).errors:
         raise Refused(*errors)
-    with call.read() as gate:
+    with ctx.read() as gate:
         subject, observer = map(gate.people.person, (params.peer, params.observer))
-        return CardRow.of(subject, observer, Pair(subject, observer).card(gate), gate.now)
+        return CardRow.of(subject, observer, FactScope(subject, observer).card(gate), gate.now)

@@ -12,22 +12,31 @@ from typing import Annotated
 from pydantic import Field
 
 from ..model.errors import DeltosError, InvalidInput, Unavailable
-from ..model.results import Block, Outcome, Recalled
+from ..model.results import Block, Recalled, SearchStatus
 from ..policies.arms import Arm, engine_for
 from ..policies.questions import Question, questions_of, table_rows
 from ..policies.registry import Inspection, require_assessable
 from ..policies.values import Gates, Policy, Protocol, Run, Trial, checked
 from ..store.gate import Gate
 from . import indexing, recalling
-from .base import Call, Effect, InWorkspace, Name, Positional, ReadsFiles, operation, parse
+from .base import (
+    Effect,
+    InWorkspace,
+    Name,
+    Positional,
+    ReadsFiles,
+    RequestContext,
+    operation,
+    parse,
+)
 from .input_files import json_rows, read_text
-from .policies import InRegistry, registry_of
+from .policies import InRegistryParams, registry_of
 
 Chosen = dict[str, bool | int | str]
 _KEYS = "semantic, embedding_model, embedding_url, limit or budget"
 
 
-class _Comparing(ReadsFiles, InRegistry, InWorkspace):
+class _ComparisonInputs(ReadsFiles, InRegistryParams, InWorkspace):
     questions: Annotated[Path, Positional()] = Field(
         description="JSON Lines or CSV: `question`, and `expect` (words), `ref` or `source_id`"
     )
@@ -38,7 +47,7 @@ class _Comparing(ReadsFiles, InRegistry, InWorkspace):
     repeats: int = Field(3, ge=1, le=25, description="A question's time is the median of this many")
 
 
-class Compare(Gates, _Comparing):
+class CompareParams(Gates, _ComparisonInputs):
     pass
 
 
@@ -66,47 +75,49 @@ class _Attempts:
 
     times: list[float] = field(default_factory=list)
     answers: list[str | None] = field(default_factory=list)
-    shortfall: str | None = None
+    degraded_reason: str | None = None
 
     @property
     def trial(self) -> Trial | None:
-        if self.shortfall:
+        if self.degraded_reason:
             return None
         return Trial(success=all(self.answers), ms=round(statistics.median(self.times), 3))
 
 
 @operation("policy compare", Effect.WRITES, failed=lambda comparison: not comparison.passed)
-def compare(call: Call, params: Compare) -> Comparison:
+def compare(ctx: RequestContext, params: CompareParams) -> Comparison:
     """Run two recall settings on your questions, and say whether the candidate passes the gates.
 
     The paired runs are recorded in the policy registry. No setting is changed.
     """
-    arms = _arms(call, params)
-    with call.read() as gate:
-        questions = [_prepared(gate, call, params, *each) for each in _read(params.questions)]
-    registry = registry_of(call, params.registry)
+    arms = _arms(ctx, params)
+    with ctx.read() as gate:
+        questions = [_prepared(gate, ctx, params, *each) for each in _read(params.questions)]
+    registry = registry_of(ctx, params.registry)
     with ExitStack() as stack:
-        engines = [stack.enter_context(engine_for(call.engine, arm)) for arm in arms]
-        sides = [(replace(call, engine=e), arm) for e, arm in zip(engines, arms, strict=True)]
+        engines = [stack.enter_context(engine_for(ctx.engine, arm)) for arm in arms]
+        sides = [(replace(ctx, engine=e), arm) for e, arm in zip(engines, arms, strict=True)]
         for side, arm in sides:
-            if side.engine.path != call.engine.path:
+            if side.engine.path != ctx.engine.path:
                 indexing.index(side)
             # The first search loads the model and fills the caches.
-            if (first := _ask(side, arm, questions[0], params)).status is Outcome.UNAVAILABLE:
+            if (first := _ask(side, arm, questions[0], params)).status is SearchStatus.UNAVAILABLE:
                 raise Unavailable(first.reason)
         policy = registry.propose(_policy(params, arms, questions))
         require_assessable(policy)
         tried = []
         for number, question in enumerate(questions):
             tried.append(_try(sides, question, params, number))
-            call.progress("Comparing", number + 1, len(questions))
+            ctx.progress("Comparing", number + 1, len(questions))
     runs = registry.record(policy.id, [_run(q, *t) for q, t in zip(questions, tried, strict=True)])
     policy = registry.assess(policy.id, policy.seq, runs)
     rows = {row.id: row for row in registry.runs(policy.id)}
     cases = []
     for run, question, (old, new) in zip(runs, questions, tried, strict=True):
         lost = rows[run].status == "evidence_withdrawn"
-        note = "its answer is no longer served" if lost else old.shortfall or new.shortfall
+        note = (
+            "its answer is no longer served" if lost else old.degraded_reason or new.degraded_reason
+        )
         cases.append(
             Case(
                 run=run,
@@ -119,7 +130,7 @@ def compare(call: Call, params: Compare) -> Comparison:
     return Comparison(not policy.blocking, policy, cases)
 
 
-def _arms(call: Call, params: Compare) -> list[Arm]:
+def _arms(ctx: RequestContext, params: CompareParams) -> list[Arm]:
     """With a budget, both sides are what a turn would be given. Otherwise they are searches."""
     given = []
     for side in ("baseline", "candidate"):
@@ -132,7 +143,7 @@ def _arms(call: Call, params: Compare) -> list[Arm]:
         raise InvalidInput("`limit` is a search's and `budget` is a turn's; compare one of them")
     old = given[0].over(Arm())
     baseline, candidate = (
-        arm.resolved(call.settings, by_budget=by_budget) for arm in (old, given[1].over(old))
+        arm.resolved(ctx.settings, by_budget=by_budget) for arm in (old, given[1].over(old))
     )
     if baseline == candidate:
         raise InvalidInput(f"the candidate is the same as the baseline: {baseline.canonical()}")
@@ -146,18 +157,22 @@ def _read(path: Path) -> list[tuple[str, Question]]:
     return list(questions_of(rows, str(path)).items())
 
 
-def _prepared(gate: Gate, call: Call, params: Compare, where: str, question: Question) -> Question:
+def _prepared(
+    gate: Gate, ctx: RequestContext, params: CompareParams, where: str, question: Question
+) -> Question:
     """With its ref whole and its peer known, so that nothing fails half-way."""
     peer = question.peer or params.peer
     try:
-        parse(recalling.Recall, {"query": question.question, "peer": peer, "now": question.now})
-        ref = question.ref and gate.locate(question.ref, call.workspace(params.workspace)).ref
+        parse(
+            recalling.RecallParams, {"query": question.question, "peer": peer, "now": question.now}
+        )
+        ref = question.ref and gate.locate(question.ref, ctx.workspace(params.workspace)).ref
         return question.model_copy(update={"ref": ref, "peer": peer and gate.people.require(peer)})
     except DeltosError as error:
         raise InvalidInput(f"{where}: {error}") from error
 
 
-def _policy(params: Compare, arms: Sequence[Arm], questions: Sequence[Question]) -> Policy:
+def _policy(params: CompareParams, arms: Sequence[Arm], questions: Sequence[Question]) -> Policy:
     """The questions are part of the protocol: other questions make another policy."""
     asked = sha256("".join(sorted(question.digest() for question in questions)).encode())
     old, new = (arm.model_dump(exclude_none=True) for arm in arms)
@@ -176,7 +191,10 @@ def _policy(params: Compare, arms: Sequence[Arm], questions: Sequence[Question])
 
 
 def _try(
-    sides: Sequence[tuple[Call, Arm]], question: Question, params: Compare, number: int
+    sides: Sequence[tuple[RequestContext, Arm]],
+    question: Question,
+    params: CompareParams,
+    number: int,
 ) -> tuple[_Attempts, _Attempts]:
     """The sides take turns at going first, since the second finds the file's pages warm."""
     attempts = _Attempts(), _Attempts()
@@ -188,12 +206,14 @@ def _try(
             shown = found.text if isinstance(found, Block) else None
             answer = question.answer_among(found.items, shown)
             attempts[i].answers.append(answer.ref if answer else None)
-            if found.status in (Outcome.DEGRADED, Outcome.UNAVAILABLE):
-                attempts[i].shortfall = found.reason or found.status
+            if found.status in (SearchStatus.DEGRADED, SearchStatus.UNAVAILABLE):
+                attempts[i].degraded_reason = found.reason or found.status
     return attempts
 
 
-def _ask(side: Call, arm: Arm, question: Question, params: Compare) -> Recalled | Block:
+def _ask(
+    side: RequestContext, arm: Arm, question: Question, params: CompareParams
+) -> Recalled | Block:
     asked = {
         "query": question.question,
         "peer": question.peer,

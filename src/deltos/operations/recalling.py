@@ -8,48 +8,48 @@ from pydantic import Field
 from ..model.errors import Forbidden, Unavailable
 from ..model.people import Audience, Viewer
 from ..model.records import Kind
-from ..model.results import Block, Outcome, Recalled
+from ..model.results import Block, Recalled, SearchStatus
 from ..recall import search
-from ..recall.context import Situation, compose
+from ..recall.context import ContextRequest, compose
 from ..recall.scope import Filters
-from .base import Call, InWorkspace, Moment, Name, Positional, operation
+from .base import InWorkspace, Name, Positional, RequestContext, Timestamp, operation
 
 
 def is_unavailable(result: Recalled | Block) -> bool:
-    return result.status is Outcome.UNAVAILABLE
+    return result.status is SearchStatus.UNAVAILABLE
 
 
-class Asking(InWorkspace):
+class QueryParams(InWorkspace):
     peer: Name | None = Field(None, description="Ask as this person, and see only what they may")
-    now: Moment | None = Field(None, description="The time at which the question is asked")
+    now: Timestamp | None = Field(None, description="The time at which the question is asked")
     explain: bool = Field(False, description="Say why each item was chosen")
 
 
-class Recall(Asking):
+class RecallParams(QueryParams):
     query: Annotated[str, Positional()] = Field(description="What to look for, in plain words")
     limit: int = Field(10, ge=1, le=200, description="How many results at most")
     about: Name | None = Field(None, description="Only messages by, and facts about, this person")
     kind: list[Kind] = Field([], description="Only records of this kind")
-    since: Moment | None = Field(None, description="Only what was said at or after this time")
-    until: Moment | None = Field(None, description="Only what was said before this time")
+    since: Timestamp | None = Field(None, description="Only what was said at or after this time")
+    until: Timestamp | None = Field(None, description="Only what was said before this time")
     why_not: str | None = Field(None, description="Also say why this ref was not chosen")
 
 
 @operation("recall", for_viewers=True, failed=is_unavailable)
-def recall(call: Call, params: Recall) -> Recalled:
+def recall(ctx: RequestContext, params: RecallParams) -> Recalled:
     """Search everything remembered, the best match first."""
     filters = replace(
-        call.filters,
-        workspace=call.workspace(params.workspace),
+        ctx.filters,
+        workspace=ctx.workspace(params.workspace),
         kinds=params.kind,
         person=params.about,
         since=params.since,
         until=params.until,
     )
     try:
-        meaning = call.engine.meaning()
-        with call.as_peer(params.peer).read(params.now) as gate:
-            if params.about and call.viewer.is_operator:
+        meaning = ctx.engine.meaning()
+        with ctx.as_peer(params.peer).read(params.now) as gate:
+            if params.about and ctx.viewer.is_operator:
                 gate.people.require(params.about)
             return search.recall(
                 gate,
@@ -61,10 +61,10 @@ def recall(call: Call, params: Recall) -> Recalled:
                 why_not=params.why_not,
             )
     except Unavailable as error:
-        return Recalled(status=Outcome.UNAVAILABLE, items=[], reason=str(error))
+        return Recalled(status=SearchStatus.UNAVAILABLE, items=[], reason=str(error))
 
 
-class Context(Asking):
+class ContextParams(QueryParams):
     query: Annotated[str, Positional(also_flag=True)] = Field("", description="The prompt")
     chat: Name | None = Field(None, description="Ask in this group chat, such as telegram:-100")
     session: Name | None = Field(None, description="Include this session's summary")
@@ -73,25 +73,25 @@ class Context(Asking):
 
 
 @operation("context", for_viewers=True, failed=is_unavailable)
-def context(call: Call, params: Context) -> Block:
+def context(ctx: RequestContext, params: ContextParams) -> Block:
     """Show what Hermes would be told on a first turn with this prompt."""
     try:
-        meaning = call.engine.meaning()
-        may_be_anywhere, call = call.viewer.is_operator, call.as_peer(params.peer)
-        with call.read(params.now) as gate:
+        meaning = ctx.engine.meaning()
+        may_be_anywhere, ctx = ctx.viewer.is_operator, ctx.as_peer(params.peer)
+        with ctx.read(params.now) as gate:
             if params.chat:
                 chat = Audience.chat(params.chat.removeprefix("chat:"))
                 if not (may_be_anywhere or chat in (gate.audiences or ())):
                     raise Forbidden("you have not taken part in that chat")
-                gate = gate.seen_by(Viewer(call.viewer.person, chat, call.viewer.workspace))
-            situation = Situation(
-                budget=params.budget or call.settings.context_budget,
-                session=params.session or (call.turn.session if call.turn else None),
+                gate = gate.seen_by(Viewer(ctx.viewer.person, chat, ctx.viewer.workspace))
+            request = ContextRequest(
+                budget=params.budget or ctx.settings.context_budget,
+                session=params.session or (ctx.turn.session if ctx.turn else None),
                 filters=Filters(
-                    workspace=call.workspace(params.workspace), project=call.filters.project
+                    workspace=ctx.workspace(params.workspace), project=ctx.filters.project
                 ),
                 explain=params.explain,
             )
-            return compose(gate, params.query, meaning, situation).block
+            return compose(gate, params.query, meaning, request).block
     except Unavailable as error:
-        return Block(status=Outcome.UNAVAILABLE, items=[], text="", reason=str(error))
+        return Block(status=SearchStatus.UNAVAILABLE, items=[], text="", reason=str(error))

@@ -12,15 +12,15 @@ from ..model.errors import ScopeMismatch, StaleEpoch, Unavailable, UnknownRef
 from ..model.people import Audience
 from ..model.records import Details, Draft, Kind, Parent, Refusal, Relation, Status
 from ..model.refs import Ref, split_ref
-from ..model.results import Outcome
+from ..model.results import SearchStatus
 from ..recall import typed
 from ..recall.items import correction
 from ..store import ledger, rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from .authorship import audience_for, author_of, must_wait
-from .base import Call, Effect, InWorkspace, Moment, Name, Positional, operation
-from .facts import NamedRecord
+from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
+from .facts import NamedRecordParams
 from .recalling import is_unavailable
 
 TypedKind = Literal[
@@ -29,14 +29,14 @@ TypedKind = Literal[
 Conditions = Annotated[dict[Name, StrictBool | StrictInt | StrictStr], Field(max_length=32)]
 
 
-class Writing(InWorkspace):
+class WriteParams(InWorkspace):
     peer: Name | None = Field(None, description="Write as this person, for them alone")
     audience: str | None = Field(
         None, description="Who may know: everyone, person:PEER or chat:KEY"
     )
 
 
-class Put(Writing):
+class PutParams(WriteParams):
     text: Annotated[str, Positional()] = Field(description="The content, up to 1 MiB")
     name: Name | None = Field(None, description="The record's id; a new one if left out")
     expected_version: str | None = Field(
@@ -51,9 +51,9 @@ class Put(Writing):
     indexes: list[str] = Field([], description="A record that this indexes, and falls with")
     cites: list[str] = Field([], description="A record that this mentions, and outlives")
     navigates: list[str] = Field([], description="A record that this leads to, and outlives")
-    valid_from: Moment | None = Field(None, description="When it starts to hold")
-    valid_until: Moment | None = Field(None, description="When it no longer holds")
-    observed_at: Moment | None = Field(None, description="When it was observed")
+    valid_from: Timestamp | None = Field(None, description="When it starts to hold")
+    valid_until: Timestamp | None = Field(None, description="When it no longer holds")
+    observed_at: Timestamp | None = Field(None, description="When it was observed")
     alias: list[Name] = Field([], max_length=32, description="A whole query that should find it")
     precondition: Conditions = Field({}, description="KEY=VALUE that a search must state exactly")
     confidence: float | None = Field(None, ge=0, le=1, description="As declared; never ranked on")
@@ -69,14 +69,14 @@ class Written:
 
 
 @operation("put", Effect.WRITES, for_viewers=True)
-def put(call: Call, params: Put) -> Written:
+def put(ctx: RequestContext, params: PutParams) -> Written:
     """Write a version of a typed record, on condition that you know the current one."""
-    call = call.as_peer(params.peer)
-    with call.write("put") as change:
+    ctx = ctx.as_peer(params.peer)
+    with ctx.write("put") as change:
         epoch = ledger.tip(change.db)[0]
         if params.expected_epoch not in (None, epoch):
             raise StaleEpoch(f"the store is at epoch {epoch}, not {params.expected_epoch}")
-        draft = _draft(call, change, params, Kind(params.kind), params.text)
+        draft = _draft(ctx, change, params, Kind(params.kind), params.text)
         draft = replace(
             draft,
             name=params.name,
@@ -94,14 +94,14 @@ def put(call: Call, params: Put) -> Written:
         record = change.put(_inheriting(change.gate, draft, params), expected=expected)
         idempotent = not change.wrote(record)
     if params.name:  # it may have been a correction, which begins a new epoch
-        with call.read() as gate:
+        with ctx.read() as gate:
             epoch = ledger.tip(gate.db)[0]
     return Written(record.ref, idempotent, record.status, epoch)
 
 
-class Read(NamedRecord):
+class ReadParams(NamedRecordParams):
     peer: Name | None = Field(None, description="Read as this person")
-    now: Moment | None = Field(None, description="The time at which it must be valid")
+    now: Timestamp | None = Field(None, description="The time at which it must be valid")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,10 +121,10 @@ class Reading:
 
 
 @operation("read", for_viewers=True, failed=lambda reading: not reading.allowed)
-def read(call: Call, params: Read) -> Reading:
+def read(ctx: RequestContext, params: ReadParams) -> Reading:
     """Read one exact version, or learn why it is not served."""
-    with call.as_peer(params.peer).read(params.now) as gate:
-        return reading(gate, params.ref, call.workspace(params.workspace), named=params.workspace)
+    with ctx.as_peer(params.peer).read(params.now) as gate:
+        return reading(gate, params.ref, ctx.workspace(params.workspace), named=params.workspace)
 
 
 def reading(gate: Gate, ref: str, workspace: str, named: str | None = None) -> Reading:
@@ -157,7 +157,7 @@ def reading(gate: Gate, ref: str, workspace: str, named: str | None = None) -> R
     )
 
 
-class Validate(InWorkspace):
+class ValidateParams(InWorkspace):
     refs: Annotated[list[str], Positional()] = Field(max_length=10_000, description="Refs to check")
     peer: Name | None = Field(None, description="Check as this person")
 
@@ -176,20 +176,20 @@ class Verdicts:
 
 
 @operation("validate", for_viewers=True)
-def validate(call: Call, params: Validate) -> Verdicts:
+def validate(ctx: RequestContext, params: ValidateParams) -> Verdicts:
     """Say for each ref whether it may be served now, without its text."""
-    workspace = call.workspace(params.workspace)
-    with call.as_peer(params.peer).read() as gate:
+    workspace = ctx.workspace(params.workspace)
+    with ctx.as_peer(params.peer).read() as gate:
         readings = [(ref, reading(gate, ref, workspace, params.workspace)) for ref in params.refs]
         return Verdicts(
             ledger.tip(gate.db)[0], [Verdict(ref, r.allowed, r.reason) for ref, r in readings]
         )
 
 
-class TypedSearch(InWorkspace):
+class TypedSearchParams(InWorkspace):
     query: Annotated[str, Positional()] = Field(description="Words, or a record's id or alias")
     peer: Name | None = Field(None, description="Search as this person")
-    as_of: Moment | None = Field(None, description="The time at which results must be valid")
+    as_of: Timestamp | None = Field(None, description="The time at which results must be valid")
     condition: Conditions = Field({}, description="KEY=VALUE that holds now")
     kind: list[Kind] = Field([], description="Only records of this kind")
     top_k: int = Field(5, ge=1, le=64, description="How many results at most")
@@ -199,10 +199,10 @@ class TypedSearch(InWorkspace):
 
 
 @operation("typed-search", for_viewers=True, failed=is_unavailable)
-def typed_search(call: Call, params: TypedSearch) -> typed.Found:
+def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
     """Search for whole records under a time, conditions and a budget; list what was left out."""
-    terms = typed.Terms(
-        workspace=call.workspace(params.workspace),
+    terms = typed.SearchLimits(
+        workspace=ctx.workspace(params.workspace),
         kinds=params.kind,
         conditions=params.condition,
         top_k=params.top_k,
@@ -211,12 +211,12 @@ def typed_search(call: Call, params: TypedSearch) -> typed.Found:
         with_refs=params.with_refs,
     )
     try:
-        meaning = call.engine.meaning()
-        with call.as_peer(params.peer).read(params.as_of) as gate:
+        meaning = ctx.engine.meaning()
+        with ctx.as_peer(params.peer).read(params.as_of) as gate:
             return typed.search(gate, params.query, meaning, terms)
     except Unavailable as error:
         return typed.Found(
-            status=Outcome.UNAVAILABLE,
+            status=SearchStatus.UNAVAILABLE,
             items=[],
             context="",
             exclusions=[],
@@ -227,7 +227,7 @@ def typed_search(call: Call, params: TypedSearch) -> typed.Found:
         )
 
 
-class Learn(Writing):
+class LearnParams(WriteParams):
     lesson: Annotated[str, Positional()] = Field(description="What to do next time, and when")
     trace: str = Field(description="What was tried")
     feedback: str = Field(description="How it went")
@@ -242,32 +242,34 @@ class Lesson:
 
 
 @operation("learn", Effect.WRITES, for_viewers=True)
-def learn(call: Call, params: Learn) -> Lesson:
+def learn(ctx: RequestContext, params: LearnParams) -> Lesson:
     """Save a lesson with the trace and feedback that it rests on. It goes if either does."""
-    call = call.as_peer(params.peer)
-    with call.write("learn") as change:
-        draft = _draft(call, change, params, Kind.LESSON, params.lesson)
+    ctx = ctx.as_peer(params.peer)
+    with ctx.write("learn") as change:
+        draft = _draft(ctx, change, params, Kind.LESSON, params.lesson)
         learned = lessons.learn(change, draft, params.trace, params.feedback)
     return Lesson(
         learned.lesson.ref, learned.trace.ref, learned.feedback.ref, learned.lesson.status
     )
 
 
-def _draft(call: Call, change: Changeset, params: Writing, kind: Kind, text: str) -> Draft:
-    status = Status.PENDING if must_wait(call) else Status.ACTIVE
+def _draft(
+    ctx: RequestContext, change: Changeset, params: WriteParams, kind: Kind, text: str
+) -> Draft:
+    status = Status.PENDING if must_wait(ctx) else Status.ACTIVE
     return Draft(
         kind=kind,
         text=text,
-        author=author_of(call),
-        audience=audience_for(call, change.gate, params.audience),
+        author=author_of(ctx),
+        audience=audience_for(ctx, change.gate, params.audience),
         at=change.now,
-        workspace=call.workspace(params.workspace),
-        status=screened(text, status, reviewed=not call.by_model),
-        session=call.turn.session if call.turn else None,
+        workspace=ctx.workspace(params.workspace),
+        status=screened(text, status, reviewed=not ctx.by_model),
+        session=ctx.turn.session if ctx.turn else None,
     )
 
 
-def _parents(gate: Gate, params: Put, workspace: str) -> tuple[Parent, ...]:
+def _parents(gate: Gate, params: PutParams, workspace: str) -> tuple[Parent, ...]:
     links = []
     for relation in Relation:
         for ref in getattr(params, relation.value):
@@ -277,7 +279,7 @@ def _parents(gate: Gate, params: Put, workspace: str) -> tuple[Parent, ...]:
     return tuple(links)
 
 
-def _inheriting(gate: Gate, draft: Draft, params: Put) -> Draft:
+def _inheriting(gate: Gate, draft: Draft, params: PutParams) -> Draft:
     """With no audience named, a new version keeps its record's, and the operator's derivation
     takes that of its narrowest source."""
     if params.audience:

@@ -9,13 +9,13 @@ from pydantic import Field
 from ..model.errors import AuthorityMismatch, LedgerTampered
 from ..store import backup as backups
 from ..store import ledger, meta
-from ..store.authority import Placement
+from ..store.authority import LedgerPlacement
 from ..store.store import Store
 from ..store.verify import problems
-from .base import Call, Effect, Params, Positional, Previewed, operation
+from .base import Effect, Params, Positional, Previewed, RequestContext, operation
 
 
-class Init(Params):
+class InitParams(Params):
     ledger: Path | None = Field(None, description="The file for the authority's ledger")
     witness: Path | None = Field(None, description="The file for its second copy")
     strict: bool | None = Field(None, description="Serve nothing unless both are there and agree")
@@ -39,13 +39,13 @@ def locations(store: Store) -> Locations:
 
 
 @operation("init", Effect.WRITES)
-def init(call: Call, params: Init) -> Locations:
+def init(ctx: RequestContext, params: InitParams) -> Locations:
     """Create the store if need be, and choose where its ledger and witness live."""
-    placement = Placement(params.ledger, params.witness, params.strict)
-    return locations(call.engine.store(create=True, placement=placement))
+    placement = LedgerPlacement(params.ledger, params.witness, params.strict)
+    return locations(ctx.engine.store(create=True, placement=placement))
 
 
-class Backup(Params):
+class BackupParams(Params):
     file: Annotated[Path, Positional()] = Field(description="The new file to write")
 
 
@@ -56,24 +56,24 @@ class BackedUp:
 
 
 @operation("backup")
-def backup(call: Call, params: Backup) -> BackedUp:
+def backup(ctx: RequestContext, params: BackupParams) -> BackedUp:
     """Copy the store's contents, safely beside a running Hermes."""
     target = params.file.expanduser().absolute()
-    backups.back_up(call.store, target)
+    backups.back_up(ctx.store, target)
     return BackedUp(target, target.stat().st_size)
 
 
-class Restore(Previewed):
+class RestoreParams(Previewed):
     file: Annotated[Path, Positional()] = Field(description="A backup, or a plain copy of a store")
 
 
 @operation("restore", Effect.DESTROYS)
-def restore(call: Call, params: Restore) -> backups.Restoration:
+def restore(ctx: RequestContext, params: RestoreParams) -> backups.Restoration:
     """Replace the store's contents with a backup. What was taken back since stays so."""
-    strict = call.settings.strict
-    call.engine.close()
+    strict = ctx.settings.strict
+    ctx.engine.close()
     return backups.restore(
-        params.file.expanduser(), call.engine.path, apply=params.apply, strict=strict
+        params.file.expanduser(), ctx.engine.path, apply=params.apply, strict=strict
     )
 
 
@@ -86,12 +86,12 @@ class Verified:
 
 
 @operation("verify", failed=lambda verified: not verified.ok)
-def verify(call: Call, params: Params) -> Verified:
+def verify(ctx: RequestContext, params: Params) -> Verified:
     """Check the database, the index, the ledger and the witness against each other, in full."""
-    found = problems(call.store)
-    if call.store.erasure_pending():
+    found = problems(ctx.store)
+    if ctx.store.erasure_pending():
         found.append("an erasure is not finished, because another program is reading the store")
-    with call.read() as gate:
+    with ctx.read() as gate:
         warning = meta.get(gate.db, "authority_warning")
         return Verified(not found, found, [warning] if warning else [], ledger.tip(gate.db)[0])
 
@@ -104,19 +104,19 @@ class Recovered:
 
 
 @operation("recover", Effect.WRITES)
-def recover(call: Call, params: Previewed) -> Recovered:
+def recover(ctx: RequestContext, params: Previewed) -> Recovered:
     """Go on after the ledger or witness was lost or damaged, from every event still known.
 
     It only moves forward: nothing that any copy records as forgotten comes back.
     """
     try:
-        with call.read() as gate:
+        with ctx.read() as gate:
             problem = meta.get(gate.db, "authority_warning")
     except (AuthorityMismatch, LedgerTampered) as error:
         problem = str(error)
     if params.apply:
-        call.engine.close()
-        store = Store.open(call.engine.path, create=False, trusting=True)
+        ctx.engine.close()
+        store = Store.open(ctx.engine.path, create=False, trusting=True)
         with store.database.writing() as db:
             meta.put(db, "authority_warning", None)
         store.close()

@@ -1,17 +1,19 @@
 """What the HTTP server and the MCP server both do with a search's outcome."""
 
 from ..model.errors import Unavailable
-from ..model.results import Block, Outcome, Recalled
+from ..model.results import Block, Recalled, SearchStatus
 from ..recall.typed import Found
 from ..runtime.warming import warm
-from .base import Call
+from .base import RequestContext
 
 Searched = Recalled | Block | Found
 
 
-def require_search_ran(call: Call, result: Searched) -> None:
+def require_search_ran(ctx: RequestContext, result: Searched) -> None:
     """A search that could not run is an error, so that no client takes it for an empty one."""
-    if result.status is Outcome.UNAVAILABLE:
+    if result.status is SearchStatus.UNAVAILABLE:
         raise Unavailable(result.reason)
-    if result.status is Outcome.DEGRADED:  # another program may have fetched the model, or imported
-        warm(call.engine)
+    if (
+        result.status is SearchStatus.DEGRADED
+    ):  # another program may have fetched the model, or imported
+        warm(ctx.engine)

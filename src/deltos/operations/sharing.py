@@ -15,10 +15,19 @@ from ..sync import trips
 from ..sync.bookmarks import Exchanged
 from ..sync.postgres.address import Address
 from ..sync.rushdb.account import Account
-from .base import BadParameter, Call, Effect, InWorkspace, Name, Params, Positional, operation
+from .base import (
+    BadParameter,
+    Effect,
+    InWorkspace,
+    Name,
+    Params,
+    Positional,
+    RequestContext,
+    operation,
+)
 
 
-class Sync(Params):
+class SyncParams(Params):
     postgres: str | None = Field(
         None, repr=False, description="A database's URL; by default the setting postgres_url"
     )
@@ -36,20 +45,20 @@ class Synced:
 
 
 @operation("sync", Effect.WRITES, failed=lambda result: any(e.set_aside for e in result.exchanges))
-def sync(call: Call, params: Sync) -> Synced:
+def sync(ctx: RequestContext, params: SyncParams) -> Synced:
     """Exchange changes with PostgreSQL once, and send to RushDB if that is turned on.
 
     On a new machine this creates the store and fills it. To keep the password out of the list
     of processes, leave it out of the URL and set PGPASSWORD.
     """
-    engine, exchanges, failures = call.engine, [], []
+    engine, exchanges, failures = ctx.engine, [], []
     try:
         address = Address.of(engine, params.postgres, params.namespace)
     except InvalidInput as error:
         if params.postgres is None:
             raise
         raise BadParameter("postgres", str(error)) from None
-    account = Account.from_environment() if call.settings.rushdb else None
+    account = Account.from_environment() if ctx.settings.rushdb else None
     remotes: list[Address | Account] = [each for each in (address, account) if each]
     if not remotes:
         raise InvalidInput(
@@ -57,16 +66,16 @@ def sync(call: Call, params: Sync) -> Synced:
         )
     for remote in remotes:
         try:
-            exchanges.append(trips.make(engine, remote, retry=params.retry, progress=call.progress))
+            exchanges.append(trips.make(engine, remote, retry=params.retry, progress=ctx.progress))
         except RemoteFailure as error:  # The other remote may still be waiting for a forgetting.
             failures.append(str(error))
     if failures:
         raise RemoteFailure("; ".join(failures))
-    return Synced(exchanges, len(rivals(call)))
+    return Synced(exchanges, len(rivals(ctx)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Side:
+class RivalVersion:
     ref: Ref
     text: str
     status: Status
@@ -80,24 +89,27 @@ class Side:
 
 @dataclass(frozen=True, slots=True)
 class Rivalry:
-    served: Side
-    rival: Side
+    served: RivalVersion
+    rival: RivalVersion
 
 
 @operation("sync rivals", for_viewers=True)
-def rivals(call: Call, params: Params) -> list[Rivalry]:
+def rivals(ctx: RequestContext, params: Params) -> list[Rivalry]:
     """List records that two machines changed at the same time, each with the version that lost."""
-    with call.read() as gate:
-        return [Rivalry(Side.of(head), Side.of(rival)) for head, rival in rivalry.open_rivals(gate)]
+    with ctx.read() as gate:
+        return [
+            Rivalry(RivalVersion.of(head), RivalVersion.of(rival))
+            for head, rival in rivalry.open_rivals(gate)
+        ]
 
 
-class Keep(InWorkspace):
+class KeepParams(InWorkspace):
     ref: Annotated[str, Positional()] = Field(description="Either version, by its ref")
 
 
 @operation("sync keep", Effect.WRITES, for_viewers=True)
-def keep(call: Call, params: Keep) -> Side:
+def keep(ctx: RequestContext, params: KeepParams) -> RivalVersion:
     """Settle rival versions in favour of one. The others stay in history."""
-    with call.write("keep") as change:
-        chosen = change.gate.locate(params.ref, call.workspace(params.workspace))
-        return Side.of(rivalry.keep(change, chosen))
+    with ctx.write("keep") as change:
+        chosen = change.gate.locate(params.ref, ctx.workspace(params.workspace))
+        return RivalVersion.of(rivalry.keep(change, chosen))

@@ -8,39 +8,39 @@ from ..model.errors import BadSettings, DeltosError, Unavailable
 from ..runtime import incidents
 from ..runtime.discovery import declared_in
 from . import checks
-from .base import Call, Params, operation
+from .base import Params, RequestContext, operation
 from .checks import Check, Concern
 
 
-class Status(Params):
+class StatusParams(Params):
     clear: bool = Field(False, description="Dismiss the failures that were caught")
 
 
-class Report(dict[str, Any]):
+class StatusReport(dict[str, Any]):
     """`status` (ok, attention or unavailable), `path`, `concerns`, `incidents`, then each check."""
 
 
 @operation("status", failed=lambda report: report["status"] == "unavailable")
-def status(call: Call, params: Status) -> Report:
+def status(ctx: RequestContext, params: StatusParams) -> StatusReport:
     """Show what the store holds, whether all is well, and what to do if it is not."""
-    path = call.engine.path
+    path = ctx.engine.path
     if params.clear:
         incidents.clear(path)
     caught = incidents.recent(path)
     concerns: list[Concern] = []
-    report = Report(status="ok", path=path, concerns=concerns, incidents=caught)
+    report = StatusReport(status="ok", path=path, concerns=concerns, incidents=caught)
     try:
-        with call.read():
+        with ctx.read():
             pass
     except (Unavailable, BadSettings) as error:
-        return Report(report, status="unavailable", concerns=[Concern(str(error))])
+        return StatusReport(report, status="unavailable", concerns=[Concern(str(error))])
     for each in declared_in(checks.__name__, Check):
         try:
-            finding = each.run(call)
+            finding = each.run(ctx)
         except DeltosError as error:
             concerns.append(Concern(str(error)))
             continue
         concerns += finding.concerns
         if finding.facts:
             report[each.name] = finding.facts
-    return Report(report, status="attention" if concerns or caught else "ok")
+    return StatusReport(report, status="attention" if concerns or caught else "ok")

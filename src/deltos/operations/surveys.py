@@ -12,12 +12,12 @@ from itertools import islice, pairwise
 from typing import Literal
 
 from ..curation import approval
-from ..model.people import OWNER, Audience, Peer, PeerKind, Session
+from ..model.people import OWNER, Audience, Peer, PeerKind, SessionInfo
 from ..model.records import Kind, Record
 from ..model.time import from_micros, to_micros
 from ..store.gate import Gate, Selection
 from ..store.rows import LIST, as_list
-from .base import Call
+from .base import RequestContext
 from .listings import MessageRow
 from .tracing import ChangesetRow, history
 
@@ -28,7 +28,7 @@ _LAST_ID = 1 << 62
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class ActivityPeriod:
     """From `start` until before `end`, in this machine's time zone."""
 
     start: datetime
@@ -37,7 +37,7 @@ class Period:
     memories: int
 
 
-def activity(gate: Gate, unit: Unit) -> list[Period]:
+def activity(gate: Gate, unit: Unit) -> list[ActivityPeriod]:
     """What can be recalled, by when it was said. It ends now, or else with the last thing said."""
     spaces = [space for (space,) in gate.db.execute("SELECT id FROM spaces WHERE entries > 0")]
     starts = _boundaries(gate.now, unit)
@@ -59,7 +59,7 @@ def activity(gate: Gate, unit: Unit) -> list[Period]:
             (as_list(spaces), first, beyond),
         ).fetchone()
         memories = sum(first <= at < beyond for (at,) in others)
-        periods.append(Period(start, end, total - memories, memories))
+        periods.append(ActivityPeriod(start, end, total - memories, memories))
     return periods
 
 
@@ -101,7 +101,7 @@ def chats(gate: Gate) -> list[Audience]:
 
 
 @dataclass(frozen=True, slots=True)
-class Person:
+class PersonStats:
     peer: Peer
     is_owner: bool
     facts: int
@@ -109,7 +109,7 @@ class Person:
     last_seen: datetime | None
 
 
-def people(gate: Gate) -> list[Person]:
+def people(gate: Gate) -> list[PersonStats]:
     """The owner, then the other humans by their latest activity, then the assistants."""
     person = gate.people.person
     facts, talks, seen = Counter[str](), Counter[str](), Counter[str]()
@@ -126,7 +126,7 @@ def people(gate: Gate) -> list[Person]:
         talks[person(handle)] += count
         seen[person(handle)] = max(at, seen[person(handle)])
     found = [
-        Person(
+        PersonStats(
             peer,
             peer.id == person(OWNER),
             facts[peer.id],
@@ -141,22 +141,22 @@ def people(gate: Gate) -> list[Person]:
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
-    session: Session
+class ConversationStats:
+    session: SessionInfo
     #: The humans in it, by their peer ids.
     people: list[str]
     messages: int
     opening: str | None
 
 
-def conversation(gate: Gate, session: Session) -> Conversation:
+def conversation(gate: Gate, session: SessionInfo) -> ConversationStats:
     (count,) = gate.db.execute(
         "SELECT count(*) FROM entries WHERE session = ? AND position IS NOT NULL", (session.id,)
     ).fetchone()
     peers = (gate.people.find(member.handle) for member in gate.people.members(session.id))
     humans = dict.fromkeys(peer.id for peer in peers if peer and peer.kind is not PeerKind.AI)
     first = gate.select(Selection(kinds=[Kind.MESSAGE], session=session.id, limit=1))
-    return Conversation(session, list(humans), count, first[0].text if first else None)
+    return ConversationStats(session, list(humans), count, first[0].text if first else None)
 
 
 def conversations(
@@ -166,7 +166,7 @@ def conversations(
     during: tuple[datetime, datetime] | None = None,
     skip: int = 0,
     limit: int,
-) -> list[Conversation]:
+) -> list[ConversationStats]:
     """The latest activity first."""
     where: list[str] = ["1"]
     values: list[object] = []
@@ -183,7 +183,7 @@ def conversations(
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class TranscriptLine:
     at: datetime
     message: MessageRow
     #: The facts and other memories that came from it.
@@ -192,7 +192,7 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    lines: list[Line]
+    lines: list[TranscriptLine]
     has_earlier: bool
     has_later: bool
 
@@ -203,7 +203,7 @@ def transcript(gate: Gate, session: str, pivot: int, earlier: int, later: int) -
     before = gate.select(replace(talk, before_id=pivot, newest_first=True, limit=earlier + 1))
     after = gate.select(replace(talk, after_id=pivot - 1, limit=later + 1))
     lines = [
-        Line(
+        TranscriptLine(
             message.at,
             MessageRow.of(gate, message),
             [
@@ -218,9 +218,11 @@ def transcript(gate: Gate, session: str, pivot: int, earlier: int, later: int) -
     return Transcript(lines, len(before) > earlier, len(after) > later)
 
 
-def timeline(call: Call, *, before: int | None, turns: bool, limit: int) -> Iterator[ChangesetRow]:
+def timeline(
+    ctx: RequestContext, *, before: int | None, turns: bool, limit: int
+) -> Iterator[ChangesetRow]:
     """Like `history`, but a run, such as an import, is one row: its last, with the run's total."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         found = gate.db.execute(
             """SELECT id, (SELECT total(last_version - first_version + 1)
                            FROM changesets WHERE run = c.run)
@@ -231,5 +233,5 @@ def timeline(call: Call, *, before: int | None, turns: bool, limit: int) -> Iter
             (before or _LAST_ID, turns, limit),
         ).fetchall()
     for number, written in found:
-        for row in history(call, before=number + 1, turns=True, limit=1):
+        for row in history(ctx, before=number + 1, turns=True, limit=1):
             yield replace(row, written=int(written)) if row.run else row

@@ -16,17 +16,17 @@ from ..store import journal, ledger, rows, showings
 from ..store import undo as undoing
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.journal import Entity, Entry
+from ..store.journal import Entity, JournalEntry
 from ..text.quoting import shorten
-from .base import Call, Effect, InWorkspace, Name, Positional, Previewed, operation
-from .facts import NamedRecord
+from .base import Effect, InWorkspace, Name, Positional, Previewed, RequestContext, operation
+from .facts import NamedRecordParams
 
-_MOST_RELATIVES = 100
-_MOST_LISTED = 20
+_MAX_RELATIVES = 100
+_MAX_LISTED = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Version:
+class TracedVersion:
     """Any version that the viewer may know of. A forgotten one has no text."""
 
     ref: Ref
@@ -44,7 +44,7 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class Relative:
-    version: Version
+    version: TracedVersion
     relation: Relation
     #: The version that it is a parent or child of, and how many steps that puts it away.
     of: Ref
@@ -53,27 +53,27 @@ class Relative:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
-    record: Version
+    record: TracedVersion
     subject: str | None
     session: str | None
     source: str
     source_id: str | None
-    versions: list[Version]
+    versions: list[TracedVersion]
     parents: list[Relative]
     dependents: list[Relative]
     #: The sessions that were given it.
     shown_in: list[str]
 
 
-class Explain(NamedRecord):
+class ExplainParams(NamedRecordParams):
     peer: Name | None = Field(None, description="Ask as this person")
 
 
 @operation("explain", for_viewers=True)
-def explain(call: Call, params: Explain) -> Explanation:
+def explain(ctx: RequestContext, params: ExplainParams) -> Explanation:
     """Trace a memory: who said it and when, what it came from, and what depends on it."""
-    with call.as_peer(params.peer).read() as gate:
-        record = gate.locate(params.ref, call.workspace(params.workspace))
+    with ctx.as_peer(params.peer).read() as gate:
+        record = gate.locate(params.ref, ctx.workspace(params.workspace))
         versions = gate.versions(record)
         shown = {s.session for s in showings.of_items(gate.db, (v.version for v in versions))}
         sessions = filter(None, map(gate.people.session, sorted(shown)))
@@ -90,9 +90,9 @@ def explain(call: Call, params: Explain) -> Explanation:
         )
 
 
-def _version(gate: Gate, record: Record, *, whole: bool = False) -> Version:
+def _version(gate: Gate, record: Record, *, whole: bool = False) -> TracedVersion:
     text = gate.text_for_history(record)
-    return Version(
+    return TracedVersion(
         ref=record.ref,
         kind=record.kind,
         status=record.status,
@@ -117,7 +117,7 @@ def _relatives(gate: Gate, record: Record, *, upward: bool) -> list[Relative]:
             else _children(gate, current)
         )
         for relation, other in linked:
-            if other.id not in seen and len(found) < _MOST_RELATIVES:
+            if other.id not in seen and len(found) < _MAX_RELATIVES:
                 seen.add(other.id)
                 found.append(Relative(_version(gate, other), relation, current.ref, depth))
                 queue += [(other, depth + 1)] if relation.strong else []
@@ -138,7 +138,7 @@ def _children(gate: Gate, record: Record) -> list[tuple[Relation, Record]]:
     ]
 
 
-class History(InWorkspace):
+class HistoryParams(InWorkspace):
     ref: Annotated[str | None, Positional()] = Field(
         None, description="Only changes to this record"
     )
@@ -160,18 +160,18 @@ class ChangesetRow:
     undone_by: int | None
     #: How many versions it wrote, and the first of them.
     written: int
-    versions: list[Version]
+    versions: list[TracedVersion]
     #: What else it touched, such as `alias telegram:1001` or `forgot 3 records`.
     changes: list[str]
 
 
 @operation("history")
-def history(call: Call, params: History) -> list[ChangesetRow]:
+def history(ctx: RequestContext, params: HistoryParams) -> list[ChangesetRow]:
     """List changes, the latest first: to one record, or to the whole store."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         below = params.before or 1 << 62
         if params.ref:
-            record = gate.locate(params.ref, call.workspace(params.workspace))
+            record = gate.locate(params.ref, ctx.workspace(params.workspace))
             entries = [entry for entry in _entries_of(gate, record) if entry.id < below]
         else:
             listed = "id < ? AND (? OR action <> 'turn') ORDER BY id DESC LIMIT ?"
@@ -179,18 +179,18 @@ def history(call: Call, params: History) -> list[ChangesetRow]:
         return [_row(gate, entry) for entry in entries[: params.limit]]
 
 
-def _entries_of(gate: Gate, record: Record) -> list[Entry]:
+def _entries_of(gate: Gate, record: Record) -> list[JournalEntry]:
     found = [journal.that_wrote(gate.db, version) for version in gate.versions(record)]
-    graves = gate.db.execute(
+    tombstone_refs = gate.db.execute(
         "SELECT event FROM tombstones WHERE workspace = ? AND name = ?",
         (record.workspace, record.name),
     )
-    for (event,) in graves.fetchall():
+    for (event,) in tombstone_refs.fetchall():
         found += journal.that_touched(gate.db, Entity.EVENT, event)
     return sorted({entry for entry in found if entry}, key=lambda entry: -entry.id)
 
 
-def _row(gate: Gate, entry: Entry) -> ChangesetRow:
+def _row(gate: Gate, entry: JournalEntry) -> ChangesetRow:
     changes, dropped = [], 0
     for change in journal.changes(gate.db, entry):
         event = ledger.stored_event(gate.db, change.key) if change.entity is Entity.EVENT else None
@@ -214,11 +214,11 @@ def _row(gate: Gate, entry: Entry) -> ChangesetRow:
         if entry.last_version and entry.first_version
         else 0,
         versions=[_version(gate, record) for record in journal.written(gate.db, entry, limit=5)],
-        changes=changes[:_MOST_LISTED] + ([f"removed {dropped}"] if dropped else []),
+        changes=changes[:_MAX_LISTED] + ([f"removed {dropped}"] if dropped else []),
     )
 
 
-class Undo(Previewed):
+class UndoParams(Previewed):
     changeset: Annotated[Name, Positional()] = Field(
         description="A changeset's number, or a run's id"
     )
@@ -229,16 +229,16 @@ class Undone:
     mode: str
     changesets: list[int]
     #: The first of the versions that the undo wrote.
-    versions: list[Version] = field(default_factory=list)
+    versions: list[TracedVersion] = field(default_factory=list)
 
 
 @operation("undo", Effect.WRITES)
-def undo(call: Call, params: Undo) -> Undone:
+def undo(ctx: RequestContext, params: UndoParams) -> Undone:
     """Reverse a changeset, or a whole run such as an import.
 
     Undoing a forgetting admits its text again as new records. An erasure cannot be undone.
     """
-    with call.read() as gate:
+    with ctx.read() as gate:
         number = (
             int(params.changeset)
             if params.changeset.isdecimal() and len(params.changeset) < 19
@@ -258,17 +258,17 @@ def undo(call: Call, params: Undo) -> Undone:
         )
     result = Undone(params.mode, [entry.id for entry in todo])
 
-    def reverse(change: Changeset, entry: Entry) -> None:
+    def reverse(change: Changeset, entry: JournalEntry) -> None:
         (fresh,) = journal.entries(change.db, "id = ?", entry.id)
-        written = undoing.undo(change, fresh)[: _MOST_LISTED - len(result.versions)]
+        written = undoing.undo(change, fresh)[: _MAX_LISTED - len(result.versions)]
         result.versions.extend(_version(change.gate, record) for record in written)
-        call.progress("Undoing", todo.index(entry) + 1, len(todo))
+        ctx.progress("Undoing", todo.index(entry) + 1, len(todo))
 
-    intent = call.intent("undo", reason=f"of {params.changeset}", apply=params.apply)
+    intent = ctx.intent("undo", reason=f"of {params.changeset}", apply=params.apply)
     if all(entry.action == undoing.IMPORT for entry in todo):
-        call.store.write_each(intent, todo, reverse)
+        ctx.store.write_each(intent, todo, reverse)
     else:  # One of them may be refused, and then none is undone.
-        with call.store.write(intent) as change:
+        with ctx.store.write(intent) as change:
             for entry in todo:
                 reverse(change, entry)
     return result

@@ -6,54 +6,58 @@ import re
 from ..model.people import OWNER, Viewer
 from ..model.settings import Settings
 from ..store.changeset import Changeset
-from ..store.directory import Directory
+from ..store.directory import PeerResolver
 from .presence import Speaker
 
 SETTINGS_SOURCE = "settings"
 
 
-def is_enrolled(people: Directory, speaker: Speaker, viewer: Viewer, settings: Settings) -> bool:
+def is_registered(
+    people: PeerResolver, speaker: Speaker, viewer: Viewer, settings: Settings
+) -> bool:
     return people.find(speaker.handle) is not None and not _link_due(
         people, speaker, viewer, settings
     )
 
 
-def enrol(change: Changeset, speaker: Speaker, viewer: Viewer, settings: Settings) -> None:
+def register_speaker(
+    change: Changeset, speaker: Speaker, viewer: Viewer, settings: Settings
+) -> None:
     """A display name is only ever a label: it links nobody to anybody."""
-    people, roster = change.gate.people, change.roster
+    people, writer = change.gate.people, change.people
     handle, platform = speaker.handle, speaker.handle.partition(":")[0]
     if wanted := _link_due(people, speaker, viewer, settings):
-        roster.ensure(wanted, speaker.name if wanted != OWNER else None)
-        roster.link(handle, wanted, source=SETTINGS_SOURCE, verified=True)
+        writer.ensure(wanted, speaker.name if wanted != OWNER else None)
+        writer.link(handle, wanted, source=SETTINGS_SOURCE, verified=True)
     elif handle == OWNER:
-        roster.ensure(OWNER)
+        writer.ensure(OWNER)
     elif people.find(handle) is None:
         known = speaker.other_handle and people.find(speaker.other_handle)
-        peer = known or roster.ensure(
+        peer = known or writer.ensure(
             _new_peer_id(people, handle), speaker.name or handle.partition(":")[2]
         )
-        roster.link(handle, peer.id, source=platform, verified=True)
+        writer.link(handle, peer.id, source=platform, verified=True)
     if speaker.other_handle and people.find(speaker.other_handle) is None:
-        roster.link(speaker.other_handle, handle, source=platform, verified=True)
+        writer.link(speaker.other_handle, handle, source=platform, verified=True)
 
 
-def separate(change: Changeset, alias: str) -> None:
+def unlink_alias(change: Changeset, alias: str) -> None:
     """Unlink `alias`. If anything was filed under it, it goes back to a peer of its own."""
-    people, roster = change.gate.people, change.roster
-    roster.unlink(alias)
+    people, writer = change.gate.people, change.people
+    writer.unlink(alias)
     if alias == OWNER:
-        roster.ensure(OWNER)
-        roster.link(OWNER, OWNER, source="builtin", verified=True)
-    elif roster.is_in_use(alias) and people.find(alias) is None:
+        writer.ensure(OWNER)
+        writer.link(OWNER, OWNER, source="builtin", verified=True)
+    elif writer.is_in_use(alias) and people.find(alias) is None:
         first_peer = alias.replace(":", "-", 1)
         unused = people.peer_row(first_peer) and people.handles(first_peer) == {first_peer}
-        peer = roster.ensure(first_peer if unused else _new_peer_id(people, alias), alias)
+        peer = writer.ensure(first_peer if unused else _new_peer_id(people, alias), alias)
         if peer.id != alias:
-            roster.link(alias, peer.id, verified=True)
+            writer.link(alias, peer.id, verified=True)
 
 
 def _link_due(
-    people: Directory, speaker: Speaker, viewer: Viewer, settings: Settings
+    people: PeerResolver, speaker: Speaker, viewer: Viewer, settings: Settings
 ) -> str | None:
     """The peer that the settings name for this speaker, unless a link by hand says otherwise."""
     handle = speaker.handle
@@ -68,7 +72,7 @@ def _link_due(
     return wanted if automatic else None
 
 
-def _new_peer_id(people: Directory, handle: str) -> str:
+def _new_peer_id(people: PeerResolver, handle: str) -> str:
     """`telegram:1001` gives `telegram-1001`. A hash keeps apart ids that would collapse."""
     plain = handle.replace(":", "-", 1)
     slug = re.sub(r"[^A-Za-z0-9_-]+", "-", plain).strip("-")[:80]

@@ -21,7 +21,7 @@ class Speaker:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Place:
+class ChatContext:
     """A conversation as its host describes it. Nothing here comes from a model or a message."""
 
     platform: str

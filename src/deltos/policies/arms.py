@@ -14,7 +14,7 @@ from ..recall.meaning.loading import embedder_for
 from ..recall.meaning.semantic import backlog, is_installed
 from ..runtime.engine import Engine
 from ..store import index, meta
-from ..store.authority import Placement
+from ..store.authority import LedgerPlacement
 from ..store.database import connect, create_private
 from ..store.scrub import backups_folder
 from ..store.store import Store
@@ -108,7 +108,7 @@ def _copy_of(store: Store, *, keep_vectors: bool) -> Iterator[Path]:
         create_private(path)
         with store.read() as gate, closing(connect(path)) as copy:
             gate.db.backup(copy)
-        placement = Placement(folder / "ledger", folder / "witness")
+        placement = LedgerPlacement(folder / "ledger", folder / "witness")
         with closing(Store.open(path, placement=placement, trusting=True)) as opened:
             if not keep_vectors:
                 with opened.database.writing() as db:

@@ -14,8 +14,8 @@ from ..store.rows import LIST, as_list
 from ..text.dates import Period
 from ..text.traits import Trait
 from . import postings
-from .meaning import Sense
-from .postings import Voice
+from .meaning import QueryEmbedding
+from .postings import Speakers
 from .query import Query
 from .scope import Scope, any_of
 
@@ -33,7 +33,7 @@ _ONLY_ASKS, _ASSISTANT = Trait.ONLY_ASKS.value, Trait.ASSISTANT.value
 
 
 @dataclass(slots=True)
-class Entry:
+class IndexEntry:
     """A row of the index, and what one query has found out about it."""
 
     id: int
@@ -56,10 +56,10 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Gathered:
-    candidates: list[Entry]
+class CandidateSet:
+    candidates: list[IndexEntry]
     #: Those and the other entries that were looked at, which lend context to their neighbours.
-    seen: dict[int, Entry]
+    seen: dict[int, IndexEntry]
     weights: "MaskWeights"
     #: Whether more entries matched than were looked at.
     truncated: bool
@@ -77,26 +77,30 @@ class MaskWeights(dict[int, float]):
 
 
 def gather(
-    query: Query, scope: Scope, sense: Sense | None, wanted: int, outright: Collection[int]
-) -> Gathered:
+    query: Query,
+    scope: Scope,
+    embedding: QueryEmbedding | None,
+    wanted: int,
+    direct: Collection[int],
+) -> CandidateSet:
     """`wanted` widens the net for a caller who asks for more than a screenful."""
     weights = MaskWeights(query)
-    first, second = reversed(Voice) if query.prompt.about_assistant else Voice
+    first, second = reversed(Speakers) if query.prompt.about_assistant else Speakers
     matches = postings.match(query.terms, scope, first, in_depth=True)
     others = postings.match(query.terms, scope, second, in_depth=False)
     pool = matches.best(weights.__getitem__, _POOL + wanted)
     pool |= others.best(weights.__getitem__, _POOL_OF_OTHER_VOICE + wanted)
     extra = _in_period(query, scope, matches.complete)
-    nearest = sense.nearest(scope, _NEAREST) if sense else []
+    nearest = embedding.nearest(scope, _NEAREST) if embedding else []
     seen = _fetch(scope, {*pool, *extra})
     for entry in seen.values():
         entry.mask = pool.get(entry.id) or matches.mask(entry.id)
         entry.bm25 = weights[entry.mask] * saturation(1, entry.length, scope)
     by_words = sorted(seen.values(), key=attrgetter("bm25", "id"), reverse=True)
     seeds = _seeds(query, by_words, max(_BY_WORDS, wanted))
-    chosen = {*extra[:_BY_PERIOD], *outright}
-    if sense:
-        cosines = sense.cosines(nearest)
+    chosen = {*extra[:_BY_PERIOD], *direct}
+    if embedding:
+        cosines = embedding.cosines(nearest)
         close = nlargest(2 * _BY_MEANING, cosines, key=cosines.__getitem__)
         seen.update(_fetch(scope, set(close) - seen.keys()))
         by_meaning = [seen[i] for i in close if i in seen]
@@ -109,11 +113,13 @@ def gather(
     candidates = list(_fetch(scope, chosen, whole=True).values())
     _match_exactly(query, scope, candidates)
     seen.update({entry.id: entry for entry in candidates})
-    if sense:
-        for entry_id, cosine in sense.cosines([entry.id for entry in candidates] + nearest).items():
+    if embedding:
+        for entry_id, cosine in embedding.cosines(
+            [entry.id for entry in candidates] + nearest
+        ).items():
             if entry_id in seen:
                 seen[entry_id].cosine = cosine
-    return Gathered(
+    return CandidateSet(
         candidates, seen, weights, not (matches.all_among(chosen) and others.all_among(chosen))
     )
 
@@ -122,7 +128,7 @@ def saturation(count: int, length: int, scope: Scope) -> float:
     return count * (K1 + 1) / (count + K1 * (1 - B + B * length / scope.mean_length))
 
 
-def _seeds(query: Query, by_words: list[Entry], count: int) -> list[Entry]:
+def _seeds(query: Query, by_words: list[IndexEntry], count: int) -> list[IndexEntry]:
     """The best overall, and the best of each sort that the rest might crowd out."""
     telling = [e for e in by_words if e.mask and not e.traits & _ONLY_ASKS]
     questions = (e for e in by_words if e.mask and e.traits & _ONLY_ASKS)
@@ -138,7 +144,7 @@ def _seeds(query: Query, by_words: list[Entry], count: int) -> list[Entry]:
     ]
 
 
-def _during(entry: Entry, period: Period) -> bool:
+def _during(entry: IndexEntry, period: Period) -> bool:
     start, end = _told_between(period)
     return start <= entry.at <= end
 
@@ -173,22 +179,22 @@ def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:
     return found
 
 
-def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int, Entry]:
+def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int, IndexEntry]:
     rows = scope.db.execute(
         f"""SELECT {_LIGHT} {", e.terms, e.stated" if whole else ""}
             FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {scope.where}""",
         (as_list(sorted(ids)), *scope.values),
     )
-    return {entry.id: entry for entry in starmap(Entry, rows.fetchall())}
+    return {entry.id: entry for entry in starmap(IndexEntry, rows.fetchall())}
 
 
-def entries_by_id(db: Connection, ids: Iterable[int]) -> list[Entry]:
+def entries_by_id(db: Connection, ids: Iterable[int]) -> list[IndexEntry]:
     """The entries of records that have passed the gate already, the newest first."""
     query = f"SELECT {_LIGHT}, e.terms, e.stated FROM entries e WHERE id IN {LIST} ORDER BY id DESC"
-    return [Entry(*row) for row in db.execute(query, (as_list(ids),))]
+    return [IndexEntry(*row) for row in db.execute(query, (as_list(ids),))]
 
 
-def _around(scope: Scope, seeds: list[Entry]) -> list[int]:
+def _around(scope: Scope, seeds: list[IndexEntry]) -> list[int]:
     """The two turns on each side of each seed."""
     places = {(seed.session, seed.position) for seed in seeds if seed.position is not None}
     rows = scope.db.execute(
@@ -201,9 +207,9 @@ def _around(scope: Scope, seeds: list[Entry]) -> list[int]:
     return [entry_id for (entry_id,) in rows]
 
 
-def _same_sessions(query: Query, scope: Scope, seeds: list[Entry]) -> list[int]:
+def _same_sessions(query: Query, scope: Scope, seeds: list[IndexEntry]) -> list[int]:
     """More from the people asked about in the best sessions: an answer may share no word."""
-    best: dict[str | None, Entry] = {}
+    best: dict[str | None, IndexEntry] = {}
     for seed in sorted(seeds, key=lambda seed: seed.bm25, reverse=True):
         if seed.position is not None:
             best.setdefault(seed.session, seed)
@@ -225,7 +231,7 @@ def _same_sessions(query: Query, scope: Scope, seeds: list[Entry]) -> list[int]:
     return [entry_id for (entry_id,) in rows]
 
 
-def _match_exactly(query: Query, scope: Scope, candidates: list[Entry]) -> None:
+def _match_exactly(query: Query, scope: Scope, candidates: list[IndexEntry]) -> None:
     """Postings may have been cut short and know no counts. The entries' own terms do."""
     forms = [
         (f" {form} ", 1 << i, term.weight)

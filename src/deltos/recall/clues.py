@@ -41,7 +41,7 @@ _LOOKED_AT = 5
 _LARGEST_FITTED = 60_000
 #: The assistant holds forth on everything, so its words say less about the user's life.
 _ASSISTANT_TRUST = 0.6
-_KIN_CREDIT = 0.7
+_PREFIX_CREDIT = 0.7
 #: In nats: of a word that is not listed as common, and of any word in another language.
 _RARE, _FOREIGN = 7.0, 4.5
 
@@ -52,7 +52,7 @@ _DETERMINERS = frozenset({"the", "my", "our"})
 _POINTERS = frozenset({"this", "these", "that", "it", "below"})
 
 
-def clues(ranking: Ranking) -> dict[str, float] | None:
+def relevance_features(ranking: Ranking) -> dict[str, float] | None:
     """By the names in `LEXICAL` and `SEMANTIC`, or `None` if there is nothing to weigh."""
     query, prompt = ranking.query, ranking.query.prompt
     best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
@@ -70,7 +70,7 @@ def clues(ranking: Ranking) -> dict[str, float] | None:
         "young_store": 50 / (50 + ranking.scope.entries),
         "store_size": size / 10,
     }
-    if ranking.sense:
+    if ranking.embedding:
         found["meaning"] = max(s.entry.cosine * (1 + _trust(query, s)) / 2 for s in best)
         found["soft_words"] = _highest(ranking, best, "soft_words")
         found["impersonal_meaning"] = impersonal * found["meaning"]
@@ -107,7 +107,9 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
     said = words(query.prompt.text)
     known = {w for i, word in enumerate(said) if word in _DETERMINERS for w in said[i + 1 : i + 3]}
     names = credits_of({name.lower() for name in _NAME.findall(query.prompt.text)})
-    unknown = [n for n, term in zip(nats, terms, strict=True) if not (term.forms or term.kin)]
+    unknown = [
+        n for n, term in zip(nats, terms, strict=True) if not (term.forms or term.prefix_matches)
+    ]
     shares = (sum(line) / max(3, s.entry.length) for line, s in zip(credits, best, strict=True))
     return {
         "line_covers": covered([term.weight for term in terms]),
@@ -125,7 +127,9 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
 def _credit(scored: Scored, bit: int, term: Term) -> float:
     if scored.entry.mask & bit:
         return 1.0
-    return _KIN_CREDIT * any(f" {kin} " in scored.entry.terms for kin in term.kin)
+    return _PREFIX_CREDIT * any(
+        f" {prefix_matches} " in scored.entry.terms for prefix_matches in term.prefix_matches
+    )
 
 
 def _trust(query: Query, scored: Scored) -> float:

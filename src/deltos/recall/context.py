@@ -11,37 +11,37 @@ from ..model.records import MIRROR_SOURCE, Kind, Record
 from ..model.results import Block, Item
 from ..store import rows
 from ..store.gate import Gate, Selection
-from ..store.showings import Showing
+from ..store.showings import Impression
 from ..text import block as wording
 from ..text.block import Heading
 from ..text.folding import normalise
 from ..text.quoting import shorten
 from . import notices
-from .candidates import Entry, entries_by_id
+from .candidates import IndexEntry, entries_by_id
 from .items import present
-from .meaning import Meaning
+from .meaning import DenseRetriever
 from .packing import Packer
 from .prompt import read_prompt
 from .ranking import Ranking, rank
-from .relevance import bearing, relevance
+from .relevance import relevance, relevant_candidates
 from .repeats import group_repeats
 from .scope import NO_FILTERS, Filters
-from .search import Hit, outcome, passage, scored_as, serve
+from .search import Hit, passage, scored_as, search_status, serve
 
 _STANDING_FACTS = 8
-_MOST_LINES = 20
+_MAX_LINES = 20
 #: Card, facts and summary leave this share of the budget to history, when there is some.
 _HISTORY_SHARE = 0.5
 _LONGEST_LINE = 600
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Situation:
+class ContextRequest:
     """Where the conversation stands. The defaults are a first turn."""
 
     budget: int
     session: str | None = None
-    shown: Sequence[Showing] = ()
+    shown: Sequence[Impression] = ()
     previous_prompt: str | None = None
     filters: Filters = NO_FILTERS
     with_history: bool = True
@@ -54,28 +54,28 @@ class Situation:
 class Composed:
     block: Block
     #: To be saved with the turn.
-    showings: list[Showing]
+    showings: list[Impression]
 
 
-def compose(gate: Gate, prompt: str, meaning: Meaning, situation: Situation) -> Composed:
-    return _Composer(gate, situation).compose(prompt, meaning)
+def compose(gate: Gate, prompt: str, meaning: DenseRetriever, request: ContextRequest) -> Composed:
+    return _Composer(gate, request).compose(prompt, meaning)
 
 
 class _Composer:
-    def __init__(self, gate: Gate, situation: Situation) -> None:
+    def __init__(self, gate: Gate, request: ContextRequest) -> None:
         self._gate = gate
-        self._situation = situation
-        self._packer = Packer(situation.budget)
-        self._live = {showing.item for showing in situation.shown if showing.live}
+        self._request = request
+        self._packer = Packer(request.budget)
+        self._live = {impression.item for impression in request.shown if impression.live}
         self._given = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(self._live))
         served = [record for record in self._given if gate.refusal(record) is None]
-        self._said = {normalise(record.text) for record in served} | set(situation.held or ())
+        self._said = {normalise(record.text) for record in served} | set(request.held or ())
         self._items: list[Item] = []
         self._marks: dict[str, bool] = {}  # what was shown, and whether as a notice
         self._placed: set[int] = {record.id for record in served}
 
-    def compose(self, prompt: str, meaning: Meaning) -> Composed:
-        s = self._situation
+    def compose(self, prompt: str, meaning: DenseRetriever) -> Composed:
+        s = self._request
         ranking, likelihood = self._search(prompt, meaning) if s.with_history else (None, 0.0)
         relevant = ranking is not None and likelihood >= 0.5
         identity = self._identity()
@@ -87,9 +87,9 @@ class _Composer:
         self._packer.reserved = 0
         if identity and self._packer.lines and self._packer.add(Heading.IDENTITY, identity[1]):
             self._marks[identity[0]] = False
-        reason = meaning.shortfall(self._gate.db)
+        reason = meaning.degraded_reason(self._gate.db)
         block = Block(
-            status=outcome(self._items, reason),
+            status=search_status(self._items, reason),
             items=self._items,
             text=self._packer.text(),
             reason=reason,
@@ -99,17 +99,17 @@ class _Composer:
         return Composed(
             block,
             [
-                Showing(s.session or "", item, newest, live=not noticed, noticed=noticed)
+                Impression(s.session or "", item, newest, live=not noticed, noticed=noticed)
                 for item, noticed in self._marks.items()
             ],
         )
 
-    def _search(self, text: str, meaning: Meaning) -> tuple[Ranking, float]:
-        s = self._situation
+    def _search(self, text: str, meaning: DenseRetriever) -> tuple[Ranking, float]:
+        s = self._request
         prompt = read_prompt(text)
         if s.previous_prompt and prompt.is_follow_up:
             prompt = read_prompt(f"{read_prompt(s.previous_prompt).text} {text}")
-        ranking = rank(prompt, self._gate, s.filters, meaning, _MOST_LINES)
+        ranking = rank(prompt, self._gate, s.filters, meaning, _MAX_LINES)
         return ranking, relevance(ranking)
 
     def _identity(self) -> tuple[str, str] | None:
@@ -124,18 +124,18 @@ class _Composer:
             detail = f"peer {peer.id}" + (f", also {', '.join(others)}" if others else "")
         line = wording.identity(peer.display_name, detail)
         mark = "identity " + hashlib.sha256(line.encode()).hexdigest()[:12]
-        fits = len(line) < self._situation.budget // 4
+        fits = len(line) < self._request.budget // 4
         return (mark, line) if fits and mark not in self._live else None
 
     def _add_notices(self) -> None:
-        for notice in notices.due(self._gate, self._situation.shown):
+        for notice in notices.due(self._gate, self._request.shown):
             if self._packer.add(Heading.NOTICES, wording.notice(notice.ref.short, notice.what)):
                 self._marks[notice.ref.version] = True
                 if notice.replacement:
                     self._add(Heading.FACTS, notice.replacement)
 
     def _add_standing(self, leave: int) -> None:
-        gate, s = self._gate, self._situation
+        gate, s = self._gate, self._request
         self._packer.reserved += leave
         if person := OWNER if gate.viewer.is_operator else gate.viewer.person:
             for line in card_of(gate, person, s.filters.workspace):
@@ -152,7 +152,7 @@ class _Composer:
             Selection(
                 kinds=[Kind.FACT],
                 subject=person,
-                workspace=self._situation.filters.workspace,
+                workspace=self._request.filters.workspace,
                 newest_first=True,
                 limit=8 * _STANDING_FACTS,
             )
@@ -162,20 +162,22 @@ class _Composer:
         return [by_id[group.entries[0].id] for group in groups[:_STANDING_FACTS]]
 
     def _add_history(self, ranking: Ranking) -> None:
-        hits = serve(self._gate, ranking, list(bearing(ranking)), _MOST_LINES, self._was_given)
+        hits = serve(
+            self._gate, ranking, list(relevant_candidates(ranking)), _MAX_LINES, self._was_given
+        )
         hits = [hit for hit in hits if self._is_new(hit.record)]
         for hit, limit in zip(
             hits, self._packer.allowances([len(h.record.text) for h in hits]), strict=True
         ):
             self._add(Heading.RELEVANT, hit.record, found=(ranking, hit), limit=limit)
 
-    def _was_given(self, repeats: list[Entry]) -> bool:
+    def _was_given(self, repeats: list[IndexEntry]) -> bool:
         """Whether the conversation has this already, and nothing newer has been said of it."""
         given = [entry.at for entry in repeats if entry.id in self._placed]
         return bool(given) and (len(repeats) == 1 or max(given) >= max(e.at for e in repeats))
 
     def _is_new(self, record: Record) -> bool:
-        in_prompt = self._situation.held is None and record.source == MIRROR_SOURCE
+        in_prompt = self._request.held is None and record.source == MIRROR_SOURCE
         return not (
             in_prompt or record.version in self._live or normalise(record.text) in self._said
         )
@@ -194,7 +196,7 @@ class _Composer:
         item = present(self._gate, record, text)
         if found:
             ranking, hit = found
-            item = scored_as(item, ranking, hit, explain=self._situation.explain)
+            item = scored_as(item, ranking, hit, explain=self._request.explain)
         remark = item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")
         line = wording.line(record.at, self._label(record), text, record.ref.short, remark)
         if self._packer.add(heading, line):

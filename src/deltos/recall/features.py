@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from ..model.time import DAY
 from ..text.traits import Trait
-from .candidates import Entry, Gathered
-from .meaning import Sense
+from .candidates import CandidateSet, IndexEntry
+from .meaning import QueryEmbedding
 from .query import Query
 
 #: Names of the features, as the weights file and `--explain` give them.
@@ -68,14 +68,16 @@ SEMANTIC = (
 _ASKS, _ONLY_ASKS, _FIRST, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
     trait.value for trait in Trait
 )
-_NOBODY = Entry(0, "", "", None, None, 0, None, None, 0, 0)
+_NOBODY = IndexEntry(0, "", "", None, None, 0, None, None, 0, 0)
 #: A query that asks about nobody may well be after something that the assistant said.
 _NOBODY_ASKED = 0.35
 #: Comparing single words by meaning costs most, so it is done in this many candidates.
 _WORDS_COMPARED_IN = 56
 _FIRST_DAY = date(1970, 1, 1).toordinal()
 
-Neighbours = tuple[Entry, Entry, Entry, Entry]  # two before, before, after, two after
+Neighbours = tuple[
+    IndexEntry, IndexEntry, IndexEntry, IndexEntry
+]  # two before, before, after, two after
 
 
 @dataclass(slots=True)
@@ -88,16 +90,18 @@ class _SessionMatch:
 
 
 class Features:
-    def __init__(self, query: Query, gathered: Gathered, sense: Sense | None) -> None:
+    def __init__(
+        self, query: Query, candidate_set: CandidateSet, embedding: QueryEmbedding | None
+    ) -> None:
         self._query = query
-        self._gathered = gathered
-        self._sense = sense
-        seen = gathered.seen.values()
+        self._candidate_set = candidate_set
+        self._embedding = embedding
+        seen = candidate_set.seen.values()
         self._places = {(e.session, e.position): e for e in seen if e.position is not None}
         self._best = max((e.bm25 for e in seen), default=0.0) or 1.0
         self._sessions = self._match_sessions()
 
-    def neighbours(self, entry: Entry) -> Neighbours:
+    def neighbours(self, entry: IndexEntry) -> Neighbours:
         session, position, at = entry.session, entry.position, self._places.get
         if position is None:
             return _NOBODY, _NOBODY, _NOBODY, _NOBODY
@@ -110,18 +114,18 @@ class Features:
 
     def table(self) -> list[list[float]]:
         """One row for each candidate, in the order of `LEXICAL`, then of `SEMANTIC`."""
-        candidates = self._gathered.candidates
+        candidates = self._candidate_set.candidates
         around = [self.neighbours(entry) for entry in candidates]
         rows = self._words(around)
         for row, entry, near in zip(rows, candidates, around, strict=True):
             row += self._circumstances(entry, near[1])
-        if self._sense and candidates:
-            self._add_meaning(self._sense, rows, around)
+        if self._embedding and candidates:
+            self._add_meaning(self._embedding, rows, around)
         return rows
 
     def _match_sessions(self) -> dict[str | None, _SessionMatch]:
         """Only for the sessions that have a candidate."""
-        sessions = {entry.session: _SessionMatch() for entry in self._gathered.candidates}
+        sessions = {entry.session: _SessionMatch() for entry in self._candidate_set.candidates}
         said = [
             (sessions[e.session], e, place)
             for (session, place), e in self._places.items()
@@ -140,14 +144,14 @@ class Features:
                 match.first = position
         return sessions
 
-    def _session(self, entry: Entry) -> _SessionMatch:
+    def _session(self, entry: IndexEntry) -> _SessionMatch:
         """A fact or a document is a session of its own."""
         if entry.position is None:
             return _SessionMatch(entry.mask, entry.bm25, entry.bm25**2, entry.cosine)
         return self._sessions[entry.session]
 
     def _words(self, around: list[Neighbours]) -> list[list[float]]:
-        terms, weights, best = self._query.terms, self._gathered.weights, self._best
+        terms, weights, best = self._query.terms, self._candidate_set.weights, self._best
         whole = sum(term.weight for term in terms if term.forms) or 1.0
         densest = max((match.total for match in self._sessions.values()), default=0.0) or 1.0
         word_pairs = [
@@ -155,21 +159,21 @@ class Features:
             for i, (a, b) in enumerate(pairwise(terms))
             if a.forms and b.forms
         ]
-        kin = [
-            (1 << i, t.weight / self._query.weight, [f" {k} " for k in t.kin])
+        prefix_matches = [
+            (1 << i, t.weight / self._query.weight, [f" {k} " for k in t.prefix_matches])
             for i, t in enumerate(terms)
-            if t.kin
+            if t.prefix_matches
         ]
         rows = []
         for e, (two_before, before, after, two_after) in zip(
-            self._gathered.candidates, around, strict=True
+            self._candidate_set.candidates, around, strict=True
         ):
             mask, session, text = e.mask, self._session(e), e.terms
             paired = mask & mask >> 1 and any(
                 mask & bits == bits and pair in text for bits, pair in word_pairs
             )
             kindred = 0.0
-            for bit, share, forms in kin:
+            for bit, share, forms in prefix_matches:
                 if not mask & bit:
                     for form in forms:
                         if form in text:
@@ -201,7 +205,7 @@ class Features:
             )
         return rows
 
-    def _circumstances(self, e: Entry, before: Entry) -> list[float]:
+    def _circumstances(self, e: IndexEntry, before: IndexEntry) -> list[float]:
         query, prompt, traits = self._query, self._query.prompt, e.traits
         assistant = traits & _ASSISTANT
         theirs = e.who in query.about
@@ -231,7 +235,7 @@ class Features:
             1.0 if traits & _PAST else 0.0,
         ]
 
-    def _closeness_in_time(self, e: Entry) -> tuple[float, float]:
+    def _closeness_in_time(self, e: IndexEntry) -> tuple[float, float]:
         """Of when it was said to the period asked about, and of the period that it tells of."""
         period = self._query.period
         assert period is not None
@@ -246,17 +250,19 @@ class Features:
             return said, 0.0
         return said, math.exp(-max(0, first - e.last_day, e.first_day - last) / 2)
 
-    def _add_meaning(self, sense: Sense, rows: list[list[float]], around: list[Neighbours]) -> None:
-        candidates = self._gathered.candidates
+    def _add_meaning(
+        self, embedding: QueryEmbedding, rows: list[list[float]], around: list[Neighbours]
+    ) -> None:
+        candidates = self._candidate_set.candidates
         place = {entry.id: i for i, entry in enumerate(candidates)}
         windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
-        by_sentence = sense.sentence_cosines(list(place))
+        by_sentence = embedding.sentence_cosines(list(place))
 
-        def promise(e: Entry) -> float:
+        def promise(e: IndexEntry) -> float:
             return max(e.cosine, by_sentence.get(e.id, 0.0)) + 0.25 * e.bm25 / self._best
 
         compared = {entry.id for entry in nlargest(_WORDS_COMPARED_IN, candidates, key=promise)}
-        soft = sense.soft_words(
+        soft = embedding.soft_words(
             [e.terms if e.id in compared else None for e in candidates],
             [e.mask for e in candidates],
             windows,

@@ -51,7 +51,9 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
     if len(text) <= limit:
         return text
     pieces = spans(text, max(40, limit // 3))
-    weights = {form: term.weight for term in query.terms for form in (*term.forms, *term.kin)}
+    weights = {
+        form: term.weight for term in query.terms for form in (*term.forms, *term.prefix_matches)
+    }
     lowered = text.lower()
     # Analysing a megabyte for one line is too slow, so look first where a word seems to start.
     starts = {term.written[:4] for term in query.terms} | {form[:3] for form in weights}

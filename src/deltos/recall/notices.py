@@ -8,7 +8,7 @@ from ..model.refs import Ref
 from ..store import rows
 from ..store.gate import Gate
 from ..store.rows import LIST, as_list
-from ..store.showings import Showing
+from ..store.showings import Impression
 
 _WORDING = {
     Refusal.SOURCE_REVOKED: "was forgotten",
@@ -28,8 +28,8 @@ class Notice:
     replacement: Record | None = None
 
 
-def due(gate: Gate, shown: Iterable[Showing]) -> list[Notice]:
-    unnoticed = as_list(showing.item for showing in shown if not showing.noticed)
+def due(gate: Gate, shown: Iterable[Impression]) -> list[Notice]:
+    unnoticed = as_list(impression.item for impression in shown if not impression.noticed)
     doubtful = rows.select(
         gate.db,
         f"""version IN {LIST} AND (standing <> 0 OR derived OR details IS NOT NULL

@@ -4,24 +4,24 @@ from ..model.time import to_micros
 from ..store.gate import Gate
 from ..text.traits import Trait
 from . import postings
-from .prompt import Survey
+from .prompt import Overview
 from .query import Query
 from .scope import Scope, any_of
 
-_MOST = 12
+_MAX_RESULTS = 12
 _LOOKED_THROUGH = 400
 _ASSISTANT, _FIRST_PERSON, _ASKS = (
     trait.value for trait in (Trait.ASSISTANT, Trait.FIRST_PERSON, Trait.ASKS)
 )
 
 
-def asked_outright(query: Query, gate: Gate, scope: Scope) -> list[int]:
+def direct_lookup(query: Query, gate: Gate, scope: Scope) -> list[int]:
     """In the order in which to give them."""
     if query.exact_name:
         return postings.newest(scope, any_of([query.exact_name]), 8)
-    if query.period is None and query.prompt.survey is Survey.LAST_CONVERSATION:
+    if query.period is None and query.prompt.overview is Overview.LAST_CONVERSATION:
         return _last_conversation(gate, scope)
-    if query.prompt.survey is Survey.THE_SPEAKER:
+    if query.prompt.overview is Overview.THE_SPEAKER:
         return _about_speaker(query, gate, scope)
     return []
 
@@ -42,7 +42,7 @@ def _last_conversation(gate: Gate, scope: Scope) -> list[int]:
         "SELECT id FROM versions WHERE session = ? AND kind = 'summary' ORDER BY id DESC LIMIT 1",
         (session,),
     )
-    return [*(entry for (entry,) in summary), *theirs[:3], *theirs[4 - _MOST :], said[-1][0]]
+    return [*(entry for (entry,) in summary), *theirs[:3], *theirs[4 - _MAX_RESULTS :], said[-1][0]]
 
 
 def _about_speaker(query: Query, gate: Gate, scope: Scope) -> list[int]:
@@ -53,7 +53,7 @@ def _about_speaker(query: Query, gate: Gate, scope: Scope) -> list[int]:
         for at, entry, _, kind, who, traits in recent
         if who in query.about and (kind in ("fact", "card") or traits & _FIRST_PERSON)
     ]
-    return [entry for *_, entry in sorted(telling, reverse=True)[:_MOST]]
+    return [entry for *_, entry in sorted(telling, reverse=True)[:_MAX_RESULTS]]
 
 
 def _newest(

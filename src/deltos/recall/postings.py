@@ -20,7 +20,7 @@ _CONJUNCTION_REACH = 15_000
 _CONJUNCTION_HITS = 400
 
 
-class Voice(IntEnum):
+class Speakers(IntEnum):
     """Each has its own range of the postings, which starts at this number."""
 
     PEOPLE = 0  # and everything that is not a message
@@ -71,13 +71,13 @@ class Matches:
         return best
 
 
-def match(terms: Sequence[Term], scope: Scope, voice: Voice, *, in_depth: bool) -> Matches:
+def match(terms: Sequence[Term], scope: Scope, voice: Speakers, *, in_depth: bool) -> Matches:
     matches = Matches()
-    known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.kin]
+    known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.prefix_matches]
     known.sort(key=lambda pair: pair[1].entries)
     left, conjunctions = (_BUDGET, _CONJUNCTIONS) if in_depth else (_BUDGET // 4, 0)
     for rank, (bit, term) in enumerate(known):
-        expression, remaining = any_of(term.forms or term.kin), len(known) - rank
+        expression, remaining = any_of(term.forms or term.prefix_matches), len(known) - rank
         may_fit = term.entries * _VOICE_SHARE < left // min(2, remaining)
         share = left // min(2, remaining) if may_fit else left // (4 * remaining)
         limit = max(share, _LEAST_PER_TERM)
@@ -87,7 +87,7 @@ def match(terms: Sequence[Term], scope: Scope, voice: Voice, *, in_depth: bool) 
             matches.complete, conjunctions = False, conjunctions - 1
             # Whatever holds this word and a rarer one is worth having, however old it is.
             for other_bit, other in known[: min(rank, 2)] if conjunctions >= 0 else ():
-                both = f"{any_of(other.forms or other.kin)} AND {expression}"
+                both = f"{any_of(other.forms or other.prefix_matches)} AND {expression}"
                 together = newest(scope, both, _CONJUNCTION_HITS, voice, _floor(other, scope))
                 matches.add_together(bit | other_bit, together)
         matches.add(bit, found)
@@ -98,7 +98,7 @@ def newest(
     scope: Scope,
     expression: str,
     limit: int,
-    voice: Voice = Voice.PEOPLE,
+    voice: Speakers = Speakers.PEOPLE,
     floor: int = 0,
     during: tuple[int, int] | None = None,
 ) -> list[int]:

@@ -42,13 +42,13 @@ _OF_LAST_CONVERSATION = re.compile(
 )
 _OF_THE_SPEAKER = re.compile(r"\b(?:about|of) (?:me|myself)\b|\bwho (?:am i|i am)\b")
 #: Words that ask for a survey without narrowing it to a topic.
-_SURVEY_TERMS = frozenset(
+_OVERVIEW_TERMS = frozenset(
     terms("""last time session let's leave left stop work speak cover happen recap summary summarize
              summarise pick learn everything far stored saved memory information""")
 )
 
 
-class Survey(Enum):
+class Overview(Enum):
     LAST_CONVERSATION = auto()
     THE_SPEAKER = auto()
 
@@ -82,7 +82,7 @@ class Prompt:
     about_assistant: bool
     about_the_past: bool
     #: Set if it asks for an overview, and names no topic.
-    survey: Survey | None
+    overview: Overview | None
 
     @property
     def is_foreign(self) -> bool:
@@ -93,7 +93,7 @@ class Prompt:
         """Whether it leans on the turn before, as "and when was that?" does."""
         topics = sum(word.emphasis for word in self.words if word.emphasis > FILLER_EMPHASIS)
         continues = self.points_back or self.text.lower().startswith(("and ", "what about "))
-        return self.asks and not self.survey and (topics == 0 or (continues and topics <= 2))
+        return self.asks and not self.overview and (topics == 0 or (continues and topics <= 2))
 
 
 FILLER_EMPHASIS = 0.3
@@ -132,16 +132,16 @@ def read_prompt(text: str) -> Prompt:
         wants_name=bool(_NAME.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
         about_the_past=bool(_OF_THE_PAST.search(folded)),
-        survey=_survey(folded, found.values()),
+        overview=_overview(folded, found.values()),
     )
 
 
-def _survey(folded: str, found: Iterable[Word]) -> Survey | None:
-    if any(word.emphasis > FILLER_EMPHASIS and word.term not in _SURVEY_TERMS for word in found):
+def _overview(folded: str, found: Iterable[Word]) -> Overview | None:
+    if any(word.emphasis > FILLER_EMPHASIS and word.term not in _OVERVIEW_TERMS for word in found):
         return None
     if _OF_THE_SPEAKER.search(folded):
-        return Survey.THE_SPEAKER
-    return Survey.LAST_CONVERSATION if _OF_LAST_CONVERSATION.search(folded) else None
+        return Overview.THE_SPEAKER
+    return Overview.LAST_CONVERSATION if _OF_LAST_CONVERSATION.search(folded) else None
 
 
 def _focus(text: str) -> str:

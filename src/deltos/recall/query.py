@@ -17,7 +17,7 @@ MAX_TERMS = 24
 #: Rarity is judged as if the store held this many more entries. In a store of ten, every word
 #: would otherwise look common beside one that is absent.
 _PRIOR_ENTRIES = 50
-_MAX_KIN = 8
+_MAX_PREFIX_MATCHES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Term:
     #: The indexed terms that count as this word. Empty if the store has never seen it.
     forms: tuple[str, ...]
     #: Terms that merely begin alike: "paint" and "painter".
-    kin: tuple[str, ...]
+    prefix_matches: tuple[str, ...]
     entries: int
     weight: float
     is_topic: bool
@@ -64,7 +64,7 @@ class Query:
         return sum(term.weight for term in self.terms) or 1.0
 
 
-def weigh(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
+def build_query(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
     about, names = _people_named(prompt, gate, scope)
     words = [word for word in prompt.words if word.term not in names]
     if not any(word.emphasis > FILLER_EMPHASIS for word in words):
@@ -106,18 +106,20 @@ def _term(word: Word, entries: int, language: Language, scope: Scope) -> Term:
     forms = [word.term] if entries else []
     inflects = language is Language.OTHER or (language is Language.UNKNOWN and not entries)
     is_topic = word.emphasis > FILLER_EMPHASIS
-    kin = _kin(word.term, scope, inflects) if is_topic else {}
+    prefix_matches = _prefix_matches(word.term, scope, inflects) if is_topic else {}
     if inflects:  # No stemmer knows this word's endings, so its kin are its other forms.
-        forms += kin
-        entries += sum(kin.values())
-        kin = {}
+        forms += prefix_matches
+        entries += sum(prefix_matches.values())
+        prefix_matches = {}
     # Without spaces, an unknown pair most often straddles two words.
     doubt = 0.35 if not entries and is_unspaced(word.term) else 1.0
     weight = word.emphasis * doubt * _rarity(min(entries, int(scope.corpus)), scope)
-    return Term(word.written, word.term, tuple(forms), tuple(kin), entries, weight, is_topic)
+    return Term(
+        word.written, word.term, tuple(forms), tuple(prefix_matches), entries, weight, is_topic
+    )
 
 
-def _kin(term: str, scope: Scope, inflects: bool) -> dict[str, int]:
+def _prefix_matches(term: str, scope: Scope, inflects: bool) -> dict[str, int]:
     """Indexed terms that differ from `term` only towards the end."""
     if len(term) < (3 if inflects else 4) or is_unspaced(term) or not term[-1].isalpha():
         return {}
@@ -132,9 +134,11 @@ def _kin(term: str, scope: Scope, inflects: bool) -> dict[str, int]:
         (shared, other, entries)
         for other, entries in found
         if other != term and other.isalpha() == term.isalpha()
-        if _are_kin(term, other, shared := _shared_start(term, other), inflects)
+        if _share_prefix(term, other, shared := _shared_start(term, other), inflects)
     ]
-    return {other: entries for _, other, entries in sorted(alike, reverse=True)[:_MAX_KIN]}
+    return {
+        other: entries for _, other, entries in sorted(alike, reverse=True)[:_MAX_PREFIX_MATCHES]
+    }
 
 
 def _shared_start(one: str, other: str) -> int:
@@ -142,7 +146,7 @@ def _shared_start(one: str, other: str) -> int:
     return next(differences, min(len(one), len(other)))
 
 
-def _are_kin(term: str, other: str, shared: int, inflects: bool) -> bool:
+def _share_prefix(term: str, other: str, shared: int, inflects: bool) -> bool:
     short, long = sorted((len(term), len(other)))
     if not inflects:
         return shared >= max(4, short - 1) and long - shared <= 4

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from ..store.gate import Gate
 from ..text.traits import Trait
-from .candidates import Entry, Gathered, gather
+from .candidates import CandidateSet, IndexEntry, gather
 from .features import LEXICAL, SEMANTIC, Features
-from .meaning import Meaning, Sense
-from .outright import asked_outright
+from .meaning import DenseRetriever, QueryEmbedding
+from .outright import direct_lookup
 from .prompt import Prompt
-from .query import Query, weigh
+from .query import Query, build_query
 from .scope import Filters, Scope
-from .weights import Linear, fitted
+from .weights import LinearModel, fitted
 
 # The public data holds only messages, so these three are chosen, not fitted. A stated fact
 # should lead the talk that it came from, and lacks that talk's neighbours and "I".
 _KIND_BONUS = {"fact": 2.0, "card": 1.9, "summary": 0.5, "message": 0.0}
 _TYPED_BONUS = 1.5
-_OUTRIGHT_SCORE = 60.0
+_DIRECT_SCORE = 60.0
 #: A copy of the question matches it perfectly and answers nothing.
 _ECHO_PENALTY = -20.0
 _EXACT_MATCH_PLACE = 4
@@ -26,21 +26,21 @@ _ASKS = Trait.ASKS.value
 
 @dataclass(slots=True)
 class Scored:
-    entry: Entry
+    entry: IndexEntry
     features: list[float]
     score: float
     is_echo: bool
-    is_outright: bool
+    is_direct: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
     query: Query
     scope: Scope
-    gathered: Gathered
+    candidate_set: CandidateSet
     features: Features
-    model: Linear
-    sense: Sense | None
+    model: LinearModel
+    embedding: QueryEmbedding | None
     scored: list[Scored]  # the best first
 
     def why(self, scored: Scored) -> dict[str, float]:
@@ -48,34 +48,34 @@ class Ranking:
         kind = scored.entry.kind
         name = "holds_every_word" if kind == "message" else f"is_a_{kind}"
         name = "repeats_the_question" if scored.is_echo else name
-        name = "asked_for_outright" if scored.is_outright else name
+        name = "asked_for_outright" if scored.is_direct else name
         return self.model.parts(scored.features) | ({name: rest} if rest else {})
 
 
-def rank(prompt: Prompt, gate: Gate, filters: Filters, meaning: Meaning, wanted: int) -> Ranking:
+def rank(
+    prompt: Prompt, gate: Gate, filters: Filters, meaning: DenseRetriever, wanted: int
+) -> Ranking:
     scope = Scope(gate, filters)
-    query = weigh(prompt, gate, scope) if scope.spaces else None
+    query = build_query(prompt, gate, scope) if scope.spaces else None
     if query is None:
         query = Query(prompt, [], frozenset(), (), False, None, None)
-    sense = meaning.sense(query, gate.db) if scope.spaces else None
-    outright = list(dict.fromkeys(asked_outright(query, gate, scope)))
-    gathered = gather(query, scope, sense, wanted, outright)
-    features = Features(query, gathered, sense)
-    model = fitted("semantic", LEXICAL + SEMANTIC) if sense else fitted("lexical", LEXICAL)
+    embedding = meaning.embedding(query, gate.db) if scope.spaces else None
+    outright = list(dict.fromkeys(direct_lookup(query, gate, scope)))
+    candidate_set = gather(query, scope, embedding, wanted, outright)
+    features = Features(query, candidate_set, embedding)
+    model = fitted("semantic", LEXICAL + SEMANTIC) if embedding else fitted("lexical", LEXICAL)
     asked = {word.term for word in prompt.words}
     scored = []
-    for entry, row in zip(gathered.candidates, features.table(), strict=True):
-        is_outright = entry.id in outright
-        echo = bool(entry.traits & _ASKS) and not is_outright and _is_echo(entry, asked)
+    for entry, row in zip(candidate_set.candidates, features.table(), strict=True):
+        is_direct = entry.id in outright
+        echo = bool(entry.traits & _ASKS) and not is_direct and _is_echo(entry, asked)
         bonus = _ECHO_PENALTY if echo else _KIND_BONUS.get(entry.kind, _TYPED_BONUS)
-        score = (
-            _OUTRIGHT_SCORE - outright.index(entry.id) if is_outright else model.score(row) + bonus
-        )
-        scored.append(Scored(entry, row, score, echo, is_outright))
+        score = _DIRECT_SCORE - outright.index(entry.id) if is_direct else model.score(row) + bonus
+        scored.append(Scored(entry, row, score, echo, is_direct))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
     if not outright:
         _keep_exact_match_near_the_top(scored, query.topics)
-    return Ranking(query, scope, gathered, features, model, sense, scored)
+    return Ranking(query, scope, candidate_set, features, model, embedding, scored)
 
 
 def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:
@@ -86,7 +86,7 @@ def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:
         scored.insert(_EXACT_MATCH_PLACE, scored.pop(place))
 
 
-def _is_echo(entry: Entry, asked: set[str]) -> bool:
+def _is_echo(entry: IndexEntry, asked: set[str]) -> bool:
     """A question that holds nothing but what is being asked now."""
     if entry.length > 3 * len(asked) + 2 or not entry.mask or entry.kind != "message":
         return False

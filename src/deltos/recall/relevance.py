@@ -23,13 +23,13 @@ _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 def relevance(ranking: Ranking) -> float:
     """How likely the prompt is to be about something remembered. From 0.5, history goes in."""
-    if ranking.scored and ranking.scored[0].is_outright:
+    if ranking.scored and ranking.scored[0].is_direct:
         return 1.0
-    if ranking.query.prompt.survey and not ranking.query.period:
+    if ranking.query.prompt.overview and not ranking.query.period:
         return 0.0
-    if (found := clues.clues(ranking)) is None:
+    if (found := clues.relevance_features(ranking)) is None:
         return 0.0
-    if ranking.sense:
+    if ranking.embedding:
         model = fitted("semantic_gate", clues.LEXICAL + clues.SEMANTIC)
     else:
         model = fitted("lexical_gate", clues.LEXICAL)
@@ -40,23 +40,23 @@ def relevance(ranking: Ranking) -> float:
     return likelihood
 
 
-def bearing(ranking: Ranking) -> Iterator[Scored]:
+def relevant_candidates(ranking: Ranking) -> Iterator[Scored]:
     """The candidates that have to do with the prompt, and not merely stand near what has."""
     floor, topics = None, ranking.query.topics
     for each in ranking.scored:
         if not each.is_echo:
             floor = each.score - _SCORE_RANGE if floor is None else floor
-            if each.score < floor and not each.is_outright:
+            if each.score < floor and not each.is_direct:
                 return
-            if _bears(ranking, each, topics):
+            if _is_relevant(ranking, each, topics):
                 yield each
 
 
-def _bears(ranking: Ranking, scored: Scored, topics: int) -> bool:
+def _is_relevant(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
-    if entry.mask & topics or scored.is_outright:
+    if entry.mask & topics or scored.is_direct:
         return True
-    if ranking.sense and max(scored.features[i] for i in _MEANINGS) >= _CLOSE_IN_MEANING:
+    if ranking.embedding and max(scored.features[i] for i in _MEANINGS) >= _CLOSE_IN_MEANING:
         return True
     if scored.features[_KINDRED] or scored.features[_IN_PERIOD] > 0.3:
         return True

@@ -7,7 +7,7 @@ from functools import cache
 from ..text.stopwords import FILLER
 from ..text.terms import terms_of
 from ..text.traits import Trait
-from .candidates import Entry
+from .candidates import IndexEntry
 
 #: This many loosely similar entries are variants of one thing. Fewer may each say something.
 _CROWD = 12
@@ -17,19 +17,19 @@ _NEGATED, _NUMBER = Trait.NEGATED.value, Trait.NUMBER.value
 
 
 @dataclass(slots=True)
-class Group:
+class DuplicateGroup:
     """Entries that say the same. The first is the best."""
 
-    entries: list[Entry]
+    entries: list[IndexEntry]
     words: frozenset[str]
     #: Groups that say nearly the same.
-    similar: list["Group"] = field(default_factory=list)
+    similar: list["DuplicateGroup"] = field(default_factory=list)
 
 
-def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
+def group_repeats(entries: Iterable[IndexEntry], enough: int) -> list[DuplicateGroup]:
     """Merge repeats among `entries`, best first, and stop looking beyond `enough` groups."""
-    exact: dict[tuple[object, ...], Group] = {}
-    leaders: list[Group] = []
+    exact: dict[tuple[object, ...], DuplicateGroup] = {}
+    leaders: list[DuplicateGroup] = []
     for entry in entries:
         words = frozenset(entry.terms.split()[1:]) - _filler()
         if not (words or entry.mask):
@@ -39,7 +39,7 @@ def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
         if key in exact:
             exact[key].entries.append(entry)
             continue
-        group = exact[key] = Group([entry], words)
+        group = exact[key] = DuplicateGroup([entry], words)
         sharing = (other for other in leaders if len(words & other.words) >= 2)
         leader = next((other for other in sharing if _loosely_same(group, other)), None)
         if leader:
@@ -57,7 +57,7 @@ def group_repeats(entries: Iterable[Entry], enough: int) -> list[Group]:
     return [group for group in exact.values() if group.entries]
 
 
-def newest_first(entries: Sequence[Entry], wanted: int) -> list[int]:
+def newest_first(entries: Sequence[IndexEntry], wanted: int) -> list[int]:
     """An order for `entries` in which, of several values for one thing, the newest leads.
 
     Short statements by one person that hold every topic word in the mask `wanted` compete.
@@ -77,7 +77,7 @@ def newest_first(entries: Sequence[Entry], wanted: int) -> list[int]:
     return order
 
 
-def _loosely_same(group: Group, other: Group) -> bool:
+def _loosely_same(group: DuplicateGroup, other: DuplicateGroup) -> bool:
     a, b = group.entries[0], other.entries[0]
     if a.who != b.who or (a.traits ^ b.traits) & _NEGATED or a.mask & ~b.mask:
         return False

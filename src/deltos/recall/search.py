@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from ..model.errors import UnknownRef
 from ..model.records import Record
-from ..model.results import Item, Outcome, Recalled
+from ..model.results import Item, Recalled, SearchStatus
 from ..store.gate import Gate
-from .candidates import Entry
+from .candidates import IndexEntry
 from .items import EXCERPT_CHARS, excerpt, present
-from .meaning import Meaning
+from .meaning import DenseRetriever
 from .prompt import read_prompt
 from .ranking import Ranking, Scored, rank
 from .repeats import group_repeats, newest_first
@@ -31,7 +31,7 @@ class Hit:
 def recall(
     gate: Gate,
     text: str,
-    meaning: Meaning,
+    meaning: DenseRetriever,
     *,
     limit: int = 10,
     filters: Filters = NO_FILTERS,
@@ -41,22 +41,28 @@ def recall(
     """The best `limit` matches, with no threshold of relevance."""
     ranking = rank(read_prompt(text), gate, filters, meaning, limit)
     matched = any(
-        s.entry.mask or s.is_outright or s.entry.cosine > _LEAST_COSINE for s in ranking.scored
+        s.entry.mask or s.is_direct or s.entry.cosine > _LEAST_COSINE for s in ranking.scored
     )
-    matched = matched or not ranking.sense
+    matched = matched or not ranking.embedding
     hits = serve(gate, ranking, ranking.scored if matched else [], limit)
     items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]
-    reason = meaning.shortfall(gate.db)
+    reason = meaning.degraded_reason(gate.db)
     return Recalled(
-        status=outcome(items, reason),
+        status=search_status(items, reason),
         items=items,
         reason=reason,
         why_not=why_not and _why_not(gate, ranking, hits, why_not),
     )
 
 
-def outcome(items: Sequence[object], shortfall: str | None) -> Outcome:
-    return Outcome.DEGRADED if shortfall else Outcome.OK if items else Outcome.EMPTY
+def search_status(items: Sequence[object], degraded_reason: str | None) -> SearchStatus:
+    return (
+        SearchStatus.DEGRADED
+        if degraded_reason
+        else SearchStatus.OK
+        if items
+        else SearchStatus.EMPTY
+    )
 
 
 def serve(
@@ -64,7 +70,7 @@ def serve(
     ranking: Ranking,
     scored: Sequence[Scored],
     limit: int,
-    is_stale: Callable[[list[Entry]], bool] | None = None,
+    is_stale: Callable[[list[IndexEntry]], bool] | None = None,
 ) -> list[Hit]:
     """The first `limit` distinct things among `scored`. `is_stale` drops a group of repeats."""
     if any(not each.is_echo for each in scored):
@@ -76,7 +82,7 @@ def serve(
     hits: list[Hit] = []
     while groups and len(hits) < limit:
         batch, groups = groups[: limit - len(hits)], groups[limit - len(hits) :]
-        choices = [_spokesmen(group.entries) for group in batch]
+        choices = [_representatives(group.entries) for group in batch]
         served = gate.serve(entry.id for entries in choices for entry in entries)
         for group, entries in zip(batch, choices, strict=True):
             if chosen := next((entry for entry in entries if entry.id in served), None):
@@ -100,14 +106,14 @@ def scored_as(item: Item, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:
 def passage(ranking: Ranking, hit: Hit, limit: int) -> str:
     text = hit.record.text
     hint = (
-        ranking.sense.best_offset(hit.record.id, text)
-        if ranking.sense and len(text) > limit
+        ranking.embedding.best_offset(hit.record.id, text)
+        if ranking.embedding and len(text) > limit
         else None
     )
     return excerpt(text, ranking.query, limit, hint)
 
 
-def _spokesmen(entries: list[Entry]) -> list[Entry]:
+def _representatives(entries: list[IndexEntry]) -> list[IndexEntry]:
     """Who should speak for a group of repeats: a stated fact, else the newest good match."""
     mask = entries[0].mask
     return sorted(

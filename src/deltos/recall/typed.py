@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 
 from ..model.records import Condition, Kind, Record, Refusal
 from ..model.refs import Ref
-from ..model.results import Item, Outcome
+from ..model.results import Item, SearchStatus
 from ..store import ledger, rows
 from ..store.gate import Gate
 from .items import present
-from .meaning import Meaning
+from .meaning import DenseRetriever
 from .prompt import read_prompt
 from .ranking import Ranking, Scored, rank
 from .scope import Filters
-from .search import outcome
+from .search import search_status
 
 _SEPARATOR = "\n\n"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class SearchLimits:
     workspace: str
     kinds: Collection[Kind]
     conditions: Mapping[str, Condition]
@@ -45,7 +45,7 @@ class Coverage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Found:
-    status: Outcome
+    status: SearchStatus
     items: list[Item]
     context: str
     exclusions: list[Exclusion]
@@ -56,7 +56,7 @@ class Found:
     reason: str | None = None
 
 
-def search(gate: Gate, query: str, meaning: Meaning, terms: Terms) -> Found:
+def search(gate: Gate, query: str, meaning: DenseRetriever, terms: SearchLimits) -> Found:
     """Validity is judged at the gate's time."""
     ranking = rank(
         read_prompt(query), gate, Filters(workspace=terms.workspace), meaning, terms.candidate_limit
@@ -64,12 +64,12 @@ def search(gate: Gate, query: str, meaning: Meaning, terms: Terms) -> Found:
     matches = _matches(ranking)
     # The kinds asked for come first, so that talk cannot use up the candidates.
     matches.sort(key=lambda each: bool(terms.kinds) and each.entry.kind not in terms.kinds)
-    if terms.kinds and ranking.gathered.truncated:
+    if terms.kinds and ranking.candidate_set.truncated:
         narrow = Filters(workspace=terms.workspace, kinds=terms.kinds)
         ranking = rank(ranking.query.prompt, gate, narrow, meaning, terms.candidate_limit)
         others = [each for each in matches if each.entry.kind not in terms.kinds]
         matches = _matches(ranking) + others
-    truncated = ranking.gathered.truncated or len(matches) > terms.candidate_limit
+    truncated = ranking.candidate_set.truncated or len(matches) > terms.candidate_limit
     matches = matches[: terms.candidate_limit]
     ids = rows.as_list(each.entry.id for each in matches)
     records = {record.id: record for record in rows.select(gate.db, f"id IN {rows.LIST}", ids)}
@@ -93,20 +93,20 @@ def search(gate: Gate, query: str, meaning: Meaning, terms: Terms) -> Found:
                 parts.append(part)
                 continue
         exclusions.append(Exclusion(record.ref, reason or "context_budget"))
-    shortfall = meaning.shortfall(gate.db)
+    degraded_reason = meaning.degraded_reason(gate.db)
     return Found(
-        status=outcome(items, shortfall),
+        status=search_status(items, degraded_reason),
         items=items,
         context=_SEPARATOR.join(parts),
         exclusions=exclusions,
         coverage=Coverage(terms.candidate_limit, len(matches), truncated),
         complete=not truncated,
         epoch=ledger.tip(gate.db)[0],
-        reason=shortfall,
+        reason=degraded_reason,
     )
 
 
-def _unfit(gate: Gate, record: Record, terms: Terms) -> str | None:
+def _unfit(gate: Gate, record: Record, terms: SearchLimits) -> str | None:
     if refusal := gate.refusal(record, any_time=True):
         return refusal
     if terms.kinds and record.kind not in terms.kinds:
@@ -131,4 +131,4 @@ def _render(item: Item, with_ref: bool) -> str:
 
 
 def _matches(ranking: Ranking) -> list[Scored]:
-    return [s for s in ranking.scored if s.entry.mask or s.is_outright or s.entry.cosine >= 0.3]
+    return [s for s in ranking.scored if s.entry.mask or s.is_direct or s.entry.cosine >= 0.3]

@@ -12,7 +12,7 @@ COMMON_TERMS_FILE = Path(__file__).with_name("common_terms.json")
 
 
 @dataclass(frozen=True, slots=True)
-class Linear:
+class LinearModel:
     names: tuple[str, ...]
     weights: tuple[float, ...]
 
@@ -28,9 +28,9 @@ class Linear:
 
 
 @cache
-def fitted(model: str, names: tuple[str, ...]) -> Linear:
+def fitted(model: str, names: tuple[str, ...]) -> LinearModel:
     weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))[model]
-    return Linear(names, tuple(weights[name] for name in names))
+    return LinearModel(names, tuple(weights[name] for name in names))
 
 
 @cache

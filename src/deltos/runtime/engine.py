@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ..model.errors import ModelUnavailable
 from ..model.settings import Settings
-from ..recall.meaning import WORDS_ONLY, Meaning
+from ..recall.meaning import WORDS_ONLY, DenseRetriever
 from ..recall.meaning.models import is_present
-from ..recall.meaning.semantic import SemanticSearch, is_installed
+from ..recall.meaning.semantic import ModelRetriever, is_installed
 from ..store import meta
-from ..store.authority import Placement
+from ..store.authority import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
 from .background import Background
@@ -35,7 +35,7 @@ class Engine:
         self._lock = threading.RLock()
         self._store: Store | None = None
         self._settings: tuple[object, Settings] | None = None
-        self._meaning: tuple[Settings, Meaning] | None = None
+        self._meaning: tuple[Settings, DenseRetriever] | None = None
         self._stopping = False
 
     @property
@@ -50,7 +50,7 @@ class Engine:
             self._settings = stamp, settings_file.load(self.path)
         return self._settings[1]
 
-    def store(self, *, create: bool = False, placement: Placement | None = None) -> Store:
+    def store(self, *, create: bool = False, placement: LedgerPlacement | None = None) -> Store:
         with self._lock:
             if self._store is None or placement:
                 strict = self.settings.strict
@@ -59,7 +59,7 @@ class Engine:
                 )
             return self._store
 
-    def meaning(self) -> Meaning:
+    def meaning(self) -> DenseRetriever:
         settings = self.settings
         with self._lock:
             if self._meaning is None or self._meaning[0] is not settings:
@@ -69,7 +69,7 @@ class Engine:
     def embed_soon(self) -> None:
         """Have the model loaded and new records embedded, without waiting for either."""
         meaning, settings = self.meaning(), self.settings
-        if isinstance(meaning, SemanticSearch) and (
+        if isinstance(meaning, ModelRetriever) and (
             settings.embedding_url or is_present(settings.embedding_model)
         ):
             _embedding.add(self)
@@ -90,23 +90,23 @@ class Engine:
                 self._store.close()
             self._store = self._meaning = None
 
-    def _embed(self, meaning: SemanticSearch) -> None:
+    def _embed(self, meaning: ModelRetriever) -> None:
         try:
             if not self._stopping:
                 meaning.work(lambda _: not self._stopping)
         except ModelUnavailable:
             return  # `shortfall` reports it with every search.
 
-    def _choose_meaning(self, settings: Settings) -> Meaning:
+    def _choose_meaning(self, settings: Settings) -> DenseRetriever:
         if settings.semantic == "off":
             return WORDS_ONLY
         if is_installed(settings):
-            return SemanticSearch(self.store(), settings, wait=not self.resident)
+            return ModelRetriever(self.store(), settings, wait=not self.resident)
         with self.store().read() as gate:
             expected = settings.semantic == "on" or meta.get(gate.db, "embedder") is not None
         if not expected:
             return WORDS_ONLY
-        return Meaning(
+        return DenseRetriever(
             "searched by words alone: the 'semantic' extra is missing from this Python; "
             "`deltos install --semantic` puts it back"
         )

@@ -18,7 +18,7 @@ from ..model.errors import AuthorityMismatch, LedgerTampered, Quarantined
 from ..model.events import Event
 from ..model.refs import random_id
 from . import ledger, meta
-from .ledger import Copy
+from .ledger import LedgerFile
 
 UNPROVEN = (
     "the ledger and its witness were both missing, so the ledger was rebuilt from the store and "
@@ -27,7 +27,7 @@ UNPROVEN = (
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class LedgerPlacement:
     """A choice of where the two copies live, and of strict mode. `None` keeps what is."""
 
     ledger: Path | None = None
@@ -44,7 +44,7 @@ def state_directory() -> Path:
     return Path.home() / ".local" / "state" / "deltos"
 
 
-class Authority:
+class Ledger:
     """The two ledger files of the store at `path`. A store at another path has its own."""
 
     def __init__(self, path: Path, *, strict: bool = False) -> None:
@@ -53,7 +53,7 @@ class Authority:
         self._state = state_directory()
         self._placement_key = f"placement:{path}"
 
-    def place(self, db: Connection, placement: Placement) -> None:
+    def place(self, db: Connection, placement: LedgerPlacement) -> None:
         old = self.files(db)
         new = (placement.ledger or old[0]).resolve(), (placement.witness or old[1]).resolve()
         if len({*new, self._path}) < 3:
@@ -120,11 +120,11 @@ class Authority:
         meta.put(db, "path", str(self._path))
         self._stamp(db)
 
-    def copies(self, db: Connection) -> list[Copy]:
+    def copies(self, db: Connection) -> list[LedgerFile]:
         store_id = meta.require(db, "store_id")
         return [ledger.read(path, store_id) for path in self.files(db)]
 
-    def _judge(self, db: Connection, copies: list[Copy]) -> None:
+    def _judge(self, db: Connection, copies: list[LedgerFile]) -> None:
         strict = self.is_strict(db)
         published = _published(db)
         vouched = any(copy.valid and len(copy.links) >= published for copy in copies)
@@ -144,7 +144,7 @@ class Authority:
             )
 
     def _rewrite(
-        self, db: Connection, path: Path, links: list[ledger.Link], required: bool
+        self, db: Connection, path: Path, links: list[ledger.LedgerEntry], required: bool
     ) -> None:
         try:
             ledger.rewrite(path, links)
@@ -185,7 +185,7 @@ def _published(db: Connection) -> int:
     return int(meta.get(db, "published") or 0)
 
 
-def _longest_first(copies: list[Copy]) -> list[Copy]:
+def _longest_first(copies: list[LedgerFile]) -> list[LedgerFile]:
     return sorted(copies, key=lambda copy: -len(copy.links))
 
 

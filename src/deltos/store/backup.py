@@ -13,10 +13,10 @@ from ..model.errors import BadBackup, InvalidInput, NotAStore, StoreDamaged
 from ..model.events import Event
 from ..model.refs import random_id
 from . import ledger, meta, migrations
-from .authority import Authority
+from .authority import Ledger
 from .database import Database, connect, create_private, named_failures
 from .scrub import backups_folder, scrub
-from .store import Store, learn_events
+from .store import Store, apply_events
 
 _AUTOMATIC_BACKUPS_KEPT = 5
 
@@ -35,7 +35,7 @@ class Restoration:
 
 
 @dataclass(frozen=True, slots=True)
-class _Inheritance:
+class _CarriedOver:
     """What the store that is being replaced hands down."""
 
     events: list[Event] = field(default_factory=list)
@@ -74,7 +74,7 @@ def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> R
         # Among the automatic backups, so that an erasure removes what a kill leaves behind.
         with scratch_beside(backups_folder(path) / path.name) as draft:
             _copy_checked(source, draft)
-            result = _bring_up_to_date(draft, Authority(path, strict=strict), _inherit(live))
+            result = _bring_up_to_date(draft, Ledger(path, strict=strict), _carried_over(live))
             if not apply:
                 return result
             previous = _install(draft, path, live)
@@ -138,12 +138,12 @@ def _copy_checked(source: Path, draft: Path) -> None:
         raise BadBackup(str(error)) from error
 
 
-def _inherit(live: Store | None) -> _Inheritance | None:
+def _carried_over(live: Store | None) -> _CarriedOver | None:
     if live is None:
         return None
     with live.read() as gate:
         db = gate.db
-        return _Inheritance(
+        return _CarriedOver(
             events=[link.event for link in ledger.stored(db)],
             keys=[key for (key,) in db.execute("SELECT key FROM fingerprint_keys")],
             choices=db.execute(
@@ -152,7 +152,7 @@ def _inherit(live: Store | None) -> _Inheritance | None:
         )
 
 
-def _bring_up_to_date(draft: Path, authority: Authority, heir: _Inheritance | None) -> Restoration:
+def _bring_up_to_date(draft: Path, authority: Ledger, carried: _CarriedOver | None) -> Restoration:
     database = Database(draft)
     with closing(database):
         with database.writing() as db:
@@ -160,14 +160,18 @@ def _bring_up_to_date(draft: Path, authority: Authority, heir: _Inheritance | No
             for key in ("quarantined", "stamps"):
                 meta.put(db, key, None)
             before = _count_current(db)
-            same_store = heir is not None and ("store_id", meta.get(db, "store_id")) in heir.choices
+            same_store = (
+                carried is not None and ("store_id", meta.get(db, "store_id")) in carried.choices
+            )
             proven = same_store or any(copy.valid for copy in authority.copies(db))
             missed = [] if same_store else authority.missed_events(db)
-            if heir:
-                db.executemany("INSERT OR IGNORE INTO fingerprint_keys VALUES (?)", zip(heir.keys))
-            learn_events(db, [*missed, *(heir.events if heir else ())])
-            if heir:
-                _take_over(db, heir)
+            if carried:
+                db.executemany(
+                    "INSERT OR IGNORE INTO fingerprint_keys VALUES (?)", zip(carried.keys)
+                )
+            apply_events(db, [*missed, *(carried.events if carried else ())])
+            if carried:
+                _take_over(db, carried)
             if not proven:
                 meta.put(db, "authority_warning", _UNPROVEN)
             for key in ("generation", "replica"):
@@ -184,14 +188,14 @@ _UNPROVEN = (
 )
 
 
-def _take_over(db: Connection, heir: _Inheritance) -> None:
+def _take_over(db: Connection, carried: _CarriedOver) -> None:
     """Continue the replaced store's chain, so that its ledger and witness only grow."""
     own = [link.event for link in ledger.stored(db)]
     db.execute("DELETE FROM events")
-    db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", heir.choices)
-    for event in {event.id: event for event in (*heir.events, *own)}.values():
+    db.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", carried.choices)
+    for event in {event.id: event for event in (*carried.events, *own)}.values():
         ledger.store_event(db, event)
-    meta.put(db, "published", str(len(heir.events)))
+    meta.put(db, "published", str(len(carried.events)))
 
 
 def _install(draft: Path, path: Path, live: Store | None) -> Path | None:

@@ -22,8 +22,8 @@ from ..model.records import (
     Parent,
     Record,
     Relation,
-    Standing,
     Status,
+    VersionState,
 )
 from ..model.refs import random_id, record_id
 from ..model.time import to_micros
@@ -31,11 +31,11 @@ from ..text.folding import storable
 from ..text.quoting import shorten
 from ..text.secrets import remove_secrets
 from . import journal, ledger, rows
-from .effects import Effects
+from .effects import Cascade
 from .gate import Gate
-from .journal import Entity, Notes
-from .roster import Roster
-from .tombstones import Grave, scope
+from .journal import Entity, TouchedEntities
+from .roster import PeerWriter
+from .tombstones import TombstoneRef, scope
 from .validation import check_draft, check_reach, sanitised
 
 _CONTENT = [field.name for field in fields(Content)]
@@ -43,7 +43,7 @@ _content_of = attrgetter(*_CONTENT)
 
 
 @dataclass(frozen=True, slots=True)
-class Intent:
+class ChangeMeta:
     """Who is changing the store, and why. It goes into the journal."""
 
     actor: str
@@ -57,15 +57,15 @@ class Intent:
 class Changeset:
     """One transaction. Each method validates, then applies; any error undoes them all."""
 
-    def __init__(self, db: Connection, intent: Intent, now: datetime) -> None:
+    def __init__(self, db: Connection, intent: ChangeMeta, now: datetime) -> None:
         self.db = db
         self.now = now
         self.intent = intent
         self.gate = Gate(db, intent.viewer, now)
-        self.notes = Notes(db)
-        self.roster = Roster(db, self.gate.people, self.notes, now)
-        self._effects = Effects(db, self.gate.people)
-        self.tombstones = self._effects.tombstones
+        self.notes = TouchedEntities(db)
+        self.people = PeerWriter(db, self.gate.people, self.notes, now)
+        self._cascade = Cascade(db, self.gate.people)
+        self.tombstones = self._cascade.tombstones
         #: Its number in the journal, once it has ended having changed something.
         self.id: int | None = None
         #: Whether it holds a withdrawal, which must reach the ledger before the commit.
@@ -99,7 +99,7 @@ class Changeset:
             self._corrections.append(
                 Replacement(record.workspace, record.name, old, record.version)
             )
-            self._effects.replace(self._corrections[-1])
+            self._cascade.replace(self._corrections[-1])
         return record
 
     def revise(
@@ -119,7 +119,7 @@ class Changeset:
         if head is None or head.version != record.version:
             raise VersionConflict(f"{record.ref} is no longer the current version")
         model = like or head
-        if model.standing is Standing.FORGOTTEN:
+        if model.state is VersionState.FORGOTTEN:
             raise SourceRevoked(f"{model.ref} was forgotten")
         content = replace(
             model,
@@ -137,10 +137,10 @@ class Changeset:
         """Whether `record` is new in this changeset."""
         return record.id > self._floor
 
-    def reach(self, records: Iterable[Record], spared: Collection[Record] = ()) -> list[Record]:
-        """Every version that withdrawing `records` would take, ungated."""
+    def cascade(self, records: Iterable[Record], spared: Collection[Record] = ()) -> list[Record]:
+        """Return every version that withdrawing `records` would take, ungated."""
         roots = [v for r in records for v in rows.versions_of(self.db, r.workspace, r.name)]
-        return self._effects.reach(roots, {(r.workspace, r.name) for r in spared})
+        return self._cascade.taken_with(roots, {(r.workspace, r.name) for r in spared})
 
     def withdraw(
         self,
@@ -163,10 +163,14 @@ class Changeset:
             ):
                 raise EventConflict(f"the event id {event_id!r} was used for something else")
             return []
-        falling = [r for r in self.reach(records, spared) if r.standing < Standing.REPLACED]
+        falling = [r for r in self.cascade(records, spared) if r.state < VersionState.REPLACED]
         whole = {(r.workspace, r.name): r for r in (*records, *falling)}
-        graves = {name: self.tombstones.of(*name) for name in whole}
-        todo = [whole[name] for name, g in graves.items() if g is None or (erase and not g.erased)]
+        tombstone_refs = {name: self.tombstones.of(*name) for name in whole}
+        todo = [
+            whole[name]
+            for name, g in tombstone_refs.items()
+            if g is None or (erase and not g.erased)
+        ]
         if not todo:
             return []
         event = Event(
@@ -176,7 +180,7 @@ class Changeset:
             tombstones=tuple(map(self.tombstones.describe, todo)),
             spared=tuple(sorted({(r.workspace, r.name) for r in spared})),
         )
-        return self.learn(event)
+        return self.apply_event(event)
 
     def preempt(self, contents: Iterable[Content]) -> None:
         """Forget words without ever storing them, so that no import brings them in later."""
@@ -186,9 +190,11 @@ class Changeset:
             if (mark := self.tombstones.fingerprint(sanitised(c)))
         )
         if stones:
-            self.learn(Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=stones))
+            self.apply_event(
+                Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=stones)
+            )
 
-    def learn(self, event: Event) -> list[Record]:
+    def apply_event(self, event: Event) -> list[Record]:
         """Add an event to the ledger and carry it out, unless it is there already."""
         if ledger.stored_event(self.db, event.id):
             return []
@@ -196,9 +202,9 @@ class Changeset:
         ledger.store_event(self.db, event)
         self.notes.add(Entity.EVENT, event.id)
         self.withdraws |= event.verb is not Verb.REPLACE
-        return self._effects.apply(event)
+        return self._cascade.apply(event)
 
-    def adopt(
+    def insert_remote(
         self, record: Record, parents: Sequence[Parent] = (), replaces: Iterable[str] = ()
     ) -> Record | None:
         """Take in a version that was written elsewhere, in any order. `None` if it is known.
@@ -206,7 +212,7 @@ class Changeset:
         Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
         arrives forgotten; if that was an erasure, it arrives without its text.
         """
-        known, outdated, has_siblings, near_a_grave = self.db.execute(
+        known, outdated, has_siblings, near_a_tombstone = self.db.execute(
             """SELECT EXISTS (SELECT 1 FROM versions WHERE version = ?1),
                       EXISTS (SELECT 1 FROM replacements WHERE old = ?1),
                       EXISTS (SELECT 1 FROM versions WHERE workspace = ?2 AND name = ?3),
@@ -219,26 +225,26 @@ class Changeset:
             return None
         parents = [self._unless_spared(record, link) for link in parents]
         record = sanitised(record)
-        grave = self._grave_for(record, parents) if near_a_grave or parents else None
-        if grave and grave.erased:
+        tombstone = self._tombstone_for(record, parents) if near_a_tombstone or parents else None
+        if tombstone and tombstone.erased:
             record = replace(record, text="", details=Details())
         record = replace(
             record,
             id=self._next_id(),
-            standing=Standing.REPLACED if outdated else Standing.CURRENT,
+            state=VersionState.REPLACED if outdated else VersionState.CURRENT,
             derived=any(link.relation.strong for link in parents),
         )
         rows.insert(self.db, record, parents)
-        self._effects.index.add(record)
+        self._cascade.index.add(record)
         for old in replaces:
-            self._effects.replace(Replacement(record.workspace, record.name, old, record.version))
+            self._cascade.replace(Replacement(record.workspace, record.name, old, record.version))
         if has_siblings:
-            self._effects.elect(record.workspace, record.name)
-        if grave:
-            event = ledger.stored_event(self.db, grave.event)
+            self._cascade.elect(record.workspace, record.name)
+        if tombstone:
+            event = ledger.stored_event(self.db, tombstone.event)
             at, spared = (event.at, event.spared) if event else (to_micros(self.now), ())
-            self._effects.bury([record], grave, at, spared)
-            return replace(record, standing=Standing.FORGOTTEN)
+            self._cascade.mark_forgotten([record], tombstone, at, spared)
+            return replace(record, state=VersionState.FORGOTTEN)
         return record
 
     def drop(self, records: Iterable[Record]) -> None:
@@ -260,7 +266,7 @@ class Changeset:
             else:
                 self.db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
                 self.db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
-            self._effects.index.touch(record.id)
+            self._cascade.index.touch(record.id)
             self.notes.add(Entity.DROP, record.ref)
 
     def by_origin(self, content: Content) -> Record | None:
@@ -274,13 +280,15 @@ class Changeset:
     def finish(self) -> None:
         """Index and journal what was done. `Store.write` calls this."""
         self._store_corrections()
-        self._effects.index.flush()
+        self._cascade.index.flush()
         wrote = self._newest > self._floor
         if wrote or self.notes.changes or self.undoes:
             i = self.intent
             reason = i.reason and shorten(remove_secrets(storable(i.reason)), 500)
             first, last = (self._floor + 1, self._newest) if wrote else (None, None)
-            entry = journal.Entry(0, self.now, i.actor, i.action, reason, i.run, first, last, None)
+            entry = journal.JournalEntry(
+                0, self.now, i.actor, i.action, reason, i.run, first, last, None
+            )
             self.id = journal.append(self.db, entry, self.notes.changes)
             journal.mark_undone(self.db, self.undoes, by=self.id)
 
@@ -339,20 +347,20 @@ class Changeset:
             version=version,
             basis=basis or version,
             written=self.now,
-            standing=Standing.CURRENT,
+            state=VersionState.CURRENT,
             derived=any(link.relation.strong for link in parents),
         )
         if head is not None:
             self._supersede(record)
         rows.insert(self.db, record, parents)
-        self._effects.index.add(record)
+        self._cascade.index.add(record)
         return record
 
     def _supersede(self, new: Record) -> None:
         unreplaced = "workspace = ? AND name = ? AND standing < 2"
         for old in rows.select(self.db, unreplaced, new.workspace, new.name):
             replacement = Replacement(new.workspace, new.name, old.version, new.version)
-            self._effects.replace(replacement)
+            self._cascade.replace(replacement)
             # Promoting a fact or moving a card line takes nothing back. Left out of the
             # ledger, the earlier version is still good if an older backup is restored.
             harmless = (old.basis, old.audience, Status.ACTIVE) == (
@@ -383,23 +391,28 @@ class Changeset:
             ledger.store_event(self.db, event)
             self.notes.add(Entity.EVENT, event.id)
 
-    def _grave_for(self, record: Record, parents: Sequence[Parent]) -> Grave | None:
-        graves = [self.tombstones.of(record.workspace, record.name)]
-        graves += [
+    def _tombstone_for(self, record: Record, parents: Sequence[Parent]) -> TombstoneRef | None:
+        tombstone_refs = [self.tombstones.of(record.workspace, record.name)]
+        tombstone_refs += [
             self.tombstones.of(link.ref.workspace, link.ref.record)
             for link in parents
             if link.relation.strong
         ]
-        graves += [self.tombstones.twin_grave(record), self._effects.covered_grave(record, parents)]
-        return max(filter(None, graves), key=lambda grave: grave.erased, default=None)
+        tombstone_refs += [
+            self.tombstones.of_duplicate(record),
+            self._cascade.covered_tombstone(record, parents),
+        ]
+        return max(
+            filter(None, tombstone_refs), key=lambda tombstone: tombstone.erased, default=None
+        )
 
     def _unless_spared(self, record: Record, link: Parent) -> Parent:
-        grave = self.tombstones.of(link.ref.workspace, link.ref.record)
+        tombstone = self.tombstones.of(link.ref.workspace, link.ref.record)
         spared = (
-            grave
+            tombstone
             and self.db.execute(
                 "SELECT 1 FROM spared WHERE workspace = ? AND name = ? AND event = ?",
-                (record.workspace, record.name, grave.event),
+                (record.workspace, record.name, tombstone.event),
             ).fetchone()
         )
         return Parent(link.ref, Relation.CITES) if spared and link.relation.strong else link

@@ -13,11 +13,11 @@ from sqlite3 import Connection
 from ..model.errors import DeltosError, StoreBusy, StoreDamaged, Unavailable
 
 #: How long a writer waits for the lock, in seconds, unless it says otherwise.
-PATIENCE = 60.0
+LOCK_TIMEOUT = 60.0
 
 #: Past this many bytes, a writer waits briefly for readers to finish, and empties the WAL.
 LARGEST_WAL = 32 << 20
-_READERS_PATIENCE = 0.5
+_READERS_TIMEOUT = 0.5
 _IDLE_CONNECTIONS = 2
 _PRAGMAS = (
     "secure_delete = ON",
@@ -32,7 +32,7 @@ def connect(path: Path, options: str = "mode=rw") -> Connection:
     return sqlite3.connect(
         f"{path.absolute().as_uri()}?{options}",
         uri=True,
-        timeout=PATIENCE,
+        timeout=LOCK_TIMEOUT,
         isolation_level=None,
         check_same_thread=False,
     )
@@ -81,10 +81,10 @@ class Database:
             yield db
 
     @contextmanager
-    def writing(self, patience: float = PATIENCE) -> Iterator[Connection]:
+    def writing(self, timeout: float = LOCK_TIMEOUT) -> Iterator[Connection]:
         """Hold the write lock. Commits unless the block raises or rolls back."""
         with self.connection() as db:
-            _lock_for_writing(db, patience)
+            _lock_for_writing(db, timeout)
             yield db
             db.commit()
             with suppress(OSError, sqlite3.OperationalError):  # the write itself has succeeded
@@ -94,7 +94,7 @@ class Database:
         """SQLite restarts the WAL only while nobody reads, which on a busy gateway is never."""
         start = time.monotonic()
         if start >= self._next_truncation and self._wal.stat().st_size > LARGEST_WAL:
-            truncate_wal(db, _READERS_PATIENCE)
+            truncate_wal(db, _READERS_TIMEOUT)
             # A long reader, such as an export, may so cost writers a tenth of their time.
             self._next_truncation = start + 10 * (time.monotonic() - start)
 
@@ -159,24 +159,24 @@ def _name(error: sqlite3.DatabaseError, path: Path) -> DeltosError | None:
     return None
 
 
-def truncate_wal(db: Connection, patience: float) -> bool:
+def truncate_wal(db: Connection, timeout: float) -> bool:
     """False if others were still in the way after `patience` seconds."""
-    with _waiting(db, patience):
+    with _waiting(db, timeout):
         return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 
 @contextmanager
-def _waiting(db: Connection, patience: float) -> Iterator[None]:
-    db.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+def _waiting(db: Connection, timeout: float) -> Iterator[None]:
+    db.execute(f"PRAGMA busy_timeout = {timeout * 1000:.0f}")
     try:
         yield
     finally:
-        db.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+        db.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
 
 
-def _lock_for_writing(db: Connection, patience: float) -> None:
+def _lock_for_writing(db: Connection, timeout: float) -> None:
     """Poll often. SQLite's own back-off would miss the gaps between an import's changesets."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     with _waiting(db, 0):
         while True:
             try:

@@ -13,14 +13,14 @@ from ..model.people import (
     Member,
     Peer,
     PeerKind,
-    Session,
+    SessionInfo,
     Viewer,
 )
 from ..model.time import from_micros
 from .rows import LIST, as_list
 
 
-class Directory:
+class PeerResolver:
     """Peers, aliases and sessions. A name is tried as an alias first, then as a peer's id."""
 
     def __init__(self, db: Connection) -> None:
@@ -118,10 +118,10 @@ class Directory:
         person = narrow.handle
         return person is not None and wide in (self.audiences(Viewer(person)) or ())
 
-    def session(self, session_id: str) -> Session | None:
+    def session(self, session_id: str) -> SessionInfo | None:
         return next(iter(self.sessions("id = ?", session_id)), None)
 
-    def sessions(self, where: str = "1", *values: object) -> list[Session]:
+    def sessions(self, where: str = "1", *values: object) -> list[SessionInfo]:
         rows = self._db.execute(f"SELECT * FROM sessions WHERE {where}", values)
         return [_session(row) for row in rows]
 
@@ -146,8 +146,8 @@ def _alias(row: tuple[Any, ...]) -> Alias:
     return Alias(row[0], row[1], row[2], row[3], bool(row[4]), from_micros(row[5]))
 
 
-def _session(row: tuple[Any, ...]) -> Session:
-    return Session(
+def _session(row: tuple[Any, ...]) -> SessionInfo:
+    return SessionInfo(
         id=row[0],
         audience=Audience(row[1]),
         created_at=from_micros(row[2]),

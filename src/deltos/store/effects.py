@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable, Sequence
 from sqlite3 import Connection
 
 from ..model.events import Event, Replacement, Tombstone, Verb
-from ..model.records import Kind, Parent, Record, Standing
+from ..model.records import Kind, Parent, Record, VersionState
 from ..model.time import from_micros, to_micros
 from . import meta, rows
-from .directory import Directory
+from .directory import PeerResolver
 from .index import Indexer
 from .rows import LIST, STRONG, as_list
-from .tombstones import Grave, Tombstones, is_twin
+from .tombstones import TombstoneRef, Tombstones, is_duplicate
 
 Name = tuple[str, str]  # workspace, record
 
 
-class Effects:
-    def __init__(self, db: Connection, people: Directory) -> None:
+class Cascade:
+    def __init__(self, db: Connection, people: PeerResolver) -> None:
         self._db = db
         self._people = people
         self.tombstones = Tombstones(db, people)
@@ -28,17 +28,17 @@ class Effects:
             self.replace(replacement)
         if event.verb is Verb.REPLACE:
             return []
-        grave = Grave(event.id, event.verb is Verb.ERASE)
+        tombstone = TombstoneRef(event.id, event.verb is Verb.ERASE)
         self._db.executemany(
             "INSERT OR IGNORE INTO spared VALUES (?, ?, ?)",
             [(*name, event.id) for name in event.spared],
         )
         roots = []
         for stone in event.tombstones:
-            self.tombstones.add(stone, grave, event.at)
+            self.tombstones.add(stone, tombstone, event.at)
             roots += rows.versions_of(self._db, stone.workspace, stone.name)
-        roots += self._twins(event)
-        return self.bury(roots, grave, event.at, event.spared)
+        roots += self._duplicates(event)
+        return self.mark_forgotten(roots, tombstone, event.at, event.spared)
 
     def replace(self, replacement: Replacement) -> None:
         r = replacement
@@ -47,7 +47,7 @@ class Effects:
             "SELECT id FROM versions WHERE version = ? AND standing < 2", (r.old,)
         ).fetchone()
         if old:
-            self._set_standing(old[0], Standing.REPLACED)
+            self._set_state(old[0], VersionState.REPLACED)
             self.elect(r.workspace, r.name)
 
     def elect(self, workspace: str, name: str) -> None:
@@ -57,12 +57,12 @@ class Effects:
                ORDER BY written DESC, version DESC""",
             (workspace, name),
         ).fetchall()
-        for rank, (version_id, standing) in enumerate(heads):
-            wanted = Standing.RIVAL if rank else Standing.CURRENT
-            if standing != wanted:
-                self._set_standing(version_id, wanted)
+        for rank, (version_id, state) in enumerate(heads):
+            wanted = VersionState.RIVAL if rank else VersionState.CURRENT
+            if state != wanted:
+                self._set_state(version_id, wanted)
 
-    def reach(self, roots: Iterable[Record], spared: Collection[Name] = ()) -> list[Record]:
+    def taken_with(self, roots: Iterable[Record], spared: Collection[Name] = ()) -> list[Record]:
         """`roots` and every version that falls with them.
 
         When a current version falls, its whole record does. An earlier version falls alone.
@@ -84,24 +84,30 @@ class Effects:
             ]
         return sorted(taken.values(), key=lambda record: record.id)
 
-    def bury(
-        self, roots: Iterable[Record], grave: Grave, at: int, spared: Collection[Name] = ()
+    def mark_forgotten(
+        self,
+        roots: Iterable[Record],
+        tombstone: TombstoneRef,
+        at: int,
+        spared: Collection[Name] = (),
     ) -> list[Record]:
-        taken = self.reach(roots, set(spared))
+        taken = self.taken_with(roots, set(spared))
         for record in taken:
             if self._falls_whole(record):
-                self.tombstones.add(self.tombstones.describe(record), grave, at)
-            self._set_standing(record.id, Standing.FORGOTTEN)
+                self.tombstones.add(self.tombstones.describe(record), tombstone, at)
+            self._set_state(record.id, VersionState.FORGOTTEN)
         for workspace, name in spared:
             self._loosen(workspace, name, taken)
-        if grave.erased and taken:
+        if tombstone.erased and taken:
             self._blank(taken)
         return taken
 
     def _falls_whole(self, record: Record) -> bool:
-        return record.standing < Standing.REPLACED or self.tombstones.of(*_name(record)) is not None
+        return (
+            record.state < VersionState.REPLACED or self.tombstones.of(*_name(record)) is not None
+        )
 
-    def _twins(self, event: Event) -> list[Record]:
+    def _duplicates(self, event: Event) -> list[Record]:
         """Copies of the forgotten records under other names: imported twice, or elsewhere."""
         found = []
         by_place: dict[tuple[str, str | None, str | None], list[Tombstone]] = {}
@@ -121,7 +127,7 @@ class Effects:
                 record
                 for record in self._neighbours(workspace, subject, session)
                 for mark in self.tombstones.fingerprints(record) & sources.keys()
-                if is_twin(record, sources[mark], from_micros(event.at))
+                if is_duplicate(record, sources[mark], from_micros(event.at))
                 and _name(record) not in event.spared
             ]
         return found
@@ -133,7 +139,7 @@ class Effects:
         about = f"subject IN {LIST} AND kind IN ('fact', 'card') AND {live}"
         return rows.select(self._db, about, as_list(self._people.handles(subject)), workspace)
 
-    def covered_grave(self, record: Record, parents: Sequence[Parent]) -> Grave | None:
+    def covered_tombstone(self, record: Record, parents: Sequence[Parent]) -> TombstoneRef | None:
         """For a summary made elsewhere: the withdrawal of a message that it covers."""
         if record.kind is not Kind.SUMMARY:
             return None
@@ -143,8 +149,8 @@ class Effects:
             "session = ? AND kind = 'message' AND standing = 3 AND at BETWEEN ? AND ?",
             *(record.session, first, last),
         )
-        graves = filter(None, (self.tombstones.of(*_name(message)) for message in gone))
-        return max(graves, key=lambda grave: grave.erased, default=None)
+        tombstone_refs = filter(None, (self.tombstones.of(*_name(message)) for message in gone))
+        return max(tombstone_refs, key=lambda tombstone: tombstone.erased, default=None)
 
     def _summaries_of(self, records: Iterable[Record]) -> list[Record]:
         said: dict[str, list[int]] = {}
@@ -196,10 +202,8 @@ class Effects:
         if any(record.text for record in taken):
             meta.put(self._db, "scrub", "rewrite")
 
-    def _set_standing(self, version_id: int, standing: Standing) -> None:
-        self._db.execute(
-            "UPDATE versions SET standing = ? WHERE id = ?", (int(standing), version_id)
-        )
+    def _set_state(self, version_id: int, state: VersionState) -> None:
+        self._db.execute("UPDATE versions SET standing = ? WHERE id = ?", (int(state), version_id))
         self.index.touch(version_id)
 
 

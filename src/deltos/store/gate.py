@@ -9,12 +9,12 @@ from itertools import islice
 from sqlite3 import Connection
 
 from ..model.errors import Forbidden, InvalidInput, UnknownRef, UnknownSession
-from ..model.people import EVERYONE, OWNER, Audience, Session, Viewer
-from ..model.records import MAX_DEPTH, Kind, Parent, Record, Refusal, Standing, Status
+from ..model.people import EVERYONE, OWNER, Audience, SessionInfo, Viewer
+from ..model.records import MAX_DEPTH, Kind, Parent, Record, Refusal, Status, VersionState
 from ..model.refs import DEFAULT_WORKSPACE, SHORT_LENGTH, split_ref
 from ..model.time import to_micros
 from . import rows
-from .directory import Directory
+from .directory import PeerResolver
 from .rows import LIST, as_list
 
 _PAGE = 64
@@ -51,7 +51,7 @@ class Gate:
         self.db = db
         self.viewer = viewer
         self.now = now
-        self.people = Directory(db)
+        self.people = PeerResolver(db)
 
     def seen_by(self, viewer: Viewer) -> "Gate":
         """The same snapshot, for another viewer."""
@@ -90,9 +90,9 @@ class Gate:
         """The one check: why `record` may not be served, or `None` if it may."""
         if not self.sees(record):
             return Refusal.UNKNOWN_REF
-        if record.standing is Standing.FORGOTTEN:
+        if record.state is VersionState.FORGOTTEN:
             return Refusal.SOURCE_REVOKED
-        if record.standing is not Standing.CURRENT:
+        if record.state is not VersionState.CURRENT:
             return Refusal.VERSION_NOT_CURRENT
         if record.status not in statuses:
             return _STATUS_REFUSALS[record.status]
@@ -106,7 +106,7 @@ class Gate:
 
     def text_for_history(self, record: Record) -> str | None:
         """The text of any version, current or not, unless it is hidden or forgotten."""
-        allowed = self.sees(record) and record.standing is not Standing.FORGOTTEN
+        allowed = self.sees(record) and record.state is not VersionState.FORGOTTEN
         return record.text or None if allowed else None
 
     def serve(self, ids: Iterable[int]) -> dict[int, Record]:
@@ -207,13 +207,13 @@ class Gate:
                 found[latest.id] = latest
         return list(found.values())
 
-    def session(self, session_id: str) -> Session:
+    def session(self, session_id: str) -> SessionInfo:
         session = self.people.session(session_id)
         if session is None or not self.admits(session.audience, DEFAULT_WORKSPACE):
             raise UnknownSession(f"no session {session_id!r}; `deltos sessions` lists them")
         return session
 
-    def sessions(self) -> list[Session]:
+    def sessions(self) -> list[SessionInfo]:
         """Those that the viewer sees, the latest activity first."""
         found = self.people.sessions("1 ORDER BY updated_at DESC, id")
         return [s for s in found if self.admits(s.audience, DEFAULT_WORKSPACE)]
@@ -242,9 +242,9 @@ class Gate:
         parent = rows.by_version(self.db, version)
         if parent is None:
             return Refusal.CONTENT_MISSING
-        if parent.standing is Standing.FORGOTTEN:
+        if parent.state is VersionState.FORGOTTEN:
             return Refusal.SOURCE_REVOKED
-        is_current = parent.standing is Standing.CURRENT
+        is_current = parent.state is VersionState.CURRENT
         latest = parent if is_current else rows.head(self.db, parent.workspace, parent.name)
         if latest is None or latest.basis != parent.basis:
             return Refusal.VERSION_NOT_CURRENT

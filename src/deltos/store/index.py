@@ -7,7 +7,7 @@ from hashlib import blake2b
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from ..model.records import TYPED, Kind, Record, Standing, Status
+from ..model.records import TYPED, Kind, Record, Status, VersionState
 from ..model.refs import random_id
 from ..model.time import to_micros
 from ..text.dates import find_period
@@ -224,7 +224,7 @@ def drop_vectors(db: Connection) -> None:
 
 def _wanted(record: Record) -> bool:
     return (
-        record.standing is Standing.CURRENT
+        record.state is VersionState.CURRENT
         and record.status is Status.ACTIVE
         and record.details.searchable
         and bool(record.text)

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..model.errors import InvalidInput
 from ..model.events import Event
-from ..model.people import Alias, Audience, Peer, Session
+from ..model.people import Alias, Audience, Peer, SessionInfo
 from ..model.records import (
     MAX_PARENTS,
     MAX_TEXT_BYTES,
@@ -25,7 +25,7 @@ from ..model.records import (
     Details,
     Parent,
     Record,
-    Standing,
+    VersionState,
 )
 from ..model.refs import Ref, check_name
 from ..model.time import aware, from_micros, iso, to_micros
@@ -69,14 +69,14 @@ class Key:
     key: str
 
 
-Entry = Version | Event | Peer | Alias | Session | Membership | Key
+Entry = Version | Event | Peer | Alias | SessionInfo | Membership | Key
 
 _TYPES: dict[str, type] = {
     "version": Version,
     "event": Event,
     "peer": Peer,
     "alias": Alias,
-    "session": Session,
+    "session": SessionInfo,
     "member": Membership,
     "key": Key,
 }
@@ -96,7 +96,7 @@ def version_of(gate: Gate, record: Record) -> Version:
 
     This is ungated: the caller decides who may have it.
     """
-    if record.standing is Standing.FORGOTTEN:
+    if record.state is VersionState.FORGOTTEN:
         fingerprint = Tombstones(gate.db, gate.people).fingerprint(record)
         record = replace(record, text="", details=Details(fingerprint=fingerprint))
     return Version(
@@ -110,7 +110,7 @@ def version_of(gate: Gate, record: Record) -> Version:
     )
 
 
-def session_of(gate: Gate, session: Session) -> Session:
+def session_of(gate: Gate, session: SessionInfo) -> SessionInfo:
     """`session` as it travels. Its title may repeat what was forgotten in it, and then stays."""
     if session.title or session.metadata_json != "{}":
         forgotten = "SELECT 1 FROM versions WHERE session = ? AND standing = 3"
@@ -172,23 +172,23 @@ def apply(change: Changeset, entry: Entry) -> bool:
 
     A peer or alias overwrites the one of its name, so the caller settles such conflicts first.
     """
-    people, roster = change.gate.people, change.roster
+    people, writer = change.gate.people, change.people
     match entry:
         case Version():
-            return change.adopt(_record(entry), entry.parents, entry.replaces) is not None
+            return change.insert_remote(_record(entry), entry.parents, entry.replaces) is not None
         case Event():
             is_new = ledger.stored_event(change.db, entry.id) is None
-            change.learn(entry)
+            change.apply_event(entry)
         case Peer():
             is_new = people.peer_row(entry.id) != entry
-            roster.put_peer(entry)
+            writer.put_peer(entry)
         case Alias():
             is_new = people.alias(entry.alias) != entry
-            roster.put_alias(entry)
-        case Session():
-            is_new = roster.open_session(entry)
+            writer.put_alias(entry)
+        case SessionInfo():
+            is_new = writer.open_session(entry)
         case Membership(session, handle, role, joined_at, chat):
-            is_new = roster.join(session, handle, chat or Audience.person(handle), role, joined_at)
+            is_new = writer.join(session, handle, chat or Audience.person(handle), role, joined_at)
         case Key(key):
             is_new = key not in change.tombstones.keys
             change.tombstones.add_key(key)
@@ -207,7 +207,7 @@ def _record(version: Version) -> Record:
         version=version.version,
         basis=version.basis or version.version,
         written=version.written,
-        standing=Standing.CURRENT,
+        state=VersionState.CURRENT,
         derived=False,
     )
 

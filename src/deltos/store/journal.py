@@ -32,14 +32,14 @@ _BEFORE = {
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class EntityChange:
     entity: Entity
     key: str
     before: list[Any] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class JournalEntry:
     """One changeset."""
 
     id: int
@@ -53,23 +53,23 @@ class Entry:
     undone_by: int | None
 
 
-class Notes:
+class TouchedEntities:
     """What an open changeset has touched so far."""
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self.changes: list[Change] = []
+        self.changes: list[EntityChange] = []
 
     def note(self, entity: Entity, key: str) -> None:
         """Call before changing the thing, so that undo can put it back."""
         row = self._db.execute(_BEFORE[entity], (key,)).fetchone() if entity in _BEFORE else None
-        self.changes.append(Change(entity, key, list(row) if row else None))
+        self.changes.append(EntityChange(entity, key, list(row) if row else None))
 
     def add(self, entity: Entity, key: str) -> None:
-        self.changes.append(Change(entity, key, None))
+        self.changes.append(EntityChange(entity, key, None))
 
 
-def append(db: Connection, entry: Entry, touched: list[Change]) -> int:
+def append(db: Connection, entry: JournalEntry, touched: list[EntityChange]) -> int:
     """Store `entry` under the next id, and return that."""
     cursor = db.execute(
         "INSERT INTO changesets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL)",
@@ -90,37 +90,38 @@ def mark_undone(db: Connection, numbers: list[int], by: int) -> None:
     db.executemany("UPDATE changesets SET undone_by = ? WHERE id = ?", [(by, n) for n in numbers])
 
 
-def entries(db: Connection, where: str, *values: object) -> list[Entry]:
+def entries(db: Connection, where: str, *values: object) -> list[JournalEntry]:
     found = db.execute(f"SELECT * FROM changesets WHERE {where}", values)
-    return [Entry(row[0], from_micros(row[1]), *row[2:]) for row in found]
+    return [JournalEntry(row[0], from_micros(row[1]), *row[2:]) for row in found]
 
 
-def after(db: Connection, cursor: int, limit: int) -> list[Entry]:
+def after(db: Connection, cursor: int, limit: int) -> list[JournalEntry]:
     """The changesets that follow the one numbered `cursor`, in the order of their commits."""
     return entries(db, "id > ? ORDER BY id LIMIT ?", cursor, limit)
 
 
-def that_wrote(db: Connection, record: Record) -> Entry | None:
+def that_wrote(db: Connection, record: Record) -> JournalEntry | None:
     found = entries(db, "last_version >= ? ORDER BY last_version LIMIT 1", record.id)
     return found[0] if found else None
 
 
-def that_touched(db: Connection, entity: Entity, key: str) -> list[Entry]:
+def that_touched(db: Connection, entity: Entity, key: str) -> list[JournalEntry]:
     return entries(
         db, "id IN (SELECT changeset FROM changes WHERE entity = ? AND key = ?)", entity, key
     )
 
 
-def changes(db: Connection, entry: Entry) -> list[Change]:
+def changes(db: Connection, entry: JournalEntry) -> list[EntityChange]:
     found = db.execute(
         "SELECT entity, key, before FROM changes WHERE changeset = ? ORDER BY id", (entry.id,)
     )
     return [
-        Change(Entity(entity), key, before and json.loads(before)) for entity, key, before in found
+        EntityChange(Entity(entity), key, before and json.loads(before))
+        for entity, key, before in found
     ]
 
 
-def written(db: Connection, entry: Entry, limit: int = -1) -> list[Record]:
+def written(db: Connection, entry: JournalEntry, limit: int = -1) -> list[Record]:
     """The versions that `entry` wrote and that are still stored, ungated."""
     return rows.select(
         db, "id BETWEEN ? AND ? ORDER BY id LIMIT ?", entry.first_version, entry.last_version, limit

@@ -17,7 +17,7 @@ from .database import create_private
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class LedgerEntry:
     seq: int
     digest: str
     body: str
@@ -28,11 +28,11 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
-class Copy:
+class LedgerFile:
     """A ledger file as it was found."""
 
     path: Path
-    links: list[Link]  # as far as the chain holds
+    links: list[LedgerEntry]  # as far as the chain holds
     exists: bool = True
     broken_at: int | None = None
     torn: bool = False  # a crash cut its last line short, which is no damage
@@ -42,36 +42,36 @@ class Copy:
         return self.exists and self.broken_at is None
 
 
-def next_link(seq: int, digest: str, body: str) -> Link:
-    return Link(seq + 1, hashlib.sha256(f"{digest}\n{body}".encode()).hexdigest(), body)
+def next_entry(seq: int, digest: str, body: str) -> LedgerEntry:
+    return LedgerEntry(seq + 1, hashlib.sha256(f"{digest}\n{body}".encode()).hexdigest(), body)
 
 
-def read(path: Path, store_id: str) -> Copy:
+def read(path: Path, store_id: str) -> LedgerFile:
     try:
         *lines, tail = path.read_bytes().decode(errors="replace").split("\n")
     except (FileNotFoundError, NotADirectoryError):
-        return Copy(path, [], exists=False)
-    links: list[Link] = []
+        return LedgerFile(path, [], exists=False)
+    links: list[LedgerEntry] = []
     seq, digest = 0, store_id
     for line in lines:
-        link = next_link(seq, digest, line.split(" ", 2)[-1])
+        link = next_entry(seq, digest, line.split(" ", 2)[-1])
         if line + "\n" != _line(link):
-            return Copy(path, links, broken_at=link.seq)
+            return LedgerFile(path, links, broken_at=link.seq)
         links.append(link)
         seq, digest = link.seq, link.digest
     if tail and not f"{seq + 1} ".startswith(tail[: len(str(seq + 1)) + 1]):
-        return Copy(path, links, broken_at=seq + 1)
-    return Copy(path, links, torn=bool(tail))
+        return LedgerFile(path, links, broken_at=seq + 1)
+    return LedgerFile(path, links, torn=bool(tail))
 
 
-def append(path: Path, links: Iterable[Link]) -> None:
+def append(path: Path, links: Iterable[LedgerEntry]) -> None:
     with path.open("ab") as file:
         file.write("".join(map(_line, links)).encode())
         file.flush()
         os.fsync(file.fileno())
 
 
-def rewrite(path: Path, links: Sequence[Link]) -> None:
+def rewrite(path: Path, links: Sequence[LedgerEntry]) -> None:
     draft = path.with_name(path.name + ".new")
     draft.unlink(missing_ok=True)
     create_private(draft)
@@ -79,9 +79,9 @@ def rewrite(path: Path, links: Sequence[Link]) -> None:
     draft.replace(path)
 
 
-def stored(db: Connection, after: int = 0) -> list[Link]:
+def stored(db: Connection, after: int = 0) -> list[LedgerEntry]:
     found = db.execute("SELECT seq, digest, body FROM events WHERE seq > ? ORDER BY seq", (after,))
-    return [Link(*row) for row in found]
+    return [LedgerEntry(*row) for row in found]
 
 
 def stored_event(db: Connection, event_id: str) -> Event | None:
@@ -96,11 +96,11 @@ def tip(db: Connection) -> tuple[int, str]:
 
 
 def store_event(db: Connection, event: Event) -> None:
-    link = next_link(*tip(db), event.to_json())
+    link = next_entry(*tip(db), event.to_json())
     db.execute(
         "INSERT INTO events VALUES (?, ?, ?, ?)", (link.seq, event.id, link.digest, link.body)
     )
 
 
-def _line(link: Link) -> str:
+def _line(link: LedgerEntry) -> str:
     return f"{link.seq} {link.digest} {link.body}\n"

@@ -4,19 +4,21 @@ from datetime import datetime
 from sqlite3 import Connection
 
 from ..model.errors import AliasConflict, UnknownSession
-from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, Session
+from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, SessionInfo
 from ..model.refs import check_name
 from ..model.time import to_micros
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
-from .directory import Directory
-from .journal import Entity, Notes
+from .directory import PeerResolver
+from .journal import Entity, TouchedEntities
 
 
-class Roster:
+class PeerWriter:
     """Each method leaves alone what is already so, and notes the rest for undo and sync."""
 
-    def __init__(self, db: Connection, people: Directory, notes: Notes, now: datetime) -> None:
+    def __init__(
+        self, db: Connection, people: PeerResolver, notes: TouchedEntities, now: datetime
+    ) -> None:
         self._db = db
         self._people = people
         self._notes = notes
@@ -122,7 +124,7 @@ class Roster:
             self._db.execute("DELETE FROM aliases WHERE alias = ?", (alias,))
             self._people.refresh()
 
-    def open_session(self, session: Session) -> bool:
+    def open_session(self, session: SessionInfo) -> bool:
         """Add a session, and say so; or note new activity in the one with this id."""
         s = session
         title = s.title and _clean(s.title)

@@ -9,7 +9,16 @@ from sqlite3 import Connection
 from typing import Any
 
 from ..model.people import Audience
-from ..model.records import NO_DETAILS, Details, Kind, Parent, Record, Relation, Standing, Status
+from ..model.records import (
+    NO_DETAILS,
+    Details,
+    Kind,
+    Parent,
+    Record,
+    Relation,
+    Status,
+    VersionState,
+)
 from ..model.refs import Ref
 from ..model.time import from_micros, iso, to_micros
 from ..text.folding import normalise
@@ -76,7 +85,7 @@ def newest_id(db: Connection) -> int:
     return int(row[0]) if row else 0
 
 
-def likeness(text: str) -> int:
+def text_hash(text: str) -> int:
     return zlib.crc32(normalise(text).encode(errors="replace"))
 
 
@@ -86,11 +95,11 @@ def insert(db: Connection, record: Record, links: Iterable[Parent]) -> None:
     db.execute(
         _INSERT,
         (
-            *(r.id, r.workspace, r.name, r.version, basis, int(r.standing), int(r.derived)),
+            *(r.id, r.workspace, r.name, r.version, basis, int(r.state), int(r.derived)),
             *(str(r.kind), str(r.status), r.author, r.subject, r.observer, r.role),
             *(str(r.audience), r.session, r.source, r.source_id),
             *(to_micros(r.at), to_micros(r.written), dump_details(r.details), r.text),
-            likeness(r.text) if r.kind is Kind.FACT and r.text else None,
+            text_hash(r.text) if r.kind is Kind.FACT and r.text else None,
         ),
     )
     for link in links:
@@ -107,7 +116,7 @@ def to_record(row: tuple[Any, ...]) -> Record:
         name=row[2],
         version=row[3],
         basis=row[4] or row[3],
-        standing=Standing(row[5]),
+        state=VersionState(row[5]),
         derived=bool(row[6]),
         kind=Kind(row[7]),
         status=Status(row[8]),

@@ -19,7 +19,7 @@ from ..model.events import Event
 from . import index, meta, migrations
 from .backup import scratch_beside
 from .database import connect, create_private
-from .store import learn_events
+from .store import apply_events
 
 _DERIVED = (
     "postings",
@@ -107,7 +107,7 @@ def _copy_tables(old: Connection, new: Connection, source: Path) -> list[str]:
                         f"INSERT OR REPLACE INTO {name} VALUES ({', '.join('?' * len(row))})", row
                     )
     index.rebuild(new)
-    learn_events(new, events)  # chains them anew, and puts back tombstones that were lost
+    apply_events(new, events)  # chains them anew, and puts back tombstones that were lost
     for key in ("published", "stamps"):
         meta.put(new, key, None)
     meta.put(new, "quarantined", time.iso(time.now()))

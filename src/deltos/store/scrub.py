@@ -13,7 +13,7 @@ from ..model.refs import random_id
 from . import meta
 from .database import Database, truncate_wal
 
-_READERS_PATIENCE = 2.0
+_READERS_TIMEOUT = 2.0
 
 
 def backups_folder(store: Path) -> Path:
@@ -54,7 +54,7 @@ def _rewrite(database: Database) -> str:
 
 def _truncate_wal(database: Database, due: str) -> bool:
     with database.connection() as db:
-        truncated = truncate_wal(db, _READERS_PATIENCE)
+        truncated = truncate_wal(db, _READERS_TIMEOUT)
     return truncated and _advance(database, due, None)
 
 

@@ -9,7 +9,7 @@ from .rows import LIST, as_list
 
 
 @dataclass(frozen=True, slots=True)
-class Showing:
+class Impression:
     session: str
     item: str  # a version id, or a mark for something that is not a record
     after: int  # the turn's messages have larger ids than this
@@ -17,7 +17,7 @@ class Showing:
     noticed: bool = False  # the conversation was told that it no longer holds
 
 
-def save(db: Connection, showings: Iterable[Showing]) -> None:
+def save(db: Connection, showings: Iterable[Impression]) -> None:
     db.executemany(
         """INSERT INTO showings VALUES (?, ?, ?, ?, ?)
            ON CONFLICT DO UPDATE SET live = excluded.live, noticed = excluded.noticed""",
@@ -25,11 +25,11 @@ def save(db: Connection, showings: Iterable[Showing]) -> None:
     )
 
 
-def in_session(db: Connection, session: str) -> list[Showing]:
+def in_session(db: Connection, session: str) -> list[Impression]:
     return _select(db, "session = ?", session)
 
 
-def of_items(db: Connection, items: Iterable[str]) -> list[Showing]:
+def of_items(db: Connection, items: Iterable[str]) -> list[Impression]:
     return _select(db, f"item IN {LIST}", as_list(items))
 
 
@@ -58,6 +58,8 @@ def carry_over(db: Connection, old: str, new: str) -> None:
     )
 
 
-def _select(db: Connection, where: str, value: str) -> list[Showing]:
+def _select(db: Connection, where: str, value: str) -> list[Impression]:
     found = db.execute(f"SELECT * FROM showings WHERE {where}", (value,))
-    return [Showing(s, item, after, bool(live), bool(told)) for s, item, after, live, told in found]
+    return [
+        Impression(s, item, after, bool(live), bool(told)) for s, item, after, live, told in found
+    ]

@@ -17,9 +17,9 @@ from ..model.events import Event
 from ..model.people import OPERATOR, Viewer
 from ..model.refs import random_id
 from . import meta, migrations
-from .authority import Authority, Placement, refuse_quarantined
-from .changeset import Changeset, Intent
-from .database import PATIENCE, Database, create_private, named_failures
+from .authority import Ledger, LedgerPlacement, refuse_quarantined
+from .changeset import ChangeMeta, Changeset
+from .database import LOCK_TIMEOUT, Database, create_private, named_failures
 from .gate import Gate
 from .scrub import scrub
 
@@ -39,7 +39,7 @@ class Store:
     def __init__(self, path: Path, *, strict: bool = False) -> None:
         self.path = path
         self.database = Database(path)
-        self.authority = Authority(path, strict=strict)
+        self.authority = Ledger(path, strict=strict)
 
     @classmethod
     def open(
@@ -48,7 +48,7 @@ class Store:
         *,
         create: bool = True,
         strict: bool = False,
-        placement: Placement | None = None,
+        placement: LedgerPlacement | None = None,
         trusting: bool = False,
     ) -> Self:
         """Open the store at `path`, creating or migrating it as needed.
@@ -99,10 +99,10 @@ class Store:
                 is_locked = True
 
     @contextmanager
-    def write(self, intent: Intent, *, patience: float = PATIENCE) -> Iterator[Changeset]:
+    def write(self, intent: ChangeMeta, *, timeout: float = LOCK_TIMEOUT) -> Iterator[Changeset]:
         """A changeset, committed when the block ends. A dry run is rolled back instead."""
         while True:
-            with self.database.writing(patience) as db:
+            with self.database.writing(timeout) as db:
                 if self.authority.is_settled(db):
                     change = Changeset(db, intent, time.now())
                     yield change
@@ -117,15 +117,15 @@ class Store:
                         not self.authority.is_published(db) or meta.get(db, "scrub") == "rewrite"
                     )
                     break
-            self._catch_up(patience)
+            self._catch_up(timeout)
         if unfinished:
             # A correction is committed first: a crash must not leave the ledger naming a
             # version that was never stored. If the lock is taken, the next writer publishes it.
             with suppress(StoreBusy):
-                self._catch_up(patience)
+                self._catch_up(timeout)
 
     def write_each(
-        self, intent: Intent, items: Iterable[T], apply: Callable[[Changeset, T], object]
+        self, intent: ChangeMeta, items: Iterable[T], apply: Callable[[Changeset, T], object]
     ) -> str:
         """Apply bulk work in short changesets under one run id, which is returned."""
         run = intent.run or f"run_{random_id(10)}"
@@ -148,18 +148,18 @@ class Store:
     def reconcile(self, db: Connection, *, trusting: bool = False, is_new: bool = False) -> None:
         """Apply what the ledger files know and `db` does not, then bring them up to date."""
         missed = self.authority.missed_events(db, trusting=trusting)
-        learn_events(db, missed)
+        apply_events(db, missed)
         self.authority.settle(db, was_behind=bool(missed), is_new=is_new)
 
-    def _catch_up(self, patience: float) -> None:
-        with self.database.writing(patience) as db:
+    def _catch_up(self, timeout: float) -> None:
+        with self.database.writing(timeout) as db:
             if self.authority.is_settled(db):
                 self.authority.publish(db)
             else:
                 self.reconcile(db)
         scrub(self.database)
 
-    def _prepare(self, placement: Placement | None, trusting: bool) -> None:
+    def _prepare(self, placement: LedgerPlacement | None, trusting: bool) -> None:
         with self.database.reading() as db:
             found = migrations.format_of(db, self.path)
             if found:
@@ -180,14 +180,14 @@ class Store:
             with suppress(StoreBusy):  # Each read and write checks the ledger again.
                 self._catch_up(_POLL_SECONDS)
 
-    def _move_authority(self, db: Connection, placement: Placement) -> None:
+    def _move_authority(self, db: Connection, placement: LedgerPlacement) -> None:
         """New places start from the old files. Places that already hold a ledger are obeyed."""
         before = self.authority.files(db)
         missed = self.authority.missed_events(db, trusting=True)
         had_files = all(path.exists() for path in before)
         self.authority.place(db, placement)
         if had_files and (new := set(self.authority.files(db)) - set(before)):
-            learn_events(db, missed)
+            apply_events(db, missed)
             if not any(path.exists() for path in new):
                 self.authority.settle(db, was_behind=bool(missed), is_new=True)
 
@@ -205,11 +205,11 @@ class Store:
             log.warning("%s: the file system refuses WAL; using a rollback journal", self.path)
 
 
-def learn_events(db: Connection, events: list[Event]) -> None:
+def apply_events(db: Connection, events: list[Event]) -> None:
     """Bring a store that is behind its authority up to date."""
-    change = Changeset(db, Intent("authority", "reconcile"), time.now())
+    change = Changeset(db, ChangeMeta("authority", "reconcile"), time.now())
     for event in events:
-        change.learn(event)
+        change.apply_event(event)
     change.finish()
     if events:
         meta.put(db, "generation", random_id())

@@ -12,12 +12,12 @@ from ..model.records import CONVERSATIONAL, READMITTED_SOURCE, Content, Kind, Re
 from ..model.time import from_micros
 from ..text.folding import normalise
 from . import meta, rows
-from .directory import Directory
+from .directory import PeerResolver
 from .rows import LIST, as_list
 
 
 @dataclass(frozen=True, slots=True)
-class Grave:
+class TombstoneRef:
     """The withdrawal that covers something."""
 
     event: str
@@ -25,16 +25,16 @@ class Grave:
 
 
 @dataclass(frozen=True, slots=True)
-class Likeness:
+class TextMatch:
     """A forgotten record that had the same words."""
 
-    grave: Grave
+    tombstone: TombstoneRef
     source: str
     forgotten_at: datetime
 
 
 class Tombstones:
-    def __init__(self, db: Connection, people: Directory) -> None:
+    def __init__(self, db: Connection, people: PeerResolver) -> None:
         self._db = db
         self._people = people
         #: Whether the sender of an arriving version had applied the event with this id. It has
@@ -80,12 +80,12 @@ class Tombstones:
             fingerprints=tuple(sorted({f for v in versions if (f := self.fingerprint(v))})),
         )
 
-    def add(self, stone: Tombstone, grave: Grave, at: int) -> None:
+    def add(self, stone: Tombstone, tombstone: TombstoneRef, at: int) -> None:
         self._db.execute(
             """INSERT INTO tombstones VALUES (?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT DO UPDATE SET erased = max(erased, excluded.erased)""",
             (
-                *(stone.workspace, stone.name, grave.event, grave.erased),
+                *(stone.workspace, stone.name, tombstone.event, tombstone.erased),
                 *(stone.source, stone.session, stone.source_id),
             ),
         )
@@ -98,18 +98,18 @@ class Tombstones:
             ],
         )
 
-    def of(self, workspace: str, name: str) -> Grave | None:
-        return self._grave("workspace = ? AND name = ?", workspace, name)
+    def of(self, workspace: str, name: str) -> TombstoneRef | None:
+        return self._tombstone("workspace = ? AND name = ?", workspace, name)
 
-    def by_origin(self, content: Content) -> Grave | None:
+    def by_origin(self, content: Content) -> TombstoneRef | None:
         if content.source_id is None:
             return None
-        return self._grave(
+        return self._tombstone(
             "session IS ? AND source_id = ? AND source = ? AND +workspace = ?",
             *(content.session, content.source_id, content.source, content.workspace),
         )
 
-    def by_words(self, content: Content) -> list[Likeness]:
+    def by_words(self, content: Content) -> list[TextMatch]:
         """Forgotten records with these words: in this session, or about this person."""
         session = scope(content)
         if not self._db.execute(
@@ -123,7 +123,7 @@ class Tombstones:
             (session, as_list(self.fingerprints(content)), content.workspace),
         )
         return [
-            Likeness(Grave(event, bool(erased)), source, from_micros(at))
+            TextMatch(TombstoneRef(event, bool(erased)), source, from_micros(at))
             for event, erased, source, subject, at in found.fetchall()
             if subject is None or self._people.same(subject, content.subject)
         ]
@@ -132,23 +132,23 @@ class Tombstones:
         """Whether `content` was forgotten. Imports ask this; new words in a live turn do not."""
         return bool(self.by_origin(content) or self.by_words(content))
 
-    def twin_grave(self, record: Record) -> Grave | None:
+    def of_duplicate(self, record: Record) -> TombstoneRef | None:
         """The withdrawal of another copy of `record`, made on this or another machine."""
         return self.by_origin(record) or next(
             (
-                likeness.grave
-                for likeness in self.by_words(record)
-                if is_twin(record, likeness.source, likeness.forgotten_at)
-                and not self.was_weighed(likeness.grave.event)
+                text_hash.tombstone
+                for text_hash in self.by_words(record)
+                if is_duplicate(record, text_hash.source, text_hash.forgotten_at)
+                and not self.was_weighed(text_hash.tombstone.event)
             ),
             None,
         )
 
-    def _grave(self, where: str, *values: object) -> Grave | None:
+    def _tombstone(self, where: str, *values: object) -> TombstoneRef | None:
         row = self._db.execute(
             f"SELECT event, erased FROM tombstones WHERE {where} ORDER BY erased DESC", values
         ).fetchone()
-        return Grave(row[0], bool(row[1])) if row else None
+        return TombstoneRef(row[0], bool(row[1])) if row else None
 
 
 _STATEMENTS = (Kind.FACT, Kind.CARD)
@@ -158,7 +158,7 @@ def scope(content: Content) -> str:
     return "" if content.kind in _STATEMENTS else content.session or ""
 
 
-def is_twin(record: Record, source: str, forgotten_at: datetime) -> bool:
+def is_duplicate(record: Record, source: str, forgotten_at: datetime) -> bool:
     """Whether `record`, which has a forgotten record's words, is a copy of it.
 
     What was said after the forgetting is new. So is a second "yes" that the same source

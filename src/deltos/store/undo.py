@@ -5,17 +5,17 @@ from dataclasses import replace
 from ..model.errors import Conflict
 from ..model.events import Verb
 from ..model.people import Alias, Peer, PeerKind
-from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Standing, Status
+from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Status, VersionState
 from ..model.time import from_micros
 from . import journal, ledger, rows
 from .changeset import Changeset
-from .journal import Change, Entity, Entry
+from .journal import Entity, EntityChange, JournalEntry
 
 #: Changesets with this action are undone by removing their records, not by marking them.
 IMPORT = "import"
 
 
-def undo(change: Changeset, entry: Entry) -> list[Record]:
+def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
     """Reverse `entry` within `change`, and return the versions that this wrote."""
     if entry.undone_by is not None:
         raise Conflict(f"changeset {entry.id} was already undone, by changeset {entry.undone_by}")
@@ -38,10 +38,10 @@ def undo(change: Changeset, entry: Entry) -> list[Record]:
     return written
 
 
-def _untouched_since(change: Changeset, record: Record, entry: Entry) -> bool:
+def _untouched_since(change: Changeset, record: Record, entry: JournalEntry) -> bool:
     """Whether every version of `record` came with the same import."""
     for version in rows.versions_of(change.db, record.workspace, record.name):
-        if version.standing is Standing.FORGOTTEN:
+        if version.state is VersionState.FORGOTTEN:
             return False
         if version.id != record.id and version.text:
             later = journal.that_wrote(change.db, version)
@@ -52,10 +52,10 @@ def _untouched_since(change: Changeset, record: Record, entry: Entry) -> bool:
     return True
 
 
-def _revert_versions(change: Changeset, entry: Entry) -> list[Record]:
+def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
     by_record: dict[tuple[str, str], list[Record]] = {}
     for record in journal.written(change.db, entry):
-        if record.standing is not Standing.FORGOTTEN:
+        if record.state is not VersionState.FORGOTTEN:
             by_record.setdefault((record.workspace, record.name), []).append(record)
     written = []
     for name, versions in by_record.items():
@@ -126,35 +126,35 @@ def _relinked(change: Changeset, old: Record, copies: dict[str, Record]) -> tupl
     return tuple(links)
 
 
-def _revert_entity(change: Changeset, entry: Entry, touched: Change) -> None:
+def _revert_entity(change: Changeset, entry: JournalEntry, touched: EntityChange) -> None:
     key, before = touched.key, touched.before
     match touched.entity:
         case Entity.ALIAS:
             _refuse_if_changed_later(change, entry, touched)
             if before:
                 alias, peer, source, confidence, verified, at = before
-                change.roster.put_alias(
+                change.people.put_alias(
                     Alias(alias, peer, source, confidence, bool(verified), from_micros(at))
                 )
-            elif not change.roster.is_in_use(key) or entry.action not in (IMPORT, "turn"):
-                change.roster.unlink(key)
+            elif not change.people.is_in_use(key) or entry.action not in (IMPORT, "turn"):
+                change.people.unlink(key)
         case Entity.PEER if before:
             peer, name, kind, at, metadata = before
-            change.roster.put_peer(Peer(peer, name, PeerKind(kind), from_micros(at), metadata))
+            change.people.put_peer(Peer(peer, name, PeerKind(kind), from_micros(at), metadata))
         case Entity.PEER:
-            if change.roster.remove_peer(key):
+            if change.people.remove_peer(key):
                 for alias_row in change.gate.people.aliases(of=key):
                     if alias_row.peer_id == key:
-                        change.roster.unlink(alias_row.alias)
+                        change.people.unlink(alias_row.alias)
         case Entity.PIN if before:
-            change.roster.pin(key, bool(before[0]))
+            change.people.pin(key, bool(before[0]))
         case Entity.SESSION:
-            change.roster.remove_session(key)
+            change.people.remove_session(key)
         case _:
             pass
 
 
-def _refuse_if_changed_later(change: Changeset, entry: Entry, touched: Change) -> None:
+def _refuse_if_changed_later(change: Changeset, entry: JournalEntry, touched: EntityChange) -> None:
     for later in journal.that_touched(change.db, touched.entity, touched.key):
         stands = (
             later.undone_by is None and later.id not in change.undoes and later.action != "undo"

@@ -24,7 +24,7 @@ _INVARIANTS = {
 _INDEX_INVARIANTS = {
     "index entries have no current record": """
         SELECT count(*) FROM entries e LEFT JOIN versions v USING (id)
-        WHERE v.id IS NULL OR v.standing <> 0 OR v.status <> 'active' OR v.text = ''""",
+        WHERE v.id IS NULL OR v.state <> 0 OR v.status <> 'active' OR v.text = ''""",
     "current records are missing from the index": """
         SELECT count(*) FROM versions
         WHERE standing = 0 AND status = 'active' AND text <> ''
@@ -72,7 +72,7 @@ def _ledger_problems(store: Store, db: Connection) -> Iterator[str]:
     links = ledger.stored(db)
     seq, digest = 0, meta.require(db, "store_id")
     for link in links:
-        if link != ledger.next_link(seq, digest, link.body):
+        if link != ledger.next_entry(seq, digest, link.body):
             yield f"the store's copy of the ledger was altered at event {link.seq}"
             return
         seq, digest = link.seq, link.digest

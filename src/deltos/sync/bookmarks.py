@@ -17,7 +17,7 @@ from ..model.errors import Conflict, DeltosError
 from ..model.refs import random_id
 from ..runtime.incidents import describe
 from ..store import journal, meta
-from ..store.changeset import Intent
+from ..store.changeset import ChangeMeta
 from ..store.store import Store
 
 ARRIVAL = "sync"
@@ -56,7 +56,7 @@ class Marks:
 
 
 @dataclass(frozen=True, slots=True)
-class Aside:
+class DeadLetter:
     """One change that was refused, by the remote or by this store."""
 
     direction: Direction
@@ -69,12 +69,12 @@ class Exchanged:
     remote: str
     sent: int
     received: int
-    set_aside: list[Aside]
+    set_aside: list[DeadLetter]
     #: The remote had lost changes, so everything was offered to it again.
     refilled: bool = False
 
 
-class Bookmark:
+class Checkpoint:
     """One exchange's hold on the marks. Several may run at once, since marks only advance.
 
     If the store is restored or the marks are moved back meanwhile, advancing them would skip
@@ -85,7 +85,7 @@ class Bookmark:
         self.store = store
         self.remote = remote
         #: For the changesets that take in what the remote holds.
-        self.arrival = Intent(remote, ARRIVAL)
+        self.arrival = ChangeMeta(remote, ARRIVAL)
         with store.database.writing() as db:
             db.execute(
                 "INSERT OR IGNORE INTO sync_remotes (name, round) VALUES (?, ?)",
@@ -108,7 +108,7 @@ class Bookmark:
             self._require_same_era(db)
             return marks_of(db, self.remote)
 
-    def asides(self) -> list[Aside]:
+    def asides(self) -> list[DeadLetter]:
         with self.store.database.reading() as db:
             return asides_of(db, self.remote)
 
@@ -125,7 +125,7 @@ class Bookmark:
             (sent, received, *(anchor or _START), self.remote),
         )
 
-    def set_aside(self, db: Connection, aside: Aside, position: int) -> None:
+    def set_aside(self, db: Connection, aside: DeadLetter, position: int) -> None:
         db.execute(
             "INSERT OR REPLACE INTO sync_aside VALUES (?, ?, ?, ?, ?)",
             (self.remote, aside.direction, aside.what, position, aside.reason),
@@ -204,12 +204,12 @@ def marks_of(db: Connection, remote: str) -> Marks:
     return Marks(sent, resend_through, received, Anchor(seq, batch), synced_at, error)
 
 
-def asides_of(db: Connection, remote: str) -> list[Aside]:
+def asides_of(db: Connection, remote: str) -> list[DeadLetter]:
     found = db.execute(
         "SELECT direction, what, reason FROM sync_aside WHERE remote = ? ORDER BY 1, position",
         (remote,),
     )
-    return [Aside(Direction(direction), what, reason) for direction, what, reason in found]
+    return [DeadLetter(Direction(direction), what, reason) for direction, what, reason in found]
 
 
 def remotes(db: Connection) -> list[str]:
@@ -221,7 +221,7 @@ def remotes(db: Connection) -> list[str]:
     return [name for (name,) in found]
 
 
-def came_from(entry: journal.Entry, remote: str) -> bool:
+def came_from(entry: journal.JournalEntry, remote: str) -> bool:
     return (entry.actor, entry.action) == (remote, ARRIVAL)
 
 

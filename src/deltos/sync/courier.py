@@ -26,7 +26,7 @@ def back_off(failures: int) -> float:
     return min(_LONGEST_BACK_OFF, 2.0 ** min(failures, 16)) * random.uniform(0.5, 1.0)
 
 
-class Courier:
+class SyncWorker:
     """Makes a trip when asked to, every `sync_interval` otherwise, and later after a failure."""
 
     def __init__(self, engine: Engine, name: str, trip: Trip) -> None:
@@ -114,16 +114,16 @@ class Courier:
             return None
 
 
-_couriers: weakref.WeakKeyDictionary[Engine, dict[str, Courier]] = weakref.WeakKeyDictionary()
+_couriers: weakref.WeakKeyDictionary[Engine, dict[str, SyncWorker]] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 
 
-def courier(engine: Engine, name: str, trip: Trip) -> Courier:
+def worker_for(engine: Engine, name: str, trip: Trip) -> SyncWorker:
     """The one courier of this name for `engine`, which makes `trip` from now on."""
     with _lock:
         named = _couriers.setdefault(engine, {})
         if name not in named:
-            named[name] = Courier(engine, name, trip)
+            named[name] = SyncWorker(engine, name, trip)
         named[name].trip = trip
         return named[name]
 

@@ -8,11 +8,11 @@ back. A new import may, so the number of times that a ref was dropped tells its 
 from sqlite3 import Connection
 
 from ..model.refs import Ref
-from ..store.journal import Entity, Entry
+from ..store.journal import Entity, JournalEntry
 from .bookmarks import ARRIVAL
 
 
-def travel(entry: Entry) -> bool:
+def travel(entry: JournalEntry) -> bool:
     """Whether the drops of this changeset are for the remotes too."""
     return entry.action in ("undo", ARRIVAL)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from ..model.errors import InvalidInput
-from ..model.records import Kind, Record, Standing, Status
+from ..model.records import Kind, Record, Status, VersionState
 from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
@@ -28,14 +28,14 @@ def keep(change: Changeset, chosen: Record) -> Record:
     """Write a version like `chosen` that replaces it and all its rivals."""
     gate = change.gate
     gate.require_owner(chosen)
-    heads = [v for v in gate.versions(chosen) if v.standing < Standing.REPLACED]
+    heads = [v for v in gate.versions(chosen) if v.state < VersionState.REPLACED]
     head = gate.head(chosen)
     if head is None or len(heads) < 2 or chosen not in heads:
         raise InvalidInput(f"{chosen.ref.short} has no rival; `deltos sync rivals` lists them")
     kept = change.revise(head, like=chosen)
     for line in _card_lines(gate, kept):
         current = gate.head(line)
-        contested = any(v.standing is Standing.RIVAL for v in gate.versions(line))
+        contested = any(v.state is VersionState.RIVAL for v in gate.versions(line))
         if current and (contested or (current != line and current.status is Status.ACTIVE)):
             change.revise(current, like=line, audience=kept.audience)
     return kept
@@ -47,7 +47,7 @@ def _card_lines(gate: Gate, fact: Record) -> list[Record]:
     lines = [
         line
         for line in rows.children(gate.db, same)
-        if line.kind is Kind.CARD and gate.sees(line) and line.standing < Standing.FORGOTTEN
+        if line.kind is Kind.CARD and gate.sees(line) and line.state < VersionState.FORGOTTEN
     ]
-    best_last = sorted(lines, key=lambda line: (-line.standing, line.written))
+    best_last = sorted(lines, key=lambda line: (-line.state, line.written))
     return list({line.name: line for line in best_last}.values())

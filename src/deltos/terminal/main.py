@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ..model.errors import DeltosError
-from ..operations.base import BadParameter, Call, to_json
+from ..operations.base import BadParameter, RequestContext, to_json
 from ..runtime.engine import Engine
 from ..runtime.home import Home
 from ..text.quoting import visible
@@ -50,8 +50,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         with closing(Engine(path)) as engine:
             upgrade_before_migrating(engine.path)
             with progress_bar() as progress:
-                call = Call(engine, progress=progress, announce=present, warn=warn)
-                result = command.invoke(call, parser.arguments(command, namespace))
+                ctx = RequestContext(engine, progress=progress, announce=present, warn=warn)
+                result = command.invoke(ctx, parser.arguments(command, namespace))
         if result is not None:
             present(result)
     except BadParameter as error:

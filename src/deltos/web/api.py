@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from ..model.people import OPERATOR
 from ..operations import catalog
-from ..operations.base import Call, Effect, Operation
+from ..operations.base import Effect, Operation, RequestContext
 from ..operations.serving import Searched, require_search_ran
 from ..operations.status import status
 from ..text.decoding import decode_strictly
@@ -42,9 +42,9 @@ def router(site: Site) -> APIRouter:
         routes.add_route(path_of(operation.name), _endpoint(site, operation), ["POST"])
 
     async def report(request: Request) -> Response:
-        call = site.call_for(request)
+        ctx = site.context_for(request)
         with site.reading.place():
-            return await site.reading.run(lambda: as_json(_status(call)))
+            return await site.reading.run(lambda: as_json(_status(ctx)))
 
     async def describe(request: Request) -> Response:
         site.bearer(request)
@@ -68,17 +68,17 @@ def _operation(name: str) -> Operation[Any, Any]:
 def _endpoint(site: Site, operation: Operation[Any, Any]) -> Endpoint:
     lane = site.reading if operation.effect is Effect.READS else site.writing
 
-    def answer(call: Call, body: bytes) -> Response:
-        result = site.ceilings.invoke(operation, call, _arguments(body))
+    def answer(ctx: RequestContext, body: bytes) -> Response:
+        result = site.ceilings.invoke(operation, ctx, _arguments(body))
         if isinstance(result, Searched):
-            require_search_ran(call, result)
+            require_search_ran(ctx, result)
         return as_json(result)
 
     async def endpoint(request: Request) -> Response:
-        call = site.call_for(request)
+        ctx = site.context_for(request)
         with lane.place():
             body = await body_of(request, site.ceilings.body_bytes)
-            return await lane.run(partial(answer, call, body))
+            return await lane.run(partial(answer, ctx, body))
 
     return endpoint
 
@@ -96,8 +96,8 @@ def _arguments(body: bytes) -> dict[str, object]:
     return arguments
 
 
-def _status(call: Call) -> Mapping[str, object]:
+def _status(ctx: RequestContext) -> Mapping[str, object]:
     """Counts and concerns tell of other people, so only the operator gets them."""
-    with call.read():
+    with ctx.read():
         pass
-    return status(call) if call.viewer == OPERATOR else {"status": "ok"}
+    return status(ctx) if ctx.viewer == OPERATOR else {"status": "ok"}

@@ -34,7 +34,7 @@ def create_app(site: Site, names: Collection[str] = ()) -> FastAPI:
 
     async def no_route(request: Request, error: Exception) -> Response:
         if is_page(request):
-            inspector.call_for(site, request)
+            inspector.context_for(site, request)
             raise NotFound("there is no such page")
         site.bearer(request)  # Without a token, not even the list of routes can be learnt.
         allowed = isinstance(error, HTTPException) and (error.headers or {}).get("Allow")

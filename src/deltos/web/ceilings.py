@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.results import Item, Recalled
-from ..operations.base import BadParameter, Call, Operation, parse
+from ..operations.base import BadParameter, Operation, RequestContext, parse
 from ..text.quoting import shorten
 
 
@@ -17,19 +17,19 @@ class Ceilings:
     chars: int
 
     def invoke(
-        self, operation: Operation[Any, Any], call: Call, arguments: Mapping[str, object]
+        self, operation: Operation[Any, Any], ctx: RequestContext, arguments: Mapping[str, object]
     ) -> Any:
         """Asking for more than a ceiling is refused. A default above one is lowered to it."""
         if self._by_parameter().keys().isdisjoint(operation.params.model_fields):
-            return operation.invoke(call, arguments)
+            return operation.invoke(ctx, arguments)
         wanted = dict(parse(operation.params, arguments))
         if "budget" in wanted:
-            wanted["budget"] = wanted["budget"] or call.settings.context_budget
+            wanted["budget"] = wanted["budget"] or ctx.settings.context_budget
         lowered = {n: most for n, most in self._by_parameter().items() if wanted.get(n, 0) > most}
         for name, most in lowered.items():
             if arguments.get(name) is not None:
                 raise BadParameter(name, f"this server allows at most {most:,}")
-        result = operation.invoke(call, {**arguments, **lowered})
+        result = operation.invoke(ctx, {**arguments, **lowered})
         if isinstance(result, Recalled):
             return replace(result, items=[self._cut(item) for item in result.items])
         return result

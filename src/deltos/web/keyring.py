@@ -10,7 +10,7 @@ from ..runtime import tokens
 from ..runtime.tokens import Grant
 
 LINK_SECONDS = 3600
-_MOST_BROWSERS = 64
+_MAX_BROWSERS = 64
 
 
 class Keyring:
@@ -47,7 +47,7 @@ class Keyring:
         grant = self.for_token(token)
         if not (grant and grant.is_unlimited):
             return None
-        if len(self._browsers) >= _MOST_BROWSERS:
+        if len(self._browsers) >= _MAX_BROWSERS:
             self.sign_out(next(iter(self._browsers)))
         cookie = secrets.token_urlsafe(32)
         self._browsers[cookie] = token

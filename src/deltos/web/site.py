@@ -9,7 +9,7 @@ from typing import TypeVar
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from ..operations.base import Call
+from ..operations.base import RequestContext
 from ..runtime.engine import Engine
 from ..runtime.tokens import Grant
 from .ceilings import Ceilings
@@ -19,7 +19,7 @@ from .protocol import Malformed, Overloaded, TooLarge, TooSlow, Unauthorized
 T = TypeVar("T")
 
 #: Requests that may be running or waiting at once. Reads and writes are counted apart.
-MOST_AT_ONCE = 64
+MAX_AT_ONCE = 64
 #: Each thread holds a connection and its page cache, and Python gains little from more.
 _READERS = 2
 _BODY_SECONDS = 20
@@ -34,8 +34,8 @@ class Lane:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        if self._taken >= MOST_AT_ONCE:
-            raise Overloaded(f"{MOST_AT_ONCE} requests are waiting already; try again in a second")
+        if self._taken >= MAX_AT_ONCE:
+            raise Overloaded(f"{MAX_AT_ONCE} requests are waiting already; try again in a second")
         self._taken += 1
         try:
             yield
@@ -69,9 +69,9 @@ class Site:
             raise Unauthorized("that token is unknown, or was revoked")
         return grant
 
-    def call_for(self, request: Request) -> Call:
+    def context_for(self, request: Request) -> RequestContext:
         grant = self.bearer(request)
-        return Call(self.engine, grant.viewer, actor="http", read_only=grant.read_only)
+        return RequestContext(self.engine, grant.viewer, actor="http", read_only=grant.read_only)
 
     def close(self) -> None:
         self.reading.close()

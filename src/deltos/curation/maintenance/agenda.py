@@ -17,7 +17,7 @@ from .. import fact_packets, held, identities, reflection
 from ..consolidation import standing_groups
 from ..grounding import is_doubtful, topic
 from ..packets import Layout, Packet, Review
-from ..pairs import Pair, resolved
+from ..pairs import FactScope, resolved
 from ..revisions import WORDING
 from .marks import Mark, Marks, Topic
 
@@ -130,17 +130,17 @@ class Agenda:
             (session, said[0].id, said[-1].id),
         )
 
-    def _pairs(self) -> list[Pair]:
+    def _pairs(self) -> list[FactScope]:
         with self.store.read() as gate:
             found = {
-                (gate.people.person(subject), resolved(gate.people, audience)): Pair(
+                (gate.people.person(subject), resolved(gate.people, audience)): FactScope(
                     subject, None, audience
                 )
                 for subject, _, audience in sorted(standing_groups(gate), key=str)
             }
         return list(found.values())
 
-    def _consolidation(self, pair: Pair) -> Task | None:
+    def _consolidation(self, pair: FactScope) -> Task | None:
         with self.store.read() as gate:
             new = [
                 fact
@@ -164,7 +164,7 @@ class Agenda:
             marks = [(Topic.CANDIDATE, fact.basis, "seen") for fact in shown]
             return Task(key, label, pair.home(gate), packet, marks)
 
-    def _card_review(self, pair: Pair) -> Task | None:
+    def _card_review(self, pair: FactScope) -> Task | None:
         with self.store.read() as gate:
             people, home = gate.people, pair.home(gate)
             is_theirs = home.handle is None or people.same(home.handle, pair.subject)
@@ -193,13 +193,13 @@ def _says_something(message: Record) -> bool:
     return any(terms_of(word) for word in spoken if word not in FILLER)
 
 
-def _own_facts(gate: Gate, pair: Pair) -> Iterator[Record]:
+def _own_facts(gate: Gate, pair: FactScope) -> Iterator[Record]:
     """Not the entries of Hermes's memory files, which it edits itself, nor a card's wordings."""
     active = pair.facts(gate, Status.ACTIVE)
     return (fact for fact in active if fact.source not in (MIRROR_SOURCE, WORDING))
 
 
-def _related(gate: Gate, pair: Pair, candidates: list[Record]) -> list[Record]:
+def _related(gate: Gate, pair: FactScope, candidates: list[Record]) -> list[Record]:
     """The active facts that each candidate is most likely to repeat or update, then the latest."""
     active = [(topic(fact.text), fact) for fact in _own_facts(gate, pair)]
     chosen: list[Record] = []

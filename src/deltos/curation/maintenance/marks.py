@@ -5,7 +5,7 @@ from enum import StrEnum
 from sqlite3 import Connection
 
 from ...store import rows
-from ...store.changeset import Intent
+from ...store.changeset import ChangeMeta
 from ...store.store import Store
 
 _REPORTED = "reported "
@@ -36,7 +36,7 @@ def stored(db: Connection, topic: str, key: str) -> str | None:
 
 
 def save(store: Store, marks: Iterable[tuple[str, str, str]]) -> None:
-    with store.write(Intent("maintain", "mark")) as change:
+    with store.write(ChangeMeta("maintain", "mark")) as change:
         change.db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", marks)
 
 

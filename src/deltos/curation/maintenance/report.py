@@ -15,7 +15,7 @@ from ..revisions import WORDING
 from .agenda import Task
 from .marks import Mode
 
-_MOST_WAITING = 50
+_MAX_WAITING = 50
 _FACT_VERBS = {
     Status.ACTIVE: "learned",
     Status.CANDIDATE: "proposed",
@@ -115,7 +115,7 @@ def report(log: Log, reader: Gate, operator: Gate) -> Report:
         would = {each.text: each for each in log.waiting if each.text not in stored}
         waiting += [replace(each, id="") for each in would.values()]
     seen = (each for each in waiting if each.state is State.QUESTION or may_see(each.audience))
-    shown = list(islice(seen, _MOST_WAITING))
+    shown = list(islice(seen, _MAX_WAITING))
     return Report(
         mode=log.mode,
         model_calls=log.calls,

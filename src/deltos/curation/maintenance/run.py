@@ -10,13 +10,13 @@ from typing import Any
 from ...model import time
 from ...model.errors import ModelUnavailable
 from ...model.refs import random_id
-from ...store.changeset import Intent
+from ...store.changeset import ChangeMeta
 from ...store.scrub import side_file
 from ...store.store import Store
 from .. import identities, questions, reflection
 from ..applying import Applied, apply_patch
 from ..approval import describe
-from ..dialogue import BadReply, Dialogue, OutOfCalls
+from ..dialogue import BadReply, ModelExchange, OutOfCalls
 from ..editing import Editor
 from ..instructions import INSTRUCTIONS
 from ..packets import Packet
@@ -28,8 +28,8 @@ from .report import Log, Skip
 #: Runs in which a packet's replies may be refused before it is passed over.
 ATTEMPTS = 3
 #: Hermes kills a job's script after an hour.
-MOST_SECONDS = 45 * 60
-_MOST_OUTAGES = 2
+MAX_SECONDS = 45 * 60
+_MAX_OUTAGES = 2
 
 
 class Run:
@@ -37,7 +37,7 @@ class Run:
         self,
         store: Store,
         editor: Editor,
-        dialogue: Dialogue,
+        dialogue: ModelExchange,
         mode: Mode,
         *,
         min_messages: int,
@@ -49,10 +49,10 @@ class Run:
         self._min_messages = min_messages
         self._progress = progress
         self._log = Log(mode, f"run_{random_id(10)}")
-        self._intent = Intent(
+        self._intent = ChangeMeta(
             "maintain", "patch", run=self._log.run, dry_run=mode is not Mode.APPLY
         )
-        self._deadline = clock.monotonic() + MOST_SECONDS
+        self._deadline = clock.monotonic() + MAX_SECONDS
         self._tried: set[str] = set()
         self._outages = 0
 
@@ -87,7 +87,7 @@ class Run:
             if task.key in self._tried:
                 continue
             if clock.monotonic() > self._deadline:
-                log.stopped = f"it has run for {MOST_SECONDS // 60} minutes"
+                log.stopped = f"it has run for {MAX_SECONDS // 60} minutes"
             if log.stopped or (task.packet and dialogue.calls >= until):
                 break
             self._tried.add(task.key)
@@ -111,7 +111,7 @@ class Run:
             self._outages += 1
             log.failed = True
             log.skips.append(Skip(task, f"{error}; it is tried again next time"))
-            if self._outages >= _MOST_OUTAGES:
+            if self._outages >= _MAX_OUTAGES:
                 log.stopped = "the model cannot be reached"
         except BadReply as error:
             failures = marks.number(Topic.FAILURES, task.key) + 1

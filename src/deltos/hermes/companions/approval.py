@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from ...model.errors import DeltosError
 from ...model.people import OWNER
-from ...operations.base import Call
+from ...operations.base import RequestContext
 from ...text.quoting import one_line, quote, shorten
 from ..conversation import Conversation
-from . import Companion
+from . import SessionHooks
 
 _ID = r"(?:all|(?:plan-|who-)?[0-9a-z]{8})"
 #: The whole message. Hermes keeps `/approve` for itself.
@@ -16,17 +16,17 @@ _COMMAND = re.compile(
     rf"(?P<addressed>(?:memory|deltos)[ ,:]+)?(?P<verb>pending|approve|reject)"
     rf"(?P<ids>(?:[ ,]+{_ID}){{0,50}})[.!?]?"
 )
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _FROM_DELTOS = "From Deltos, which has already acted on this message. Tell the owner:"
 
 
-def _decide(call: Call, conversation: Conversation, typed: str) -> str | None:
+def _decide(ctx: RequestContext, conversation: Conversation, typed: str) -> str | None:
     command = _command(typed)
     if command is None:
         return None
     verb, ids = command["verb"], command["ids"].replace(",", " ").split()
-    with call.read() as gate:
-        is_owner = gate.people.same(call.viewer.person, OWNER)
+    with ctx.read() as gate:
+        is_owner = gate.people.same(ctx.viewer.person, OWNER)
         before = _command(conversation.previous_prompt(gate) or "")
     # A bare "approve all" may be about anything, unless it follows the list.
     is_meant = command["addressed"] or (before and before["verb"] == "pending")
@@ -36,7 +36,7 @@ def _decide(call: Call, conversation: Conversation, typed: str) -> str | None:
     if verb != "pending" and not (is_meant or (ids and "all" not in ids)):
         return None
     try:
-        lines = _carry_out(replace(call, actor="chat", by_model=False), verb, ids)
+        lines = _carry_out(replace(ctx, actor="chat", by_model=False), verb, ids)
     except DeltosError as error:
         return f"{_FROM_DELTOS} nothing was changed: {one_line(str(error))}" if is_meant else None
     if not (lines or is_meant):
@@ -49,21 +49,21 @@ def _command(typed: str) -> re.Match[str] | None:
     return _COMMAND.fullmatch(words.strip('"“”'))
 
 
-def _carry_out(call: Call, verb: str, ids: list[str]) -> list[str]:
+def _carry_out(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
     from ...operations import approval
 
     if verb == "pending" or not ids:
-        items = approval.pending(call, ids=ids, limit=_MOST_LISTED + 1)
+        items = approval.pending(ctx, ids=ids, limit=_MAX_LISTED + 1)
         heading = 'These wait. They answer with "memory approve ID" or "memory reject ID", or all.'
     else:
-        decided = (approval.approve if verb == "approve" else approval.reject)(call, ids=ids)
+        decided = (approval.approve if verb == "approve" else approval.reject)(ctx, ids=ids)
         items = decided.items
         heading = f"{len(items)} {decided.decision}; {decided.left} still waiting."
-    if call.turn:  # so that forgetting one of these also takes the reply that repeats it
-        call.turn.saw(item.ref for item in items[:_MOST_LISTED] if item.ref)
+    if ctx.turn:  # so that forgetting one of these also takes the reply that repeats it
+        ctx.turn.saw(item.ref for item in items[:_MAX_LISTED] if item.ref)
     lines = [
         f"- {item.id} ({item.kind}; {item.why}): {quote(shorten(item.text, 200))}"
-        for item in items[:_MOST_LISTED]
+        for item in items[:_MAX_LISTED]
     ]
     more = ["- and more; `deltos pending` and `deltos history` list them"] * (
         len(items) > len(lines)
@@ -71,4 +71,4 @@ def _carry_out(call: Call, verb: str, ids: list[str]) -> list[str]:
     return [heading, *lines, *more] if items else []
 
 
-APPROVAL = Companion("approval", on_prompt=_decide)
+APPROVAL = SessionHooks("approval", on_prompt=_decide)

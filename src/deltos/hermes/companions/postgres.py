@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from ...operations.base import Call
+from ...operations.base import RequestContext
 from ...runtime.engine import Engine
 from ..conversation import Conversation
-from . import Companion
+from . import SessionHooks
 
 if TYPE_CHECKING:
-    from ...sync.courier import Courier
+    from ...sync.courier import SyncWorker
 
 
 def _trip(engine: Engine) -> None:
@@ -19,20 +19,20 @@ def _trip(engine: Engine) -> None:
         trips.make(engine, address)
 
 
-def _courier(call: Call) -> "Courier":
-    from ...sync.courier import courier
+def _courier(ctx: RequestContext) -> "SyncWorker":
+    from ...sync.courier import worker_for
 
-    return courier(call.engine, POSTGRES.name, _trip)
-
-
-def _nudge(call: Call, *_: object) -> None:
-    if call.settings.postgres_url:
-        _courier(call).nudge()
+    return worker_for(ctx.engine, POSTGRES.name, _trip)
 
 
-def _flush(call: Call, conversation: Conversation) -> None:
-    if call.settings.postgres_url and not conversation.compressing:
-        _courier(call).flush()
+def _nudge(ctx: RequestContext, *_: object) -> None:
+    if ctx.settings.postgres_url:
+        _courier(ctx).nudge()
 
 
-POSTGRES = Companion("postgres", at_start=_nudge, after_turn=_nudge, at_end=_flush)
+def _flush(ctx: RequestContext, conversation: Conversation) -> None:
+    if ctx.settings.postgres_url and not conversation.compressing:
+        _courier(ctx).flush()
+
+
+POSTGRES = SessionHooks("postgres", at_start=_nudge, after_turn=_nudge, at_end=_flush)

@@ -1,16 +1,16 @@
 """Pruning by the setting `retention_days`, in the background, when a conversation starts."""
 
-from ...operations.base import Call
+from ...operations.base import RequestContext
 from ..conversation import Conversation
-from . import Companion
+from . import SessionHooks
 
 
-def _prune(call: Call, _: Conversation) -> None:
-    if call.settings.retention_days is not None:
+def _prune(ctx: RequestContext, _: Conversation) -> None:
+    if ctx.settings.retention_days is not None:
         from ...operations.pruning import prune
 
-        operator = Call(call.engine, actor="retention")
-        call.engine.background.start("pruning", lambda: prune(operator, apply=True))
+        operator = RequestContext(ctx.engine, actor="retention")
+        ctx.engine.background.start("pruning", lambda: prune(operator, apply=True))
 
 
-RETENTION = Companion("pruning", at_start=_prune)
+RETENTION = SessionHooks("pruning", at_start=_prune)

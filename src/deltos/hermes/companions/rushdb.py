@@ -4,13 +4,13 @@ import weakref
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...operations.base import Call
+from ...operations.base import RequestContext
 from ...runtime.engine import Engine
 from ..conversation import Conversation
-from . import Companion
+from . import SessionHooks
 
 if TYPE_CHECKING:
-    from ...sync.courier import Courier
+    from ...sync.courier import SyncWorker
     from ...sync.rushdb.account import Account
     from ...sync.rushdb.recall import Search, Searches
 
@@ -24,44 +24,44 @@ def _trip(account: "Account", engine: Engine) -> None:
         trips.make(engine, account)
 
 
-def _courier(call: Call) -> "Courier":
-    from ...sync.courier import courier
+def _courier(ctx: RequestContext) -> "SyncWorker":
+    from ...sync.courier import worker_for
     from ...sync.rushdb.account import Account
 
-    return courier(call.engine, RUSHDB.name, partial(_trip, Account.from_environment()))
+    return worker_for(ctx.engine, RUSHDB.name, partial(_trip, Account.from_environment()))
 
 
-def _searching(call: Call, c: Conversation, prompt: str) -> "tuple[Searches, Search]":
+def _searching(ctx: RequestContext, c: Conversation, prompt: str) -> "tuple[Searches, Search]":
     from ...sync.rushdb.account import Account
     from ...sync.rushdb.recall import Search, Searches
 
     search = Search(Account.from_environment(), c.viewer, c.place.platform, c.profile, prompt)
-    return _searches.setdefault(call.engine, Searches()), search
+    return _searches.setdefault(ctx.engine, Searches()), search
 
 
-def _start(call: Call, _: Conversation) -> None:
-    if call.settings.rushdb:
-        _courier(call).nudge()
+def _start(ctx: RequestContext, _: Conversation) -> None:
+    if ctx.settings.rushdb:
+        _courier(ctx).nudge()
 
 
-def _recall(call: Call, conversation: Conversation, prompt: str) -> None:
-    if call.settings.rushdb:
-        searches, search = _searching(call, conversation, prompt)
-        searches.recall(call.engine, search)
+def _recall(ctx: RequestContext, conversation: Conversation, prompt: str) -> None:
+    if ctx.settings.rushdb:
+        searches, search = _searching(ctx, conversation, prompt)
+        searches.recall(ctx.engine, search)
 
 
-def _after_turn(call: Call, conversation: Conversation, prompt: str) -> None:
-    _start(call, conversation)
-    if call.settings.rushdb and prompt:
-        searches, search = _searching(call, conversation, prompt)
-        searches.warm(call.engine, search)
+def _after_turn(ctx: RequestContext, conversation: Conversation, prompt: str) -> None:
+    _start(ctx, conversation)
+    if ctx.settings.rushdb and prompt:
+        searches, search = _searching(ctx, conversation, prompt)
+        searches.warm(ctx.engine, search)
 
 
-def _flush(call: Call, conversation: Conversation) -> None:
-    if call.settings.rushdb and not conversation.compressing:
-        _courier(call).flush()
+def _flush(ctx: RequestContext, conversation: Conversation) -> None:
+    if ctx.settings.rushdb and not conversation.compressing:
+        _courier(ctx).flush()
 
 
-RUSHDB = Companion(
+RUSHDB = SessionHooks(
     "rushdb", at_start=_start, before_recall=_recall, after_turn=_after_turn, at_end=_flush
 )

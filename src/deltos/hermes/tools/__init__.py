@@ -11,7 +11,7 @@ from inspect import cleandoc
 from typing import Any, TypeVar, get_type_hints
 
 from ...model.errors import DeltosError, InvalidInput
-from ...operations.base import Call, Params, parse, to_json
+from ...operations.base import Params, RequestContext, parse, to_json
 from ...runtime.discovery import declared_in
 from ...text.answers import bounded, plain_schema
 
@@ -23,7 +23,7 @@ Answer = dict[str, Any]
 class Tool:
     name: str
     params: type[Params]
-    run: Callable[[Call, Any], Answer]
+    run: Callable[[RequestContext, Any], Answer]
     #: The values of the setting `tools` under which it is offered. All are always answered.
     sets: frozenset[str]
 
@@ -36,7 +36,7 @@ class Tool:
         }
 
 
-def tool(name: str, *sets: str) -> Callable[[Callable[[Call, P], Answer]], Tool]:
+def tool(name: str, *sets: str) -> Callable[[Callable[[RequestContext, P], Answer]], Tool]:
     """Declare `run(call, params)`. Its docstring is what the model reads, on every request."""
     return lambda run: Tool(name, get_type_hints(run)["params"], run, frozenset(sets))
 
@@ -47,7 +47,7 @@ def tools() -> dict[str, Tool]:
     return {each.name: each for each in sorted(found, key=lambda each: "core" not in each.sets)}
 
 
-def answer(call: Call, name: str, arguments: object) -> str:
+def answer(ctx: RequestContext, name: str, arguments: object) -> str:
     """The tool's result as JSON. A `DeltosError` is left to the caller."""
     if name not in tools():
         raise InvalidInput(f"there is no tool {name!r}")
@@ -56,7 +56,7 @@ def answer(call: Call, name: str, arguments: object) -> str:
     # Models often send null or "" for what they mean to leave out.
     given = {key: value for key, value in (arguments or {}).items() if value not in (None, "")}
     chosen = tools()[name]
-    return bounded({"success": True, **to_json(chosen.run(call, parse(chosen.params, given)))})
+    return bounded({"success": True, **to_json(chosen.run(ctx, parse(chosen.params, given)))})
 
 
 def failure(message: str, code: str = DeltosError.code) -> str:

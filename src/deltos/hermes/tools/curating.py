@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ...operations.base import Call, Params, to_json
+from ...operations.base import Params, RequestContext, to_json
 from . import Answer, tool
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Consolidate(Maintenance):
 
 
 @tool("memory_consolidate", "full", "local-memory")
-def consolidate(call: Call, params: Consolidate) -> Answer:
+def consolidate(ctx: RequestContext, params: Consolidate) -> Answer:
     """Tidy the speaker's facts and card by rule: drop duplicates, promote sure candidates.
 
     Previews unless apply=true.
@@ -39,18 +39,18 @@ def consolidate(call: Call, params: Consolidate) -> Answer:
     from ...operations import consolidation, packets
 
     if params.review:
-        packet = packets.consolidation_packet(call, peer=params.peer, cursor=params.cursor)
+        packet = packets.consolidation_packet(ctx, peer=params.peer, cursor=params.cursor)
         return {"packet": packet, **how_to_answer(packet)}
     given = params.model_dump(exclude={"review", "cursor"})
-    return {"plan": consolidation.consolidate(_allowing_preview(call, params.apply), **given)}
+    return {"plan": consolidation.consolidate(_allowing_preview(ctx, params.apply), **given)}
 
 
 @tool("memory_maintenance", "full", "local-memory")
-def maintenance(call: Call, params: Maintenance) -> Answer:
+def maintenance(ctx: RequestContext, params: Maintenance) -> Answer:
     """memory_consolidate for everyone whom this chat knows."""
     from ...operations import consolidation
 
-    plan = consolidation.maintenance(_allowing_preview(call, params.apply), **params.model_dump())
+    plan = consolidation.maintenance(_allowing_preview(ctx, params.apply), **params.model_dump())
     keys = ("subject_peer_id", "observer_peer_id", "counts", "writes", "held")
     changed = [
         {key: getattr(pair, key) for key in keys} for pair in plan.pairs if pair.changes_something
@@ -66,11 +66,11 @@ class PeerReview(Params):
 
 
 @tool("memory_peer_review", "full")
-def peer_review(call: Call, params: PeerReview) -> Answer:
+def peer_review(ctx: RequestContext, params: PeerReview) -> Answer:
     """For the owner: get a packet of accounts that may be people already known."""
     from ...operations import packets
 
-    packet = packets.peer_packet(call, **params.model_dump())
+    packet = packets.peer_packet(ctx, **params.model_dump())
     return {"packet": packet, **how_to_answer(packet)}
 
 
@@ -81,11 +81,11 @@ class Reflect(Params):
 
 
 @tool("memory_reflection_maintenance", "full")
-def reflection(call: Call, params: Reflect) -> Answer:
+def reflection(ctx: RequestContext, params: Reflect) -> Answer:
     """Get the next packet of past conversation to draw facts and a summary from."""
     from ...operations import packets
 
-    plan = packets.reflection_packets(call, **params.model_dump())
+    plan = packets.reflection_packets(ctx, **params.model_dump())
     return {"plan": plan, **(how_to_answer(plan["packets"][0]) if plan["packets"] else {})}
 
 
@@ -96,21 +96,21 @@ class ApplyPatch(Params):
 
 
 @tool("memory_apply_patch", "full")
-def apply_patch(call: Call, params: ApplyPatch) -> Answer:
+def apply_patch(ctx: RequestContext, params: ApplyPatch) -> Answer:
     """Answer a packet with a patch, which applies whole or not at all.
 
     Only checks it unless apply=true.
     """
-    return answer_packet(call, None, params.packet_id, params.patch, apply=params.apply)
+    return answer_packet(ctx, None, params.packet_id, params.patch, apply=params.apply)
 
 
 def answer_packet(
-    call: Call, review: "Review | None", packet_id: object, patch: Answer, *, apply: bool
+    ctx: RequestContext, review: "Review | None", packet_id: object, patch: Answer, *, apply: bool
 ) -> Answer:
     from ...operations.patches import patched
 
     patch = patch | {"packet_id": packet_id} if packet_id else patch
-    result = patched(_allowing_preview(call, apply), review, patch, apply=apply)
+    result = patched(_allowing_preview(ctx, apply), review, patch, apply=apply)
     given = {key: value for key, value in to_json(result).items() if value is not None}
     note = {"note": "It waits for the owner's approval."} if result.held else {}
     return {"result": given, **note}
@@ -123,6 +123,6 @@ def how_to_answer(packet: Answer) -> Answer:
     return {"patch_shape": json.loads(shapes[packet["schema"]])}
 
 
-def _allowing_preview(call: Call, apply: bool) -> Call:
+def _allowing_preview(ctx: RequestContext, apply: bool) -> RequestContext:
     """A preview is rolled back, so even a job that may not write can have one."""
-    return call if apply else replace(call, read_only=False)
+    return ctx if apply else replace(ctx, read_only=False)

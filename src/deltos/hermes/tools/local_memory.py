@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from ...operations.base import Call, Params
+from ...operations.base import Params, RequestContext
 from . import Answer, Tool, curating, saving, tool
 
 _OFFERED = "local-memory"
@@ -15,9 +15,9 @@ class OfPeer(Params):
 
 
 @tool("memory_get_card", _OFFERED)
-def get_card(call: Call, params: OfPeer) -> Answer:
+def get_card(ctx: RequestContext, params: OfPeer) -> Answer:
     """Read a person's card: the few lasting facts given at the start of each chat."""
-    return saving.profile.run(call, saving.Profile.model_validate(params.model_dump()))
+    return saving.profile.run(ctx, saving.Profile.model_validate(params.model_dump()))
 
 
 class SetCard(OfPeer):
@@ -26,10 +26,10 @@ class SetCard(OfPeer):
 
 
 @tool("memory_set_card", _OFFERED)
-def set_card(call: Call, params: SetCard) -> Answer:
+def set_card(ctx: RequestContext, params: SetCard) -> Answer:
     """Replace the speaker's whole card."""
     given = params.model_dump() | {"action": "set"}
-    return saving.profile.run(call, saving.Profile.model_validate(given))
+    return saving.profile.run(ctx, saving.Profile.model_validate(given))
 
 
 class Paged(OfPeer):
@@ -42,11 +42,11 @@ class Candidates(Paged):
 
 
 @tool("memory_build_candidate_review_packet", _OFFERED)
-def candidate_packet(call: Call, params: Candidates) -> Answer:
+def candidate_packet(ctx: RequestContext, params: Candidates) -> Answer:
     """Get a packet of candidate facts to promote, supersede or retract."""
     from ...operations import packets
 
-    return _with_shape(packets.candidate_packet(call, **params.model_dump()))
+    return _with_shape(packets.candidate_packet(ctx, **params.model_dump()))
 
 
 class Card(Paged):
@@ -55,11 +55,11 @@ class Card(Paged):
 
 
 @tool("memory_build_card_review_packet", _OFFERED)
-def card_packet(call: Call, params: Card) -> Answer:
+def card_packet(ctx: RequestContext, params: Card) -> Answer:
     """Get a packet with a card and the facts that it could show."""
     from ...operations import packets
 
-    return _with_shape(packets.card_packet(call, **params.model_dump()))
+    return _with_shape(packets.card_packet(ctx, **params.model_dump()))
 
 
 class Migration(Card):
@@ -68,11 +68,11 @@ class Migration(Card):
 
 
 @tool("memory_build_honcho_migration_review_packet", _OFFERED)
-def migration_packet(call: Call, params: Migration) -> Answer:
+def migration_packet(ctx: RequestContext, params: Migration) -> Answer:
     """Get a packet of the candidate facts imported from Honcho, with the card."""
     from ...operations import packets
 
-    return _with_shape(packets.migration_packet(call, **params.model_dump()))
+    return _with_shape(packets.migration_packet(ctx, **params.model_dump()))
 
 
 def _with_shape(packet: Answer) -> Answer:
@@ -84,12 +84,12 @@ class ApplyPatch(curating.ApplyPatch):
 
 
 def _applier(kind: str) -> Tool:
-    def run(call: Call, params: ApplyPatch) -> Answer:
+    def run(ctx: RequestContext, params: ApplyPatch) -> Answer:
         from ...curation.packets import Review
 
         packet_id = params.packet_id or (params.packet or {}).get("packet_id")
         review = Review(kind.replace("_", "-"))
-        return curating.answer_packet(call, review, packet_id, params.patch, apply=params.apply)
+        return curating.answer_packet(ctx, review, packet_id, params.patch, apply=params.apply)
 
     run.__doc__ = f"Answer a {kind.replace('_', ' ')} packet. Only checks it unless apply=true."
     return tool(f"memory_apply_{kind}_patch", _OFFERED)(run)

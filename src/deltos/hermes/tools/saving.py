@@ -7,7 +7,7 @@ from pydantic import Field
 from ...model.errors import InvalidInput
 from ...model.records import Status
 from ...model.refs import Ref
-from ...operations.base import Call, Moment, Params
+from ...operations.base import Params, RequestContext, Timestamp
 from ...text.quoting import one_line
 from . import Answer, tool
 
@@ -27,20 +27,20 @@ class Profile(Params):
 
 
 @tool("memory_profile", "core", "full")
-def profile(call: Call, params: Profile) -> Answer:
+def profile(ctx: RequestContext, params: Profile) -> Answer:
     """Read or replace a person's card: the few lasting facts given at the start of each chat."""
     from ...operations import cards
 
     if params.action == "set":
         card = cards.write_card(
-            call, peer=params.peer, card=params.card or [], allow_empty=params.allow_empty
+            ctx, peer=params.peer, card=params.card or [], allow_empty=params.allow_empty
         )
     elif params.card is not None:
         raise InvalidInput('to write the card, also pass action="set"')
     else:
-        card = cards.show_card(call, peer=params.peer)
-    if call.turn:
-        call.turn.saw(card.refs)
+        card = cards.show_card(ctx, peer=params.peer)
+    if ctx.turn:
+        ctx.turn.saw(card.refs)
     return {"peer": card.peer, "card": card.card} | ({"diff": card.diff} if card.diff else {})
 
 
@@ -49,7 +49,7 @@ class Conclude(Params):
     peer: str | None = Field(None, description="Whom it is about; leave out for the speaker")
     kind: str = Field("note", description="note, preference, identity, relation or lesson")
     source: str = "manual"
-    valid_until: Moment | None = Field(None, description="ISO date on which it stops being true")
+    valid_until: Timestamp | None = Field(None, description="ISO date on which it stops being true")
     replaces: str | None = Field(None, description="The ref of a fact that this corrects")
     retracts: str | None = Field(None, description="The ref of an untrue fact; no content needed")
     trace: str | None = Field(None, description="For a lesson: what was tried")
@@ -57,48 +57,48 @@ class Conclude(Params):
 
 
 @tool("memory_conclude", "core", "full", "local-memory")
-def conclude(call: Call, params: Conclude) -> Answer:
+def conclude(ctx: RequestContext, params: Conclude) -> Answer:
     """Save a lasting fact that the person stated, correct or retract one, or save a lesson."""
     from ...operations import facts, records
 
     if params.retracts:
-        return {"retracted": facts.retract(call, ref=params.retracts).replaces.short}
+        return {"retracted": facts.retract(ctx, ref=params.retracts).replaces.short}
     if not params.content:
         raise InvalidInput("content: say what to save")
     if params.trace or params.feedback or params.kind == "lesson":
         if not (params.trace and params.feedback):
             raise InvalidInput("a lesson needs both `trace` and `feedback`")
         learned = records.learn(
-            call, lesson=params.content, trace=params.trace, feedback=params.feedback
+            ctx, lesson=params.content, trace=params.trace, feedback=params.feedback
         )
-        return _saved(call, learned.lesson, learned.status, {"lesson": learned.lesson.short})
+        return _saved(ctx, learned.lesson, learned.status, {"lesson": learned.lesson.short})
     # What was said stays as it was. A newer fact leads it in recall.
-    if params.replaces and not _is_message(call, params.replaces):
-        new = facts.correct(call, ref=params.replaces, text=params.content)
+    if params.replaces and not _is_message(ctx, params.replaces):
+        new = facts.correct(ctx, ref=params.replaces, text=params.content)
         fact = {"ref": new.ref, "content": new.text, "status": new.status, "audience": new.audience}
-        return _saved(call, new.ref, new.status, {"fact": fact, "replaced": new.replaces.short})
+        return _saved(ctx, new.ref, new.status, {"fact": fact, "replaced": new.replaces.short})
     row = facts.add_fact(
-        call,
+        ctx,
         content=params.content,
         peer=params.peer,
         kind=params.kind,
         source=params.source,
         valid_until=params.valid_until,
     )
-    return _saved(call, row.ref, Status(row.status), {"fact": row})
+    return _saved(ctx, row.ref, Status(row.status), {"fact": row})
 
 
-def _is_message(call: Call, ref: str) -> bool:
+def _is_message(ctx: RequestContext, ref: str) -> bool:
     from ...operations import records
 
-    return records.read(call, ref=ref).kind == "message"
+    return records.read(ctx, ref=ref).kind == "message"
 
 
-def _saved(call: Call, ref: Ref, status: Status, result: Answer) -> Answer:
+def _saved(ctx: RequestContext, ref: Ref, status: Status, result: Answer) -> Answer:
     if status is not Status.ACTIVE:
         return result | {"note": _WAITING}
-    if call.turn:
-        call.turn.saw([ref])
+    if ctx.turn:
+        ctx.turn.saw([ref])
     return result
 
 
@@ -110,7 +110,7 @@ class Forget(Params):
 
 
 @tool("memory_forget", "core", "full")
-def forget(call: Call, params: Forget) -> Answer:
+def forget(ctx: RequestContext, params: Forget) -> Answer:
     """Forget something of the speaker's for good, with its source and echoes, when they ask.
 
     Preview first. Then tell them what is out of reach, without repeating the text.
@@ -119,7 +119,7 @@ def forget(call: Call, params: Forget) -> Answer:
 
     refs = (params.ref or "").replace(",", " ").replace("[", " ").replace("]", " ").split()
     result = forgetting.forget(
-        call,
+        ctx,
         what=refs,
         about=None if refs else params.query,
         erase=params.erase,

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...capture.cleaning import clean, is_summary
 from ...model import time
 from ...model.people import ASSISTANT, PeerKind
-from ...people.presence import Place, Speaker
+from ...people.presence import ChatContext, Speaker
 from ..databases import Tables, open_tables
 from ..entry import Entry
 from ..files import existing
@@ -53,7 +53,7 @@ class _History:
         self._columns = ", ".join(name for name in _MESSAGE_COLUMNS if name in has)
         self._spoken = " AND ".join(test for name, test in _SPOKEN.items() if name in has)
         #: Of each session that another continues: its place, and all that its line has said.
-        self._parents: dict[str, tuple[Place, list[Words], str]] = {}
+        self._parents: dict[str, tuple[ChatContext, list[Words], str]] = {}
 
     def items(self) -> Iterator[Item]:
         has = self._tables.columns("sessions")
@@ -75,7 +75,7 @@ class _History:
             if said:
                 yield from self._conversation(row, place, said)
 
-    def _place(self, row: Entry) -> tuple[Place, list[Words]]:
+    def _place(self, row: Entry) -> tuple[ChatContext, list[Words]]:
         origin, setup = _object(row, "origin_json"), _object(row, "model_config")
         platform = row.name("source", "cli")
         is_job = (
@@ -85,7 +85,7 @@ class _History:
         def given(key: str) -> str | None:
             return row.text(key) or origin.text(key) or None
 
-        place = Place(
+        place = ChatContext(
             platform=platform,
             user_id=given("user_id"),
             user_id_alt=given("user_id_alt"),
@@ -104,12 +104,12 @@ class _History:
             place = replace(before, context=place.context)
         return place, words
 
-    def _transcript(self, session: Entry, place: Place) -> list[Said]:
+    def _transcript(self, session: Entry, place: ChatContext) -> list[Said]:
         where = f"session_id = ? AND {self._spoken}"
         found = self._tables.rows("messages", where, session.get("id"), columns=self._columns)
         return [said for row in found if (said := _said(row, place))]
 
-    def _conversation(self, row: Entry, place: Place, said: list[Said]) -> Iterator[Item]:
+    def _conversation(self, row: Entry, place: ChatContext, said: list[Said]) -> Iterator[Item]:
         session = row.name("id")
         viewer = place.viewer(session)
         if not (place.is_local or place.user_id or place.user_id_alt or place.chat_id):
@@ -134,7 +134,7 @@ class _History:
             yield Message(session, each.id, author, each.role, each.at, each.text)
 
 
-def _said(row: Entry, place: Place) -> Said | None:
+def _said(row: Entry, place: ChatContext) -> Said | None:
     role, content = row.keyword("role"), _content(row.text("content"))
     name = place.user_name
     if role == "user" and _is_shared(place) and isinstance(content, str):
@@ -151,14 +151,14 @@ def _said(row: Entry, place: Place) -> Said | None:
     return Said(row.name("id"), role, text, row.moment("timestamp"), name, undone, summary)
 
 
-def _is_shared(place: Place) -> bool:
+def _is_shared(place: ChatContext) -> bool:
     """Whether several people write in the session. Hermes then puts a name before each message."""
     key, account = place.gateway_key, place.user_id_alt or place.user_id
     in_group = place.viewer("").chat is not None
     return bool(in_group and key and not key.endswith(f":{account}"))
 
 
-def _speaker(place: Place, name: str | None) -> Speaker:
+def _speaker(place: ChatContext, name: str | None) -> Speaker:
     """A row has no author. A name is no account, so it gets a peer that nobody logs in as."""
     if name is None or name == " ".join((place.user_name or "").split()) or name == place.user_name:
         return place.speaker

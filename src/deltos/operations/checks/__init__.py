@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..base import Call
+from ..base import RequestContext
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +24,8 @@ class Finding:
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    run: Callable[[Call], Finding]
+    run: Callable[[RequestContext], Finding]
 
 
-def check(name: str) -> Callable[[Callable[[Call], Finding]], Check]:
+def check(name: str) -> Callable[[Callable[[RequestContext], Finding]], Check]:
     return lambda run: Check(name, run)

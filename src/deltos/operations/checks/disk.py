@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from ..base import Call
+from ..base import RequestContext
 from . import Concern, Finding, check
 
 MOUNTS = Path("/proc/mounts")
@@ -16,8 +16,8 @@ _SYNCED = ("dropbox", "onedrive", "google drive", "mobile documents", "nextcloud
 
 
 @check("disk")
-def disk(call: Call) -> Finding:
-    path, concerns = call.store.path, []
+def disk(ctx: RequestContext) -> Finding:
+    path, concerns = ctx.store.path, []
     synced = next((part for part in path.parts if part.lower().startswith(_SYNCED)), None)
     if unsafe := synced or _shared_file_system(path):
         message = (

@@ -8,7 +8,7 @@ from ...model.release import VERSION
 from ...runtime.hermes_config import memory_section, sole_gateway_users
 from ...runtime.home import Home
 from ...store.gate import Gate
-from ..base import Call
+from ..base import RequestContext
 from . import Concern, Finding, check
 
 #: The names under which Deltos can be Hermes's provider.
@@ -32,8 +32,8 @@ def is_older(version: str) -> bool:
 
 
 @check("hermes")
-def hermes(call: Call) -> Finding:
-    home = Home.around(call.engine.path)
+def hermes(ctx: RequestContext) -> Finding:
+    home = Home.around(ctx.engine.path)
     if home is None:
         return Finding()
     installed, provider = plugin_version(home), memory_section(home).get("provider") or None
@@ -49,7 +49,7 @@ def hermes(call: Call) -> Finding:
                 "deltos install",
             )
         )
-    with call.read() as gate:
+    with ctx.read() as gate:
         concerns += [
             Concern(
                 f"If {handle} is you, link it, so that it shares memory with your terminal.",

@@ -6,7 +6,7 @@ from ...curation import approval, job
 from ...curation.maintenance import marks
 from ...curation.maintenance.marks import Topic
 from ...runtime.home import Home
-from ..base import Call
+from ..base import RequestContext
 from . import Concern, Finding, check
 
 _RECENT = timedelta(days=2)
@@ -14,9 +14,9 @@ _IN_BACKGROUND = "deltos config maintain_every_turns 20"
 
 
 @check("maintenance")
-def maintenance(call: Call) -> Finding:
-    home, every = Home.around(call.engine.path), call.settings.maintain_every_turns
-    with call.read() as gate:
+def maintenance(ctx: RequestContext) -> Finding:
+    home, every = Home.around(ctx.engine.path), ctx.settings.maintain_every_turns
+    with ctx.read() as gate:
         waiting = sum(1 for _ in approval.waiting(gate, candidates=False))
         last = marks.stored(gate.db, Topic.RUN, "last")
         is_recent = last is not None and gate.now - datetime.fromisoformat(last) < _RECENT

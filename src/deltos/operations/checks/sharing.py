@@ -5,46 +5,48 @@ from ...store.gate import Gate
 from ...sync import bookmarks, rivals, trips
 from ...sync.postgres.address import SCHEME, Address
 from ...sync.rushdb.account import Account
-from ..base import Call
+from ..base import RequestContext
 from . import Concern, Finding, check
 
 _ASIDES_SHOWN = 3
 
 
 @check("postgres")
-def postgres(call: Call) -> Finding:
+def postgres(ctx: RequestContext) -> Finding:
     """The database in the settings, or else the one that `deltos sync` last reached."""
-    address = Address.of(call.engine)
-    with call.read() as gate:
+    address = Address.of(ctx.engine)
+    with ctx.read() as gate:
         if address:
             trips.require_postgres_driver()
-            return _standing(gate, address.name, in_background=True)
+            return _remote_finding(gate, address.name, in_background=True)
         for remote in bookmarks.remotes(gate.db):
             if remote.startswith(SCHEME):
-                return _standing(gate, remote, in_background=False)
+                return _remote_finding(gate, remote, in_background=False)
     return Finding()
 
 
 @check("rushdb")
-def rushdb(call: Call) -> Finding:
-    if not call.settings.rushdb:
+def rushdb(ctx: RequestContext) -> Finding:
+    if not ctx.settings.rushdb:
         return Finding()
     from ...sync.rushdb.copies import Copies
 
     remote = Account.from_environment().name
-    with call.read() as gate:
-        return _standing(gate, remote, Copies(gate.db, remote).count_waiting(), in_background=True)
+    with ctx.read() as gate:
+        return _remote_finding(
+            gate, remote, Copies(gate.db, remote).count_waiting(), in_background=True
+        )
 
 
 @check("rivals")
-def concurrent_corrections(call: Call) -> Finding:
-    with call.read() as gate:
+def concurrent_corrections(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
         count = sum(1 for _ in rivals.open_rivals(gate))
     concern = Concern(f"Concurrent corrections wait for review: {count}.", "deltos sync rivals")
     return Finding({"open": count}, [concern]) if count else Finding()
 
 
-def _standing(gate: Gate, remote: str, queued: int = 0, *, in_background: bool) -> Finding:
+def _remote_finding(gate: Gate, remote: str, queued: int = 0, *, in_background: bool) -> Finding:
     marks, asides = bookmarks.marks_of(gate.db, remote), bookmarks.asides_of(gate.db, remote)
     command = "deltos sync" if in_background else "deltos sync --postgres URL"
     concerns = [

@@ -6,14 +6,14 @@ from ...recall.meaning import models
 from ...recall.meaning.semantic import backlog, is_installed
 from ...store import meta
 from ...store.migrations import FORMAT
-from ..base import Call
+from ..base import RequestContext
 from ..safekeeping import locations
 from . import Concern, Finding, check
 
 
 @check("store")
-def store(call: Call) -> Finding:
-    with call.read() as gate:
+def store_file(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
         db = gate.db
         journal_mode = db.execute("PRAGMA journal_mode").fetchone()[0]
     concerns = []
@@ -24,21 +24,21 @@ def store(call: Call) -> Finding:
                 "Keep the store on a local disk."
             )
         )
-    if waiting := spool.waiting(call.store.path):
+    if waiting := spool.spooled_turns(ctx.store.path):
         concerns.append(
             Concern(
                 f"{len(waiting)} turns wait beside the store; the next turn stores them.",
                 "deltos doctor --fix",
             )
         )
-    size = call.store.path.stat().st_size
+    size = ctx.store.path.stat().st_size
     facts = {"release": VERSION, "format": FORMAT, "bytes": size, "journal_mode": journal_mode}
     return Finding(facts, concerns)
 
 
 @check("counts")
-def counts(call: Call) -> Finding:
-    with call.read() as gate:
+def counts(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
         db = gate.db
         by_state = db.execute(
             """SELECT kind, status, count(*) FROM versions
@@ -75,14 +75,14 @@ def counts(call: Call) -> Finding:
 
 
 @check("authority")
-def authority(call: Call) -> Finding:
-    where = locations(call.store)
+def authority(ctx: RequestContext) -> Finding:
+    where = locations(ctx.store)
     concerns = []
-    if call.store.erasure_pending():
+    if ctx.store.erasure_pending():
         concerns.append(
             Concern("An erasure is pending: another program is reading the store.", "deltos verify")
         )
-    with call.read() as gate:
+    with ctx.read() as gate:
         if warning := meta.get(gate.db, "authority_warning"):
             concerns.append(
                 Concern(f"{warning[0].upper()}{warning[1:]}.", "deltos recover --apply")
@@ -97,10 +97,10 @@ def authority(call: Call) -> Finding:
 
 
 @check("semantic")
-def semantic(call: Call) -> Finding:
+def semantic(ctx: RequestContext) -> Finding:
     """Found out without loading the model."""
-    settings = call.settings
-    with call.read() as gate:
+    settings = ctx.settings
+    with ctx.read() as gate:
         waiting, used = backlog(gate.db), meta.get(gate.db, "embedder")
     if settings.semantic == "off":
         return Finding({"on": False, "reason": "the setting `semantic` is off"})

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ..query import Query
 
 
-class Sense(Protocol):
+class QueryEmbedding(Protocol):
     """One query's view of the vectors."""
 
     def nearest(self, scope: Scope, count: int) -> list[int]:
@@ -35,18 +35,18 @@ class Sense(Protocol):
         """
 
 
-class Meaning:
+class DenseRetriever:
     """Search on words alone. `SemanticSearch` is the other kind."""
 
     def __init__(self, why_not: str | None = None) -> None:
         self._why_not = why_not
 
-    def sense(self, query: "Query", db: Connection) -> Sense | None:
+    def embedding(self, query: "Query", db: Connection) -> QueryEmbedding | None:
         return None
 
-    def shortfall(self, db: Connection) -> str | None:
+    def degraded_reason(self, db: Connection) -> str | None:
         """Why results are worse than the user has reason to expect."""
         return self._why_not
 
 
-WORDS_ONLY = Meaning()
+WORDS_ONLY = DenseRetriever()

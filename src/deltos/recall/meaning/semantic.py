@@ -12,7 +12,7 @@ from ...model.settings import Settings
 from ...model.settings.core import DEFAULT_MODEL
 from ...store import meta
 from ...store.store import Store
-from . import Meaning, Sense
+from . import DenseRetriever, QueryEmbedding
 from .loading import embedder_for
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def backlog(db: Connection, limit: int = -1) -> int:
     return int(counted.fetchone()[0])
 
 
-class SemanticSearch(Meaning):
+class ModelRetriever(DenseRetriever):
     """Every failure falls back to words, and is reported by `shortfall`.
 
     With `wait`, a search loads the model itself. Without, it is left to `work`.
@@ -59,7 +59,7 @@ class SemanticSearch(Meaning):
         self._failed_at = -_PAUSE_AFTER_FAILURE
         self._lock = threading.Lock()
 
-    def sense(self, query: "Query", db: Connection) -> Sense | None:
+    def embedding(self, query: "Query", db: Connection) -> QueryEmbedding | None:
         if not query.prompt.words or time.monotonic() - self._failed_at < _PAUSE_AFTER_FAILURE:
             return None
         try:
@@ -79,14 +79,14 @@ class SemanticSearch(Meaning):
 
         try:
             self._calibration = self._calibration or Calibration.of(embedder)
-            sense = EmbeddedQuery(query, db, embedder, cache, self._calibration)
+            embedding = EmbeddedQuery(query, db, embedder, cache, self._calibration)
         except ModelUnavailable as error:
             self._why_not, self._failed_at = str(error), time.monotonic()
             return None
         self._why_not = None
-        return sense
+        return embedding
 
-    def shortfall(self, db: Connection) -> str | None:
+    def degraded_reason(self, db: Connection) -> str | None:
         try:
             embedder = self._load(self._wait)
         except ModelUnavailable as error:

@@ -16,7 +16,7 @@ Quantized = NDArray[np.int8]
 
 _BLOCK = 16
 _LOAD_BATCH = 20_000
-_MOST_TERMS_KEPT = 100_000
+_MAX_TERMS_KEPT = 100_000
 
 
 def quantize(vectors: Vectors) -> Quantized:
@@ -120,9 +120,7 @@ class VectorCache:
             if len(self._term_rows) + len(missing) >= len(self._term_vectors):
                 # Untouched pages of a zeroed array cost no memory. When it is full, start again.
                 self._term_rows, missing = {}, set(terms)
-                self._term_vectors = np.zeros(
-                    (_MOST_TERMS_KEPT + len(missing), dimensions), np.int8
-                )
+                self._term_vectors = np.zeros((_MAX_TERMS_KEPT + len(missing), dimensions), np.int8)
             rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {LIST}"
             if found := db.execute(query, (as_list(missing),)).fetchall():
                 names, blobs = zip(*found, strict=True)

@@ -1,7 +1,7 @@
 """One exchange with PostgreSQL: read all that is new there, then send all that is new here."""
 
 from ...store.store import Store
-from ..bookmarks import Aside, Bookmark, Direction, Exchanged, Marks, Progress, silently
+from ..bookmarks import Checkpoint, DeadLetter, Direction, Exchanged, Marks, Progress, silently
 from . import inbox
 from .address import Address
 from .connection import Connection
@@ -14,7 +14,7 @@ def exchange(
     store: Store, address: Address, *, retry: bool = False, progress: Progress = silently
 ) -> Exchanged:
     """Safe to interrupt at any point, and to run from several processes at once."""
-    bookmark = Bookmark(store, address.name)
+    bookmark = Checkpoint(store, address.name)
     with bookmark.reporting(), Connection(address) as connection:
         log = Log(connection)
         if retry:
@@ -29,7 +29,7 @@ def reach(address: Address) -> None:
 
 
 class _Exchange:
-    def __init__(self, bookmark: Bookmark, log: Log, progress: Progress) -> None:
+    def __init__(self, bookmark: Checkpoint, log: Log, progress: Progress) -> None:
         self._bookmark = bookmark
         self._log = log
         self._progress = progress
@@ -85,6 +85,6 @@ class _Exchange:
         received = receipt.last.seq if receipt.last and is_level else 0
         with bookmark.store.database.writing() as db:
             for row, reason in receipt.refused:
-                bookmark.set_aside(db, Aside(Direction.OUT, row.label, reason), parcel.first)
+                bookmark.set_aside(db, DeadLetter(Direction.OUT, row.label, reason), parcel.first)
             bookmark.advance(db, sent=parcel.through, received=received, anchor=receipt.last)
         return is_level

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ...model.errors import InvalidInput
 from ...model.events import Event, Verb
-from ...model.people import Alias, Peer, Session
+from ...model.people import Alias, Peer, SessionInfo
 from ...model.records import Details
 from ...model.refs import Ref
 from ...store import interchange, ledger, rows
@@ -15,7 +15,7 @@ from ...store.changeset import Changeset
 from ...store.interchange import Version
 from ...store.journal import Entity
 from .. import drops
-from ..bookmarks import Anchor, Aside, Bookmark, Direction
+from ..bookmarks import Anchor, Checkpoint, DeadLetter, Direction
 from . import registers, verdicts
 from .echoes import echoes_of
 from .rows import Drop, Row, Value, unpack
@@ -27,7 +27,7 @@ Arrival = tuple[Row, Value | InvalidInput]
 _ROWS_AT_ONCE = 100
 
 
-def take_in(bookmark: Bookmark, page: Sequence[Row], lookup: Lookup) -> int:
+def take_in(bookmark: Checkpoint, page: Sequence[Row], lookup: Lookup) -> int:
     """Apply `page`, and return how many of its rows were news."""
     arrivals = [(row, _read(row)) for row in page]
     intake = _Intake(bookmark, _dropped_parents(bookmark, arrivals, lookup))
@@ -37,7 +37,7 @@ def take_in(bookmark: Bookmark, page: Sequence[Row], lookup: Lookup) -> int:
 
 
 class _Intake:
-    def __init__(self, bookmark: Bookmark, dropped_parents: dict[str, Version]) -> None:
+    def __init__(self, bookmark: Checkpoint, dropped_parents: dict[str, Version]) -> None:
         self.news = 0
         self._bookmark = bookmark
         self._dropped_parents = dropped_parents
@@ -58,7 +58,7 @@ class _Intake:
                     raise value
                 self.news += self._take(change, row, value)
             except InvalidInput as error:
-                aside = Aside(Direction.IN, f"row {row.seq} ({row.label})", str(error))
+                aside = DeadLetter(Direction.IN, f"row {row.seq} ({row.label})", str(error))
                 bookmark.set_aside(db, aside, row.seq)
         verdicts.announce(change, rows.select(db, "id > ? AND standing = 3", floor))
         self._note_activity(change)
@@ -71,7 +71,7 @@ class _Intake:
                 return self._take_version(change, value, row.clock)
             case Event() if value.verb is not Verb.REPLACE:
                 return self._take_withdrawal(change, value)
-            case Session():
+            case SessionInfo():
                 return interchange.apply(change, interchange.session_of(change.gate, value))
             case Drop():
                 return self._take_drop(change, value.ref, row.clock)
@@ -115,13 +115,13 @@ class _Intake:
             return False
         change.drop([record])
         if record.session:
-            change.roster.remove_session(record.session)
+            change.people.remove_session(record.session)
         return True
 
     def _note_activity(self, change: Changeset) -> None:
         for session_id, latest in self._activity.items():
             if session := change.gate.people.session(session_id):
-                change.roster.open_session(replace(session, updated_at=latest))
+                change.people.open_session(replace(session, updated_at=latest))
         self._activity.clear()
 
 
@@ -137,7 +137,7 @@ def _ref(version: Version) -> Ref:
 
 
 def _dropped_parents(
-    bookmark: Bookmark, arrivals: Sequence[Arrival], lookup: Lookup
+    bookmark: Checkpoint, arrivals: Sequence[Arrival], lookup: Lookup
 ) -> dict[str, Version]:
     """The ancestors of these arrivals that were dropped here, or are about to be."""
     level = [value for _, value in arrivals if isinstance(value, Version)]

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...model.events import Verb
-from ...model.people import Session
-from ...model.records import Record, Standing
+from ...model.people import SessionInfo
+from ...model.records import Record, VersionState
 from ...model.refs import Ref
 from ...model.time import to_micros
 from ...store import interchange, journal, ledger, rows
 from ...store.gate import Gate
-from ...store.journal import Change, Entity, Entry
+from ...store.journal import Entity, EntityChange, JournalEntry
 from .. import drops, fallout
-from ..bookmarks import Bookmark, Marks, came_from
+from ..bookmarks import Checkpoint, Marks, came_from
 from . import registers
 from .rows import ABSENT, Blank, Parcel, RowKind, pack, pack_drop
 
@@ -22,7 +22,7 @@ _CHANGESETS_AT_ONCE = 200
 class Outbox:
     """What one exchange has to send, in the order in which it was committed."""
 
-    def __init__(self, bookmark: Bookmark) -> None:
+    def __init__(self, bookmark: Checkpoint) -> None:
         self._bookmark = bookmark
         #: Within a changeset that fills more than a parcel: the last version that has left.
         self._delivered = self._packed = 0
@@ -57,7 +57,7 @@ class Outbox:
 
 
 class _Packer:
-    def __init__(self, gate: Gate, bookmark: Bookmark, marks: Marks, last_version: int) -> None:
+    def __init__(self, gate: Gate, bookmark: Checkpoint, marks: Marks, last_version: int) -> None:
         self.parcel = Parcel(first=marks.sent + 1, through=marks.sent)
         self.last_version = last_version
         #: Those to send, and whether only if their value was set on this machine.
@@ -68,7 +68,7 @@ class _Packer:
         self._has_drops = drops.exist(gate.db)
         self._has_keys = False
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         """All of `entry`, or as many of its versions as fit."""
         echo = came_from(entry, self._bookmark.remote) and entry.id > self._marks.resend_through
         if echo:
@@ -86,7 +86,7 @@ class _Packer:
                 self._add_other(entry, change)
         self.parcel.through = entry.id
 
-    def _add_versions(self, entry: Entry) -> bool:
+    def _add_versions(self, entry: JournalEntry) -> bool:
         if entry.first_version is None:
             return True
         found = self._db.execute(
@@ -121,7 +121,7 @@ class _Packer:
             self.parcel.add(pack(event))
             self.parcel.withdraws = True
 
-    def _add_other(self, entry: Entry, change: Change) -> None:
+    def _add_other(self, entry: JournalEntry, change: EntityChange) -> None:
         if change.entity is Entity.SESSION:
             self._add_session(change.key)
         elif change.entity is Entity.MEMBER:
@@ -149,7 +149,7 @@ class _Packer:
         closed = replace(interchange.session_of(self._gate, session), pinned=False, ended=True)
         self.parcel.add(pack(closed, self._made(session)))
 
-    def _made(self, session: Session) -> int:
+    def _made(self, session: SessionInfo) -> int:
         """When this store made the session, which it may do again after an undone import."""
         entries = journal.that_touched(self._db, Entity.SESSION, session.id)
         return max((to_micros(entry.at) for entry in entries), default=0)
@@ -162,7 +162,7 @@ class _Packer:
 
     def _blank(self, records: Iterable[Record]) -> None:
         for record in records:
-            if record.standing is Standing.FORGOTTEN:
+            if record.state is VersionState.FORGOTTEN:
                 self.parcel.blanks.add(Blank(RowKind.VERSION.value, record.version))
                 if record.session:
                     self.parcel.blanks.add(Blank(RowKind.SESSION.value, record.session))

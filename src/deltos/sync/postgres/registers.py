@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...model.people import Alias, Peer
 from ...store import journal
 from ...store.changeset import Changeset
-from ...store.directory import Directory
+from ...store.directory import PeerResolver
 from ...store.journal import Entity
 from .rows import ABSENT, Row, body_of, digest
 
@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
 
 def outgoing(db: Connection, entity: Entity, key: str, *, only_own: bool) -> Row | None:
     """The present value as a row, if there ever was one. Needs the write lock."""
-    value = _value(Directory(db), entity, key)
+    value = _value(PeerResolver(db), entity, key)
     stamp, own = _stamp(db, entity, key, value)
     if stamp is None or (only_own and not own):
         return None
@@ -46,19 +46,19 @@ def merge(change: Changeset, row: Row, theirs: Held) -> bool:
         return False
     _save(db, entity, key, stamp, own=False)
     if isinstance(theirs, Peer):
-        change.roster.put_peer(theirs)
+        change.people.put_peer(theirs)
     elif isinstance(theirs, Alias):
-        change.roster.put_alias(theirs)
+        change.people.put_alias(theirs)
     elif entity is Entity.ALIAS:
-        change.roster.unlink(key)
+        change.people.unlink(key)
     elif entity is Entity.PIN and change.gate.people.session(key):
-        change.roster.pin(key, bool(theirs))
-    elif entity is Entity.PEER and value and not change.roster.remove_peer(key):
+        change.people.pin(key, bool(theirs))
+    elif entity is Entity.PEER and value and not change.people.remove_peer(key):
         change.notes.note(entity, key)  # It is in use here, so it goes back to the others.
     return theirs != value
 
 
-def _value(people: Directory, entity: Entity, key: str) -> Held:
+def _value(people: PeerResolver, entity: Entity, key: str) -> Held:
     if entity is Entity.PIN:
         session = people.session(key)
         return True if session and session.pinned else None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...model.errors import InvalidInput
 from ...model.events import Event
-from ...model.people import Alias, Peer, Session
+from ...model.people import Alias, Peer, SessionInfo
 from ...model.refs import Ref, check_name
 from ...store import interchange
 from ...store.interchange import Entry, Key, Membership, Version
@@ -20,7 +20,7 @@ ANY_CLOCK = (1 << 63) - 1
 #: The body of a row that says that an alias, a peer or a pin is no more.
 ABSENT = "null"
 
-_WORDS = {Version: ("text", "details"), Session: ("title", "metadata_json")}
+_WORDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_json")}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -108,7 +108,7 @@ def pack(entry: Entry, clock: int = 0) -> Row:
     words = {name: body.pop(name) for name in _WORDS.get(type(entry), ()) if name in body}
     content = _to_json(words) if words else None
     # A session gains a title, and a membership a chat, without becoming another.
-    variant = content if isinstance(entry, Session) else body.get("chat")
+    variant = content if isinstance(entry, SessionInfo) else body.get("chat")
     kind, key = _identity(entry)
     return Row(kind.value, key, clock, digest(variant) if variant else "", _to_json(body), content)
 
@@ -153,7 +153,7 @@ def _identity(entry: Entry) -> tuple[RowKind, str]:
             return RowKind.EVENT, entry.id
         case Key():
             return RowKind.KEY, digest(entry.key)
-        case Session():
+        case SessionInfo():
             return RowKind.SESSION, entry.id
         case Membership():
             return RowKind.MEMBER, f"{entry.session} {entry.handle}"

@@ -8,10 +8,10 @@ outright, so whatever is forgotten on one machine ends up forgotten on all.
 from collections.abc import Iterable
 
 from ...model.events import Event, Verb
-from ...model.records import Record, Standing
+from ...model.records import Record, VersionState
 from ...store import ledger
 from ...store.changeset import Changeset
-from ...store.tombstones import Grave
+from ...store.tombstones import TombstoneRef
 from .rows import digest
 
 #: Copies are recognised by their words only if they were said before the event. The first
@@ -19,16 +19,16 @@ from .rows import digest
 _BEFORE_EVERYTHING = 0
 
 
-def announce(change: Changeset, buried: Iterable[Record]) -> None:
+def announce(change: Changeset, withdrawn: Iterable[Record]) -> None:
     """Add events for those of the newly `buried` versions that no event names yet."""
-    by_grave: dict[Grave, dict[tuple[str, str], Record]] = {}
-    for record in buried:
-        if grave := change.tombstones.of(record.workspace, record.name):
-            by_grave.setdefault(grave, {})[record.workspace, record.name] = record
-    for grave, records in by_grave.items():
-        cause = ledger.stored_event(change.db, grave.event)
+    by_tombstone: dict[TombstoneRef, dict[tuple[str, str], Record]] = {}
+    for record in withdrawn:
+        if tombstone := change.tombstones.of(record.workspace, record.name):
+            by_tombstone.setdefault(tombstone, {})[record.workspace, record.name] = record
+    for tombstone, records in by_tombstone.items():
+        cause = ledger.stored_event(change.db, tombstone.event)
         assert cause
-        verb = Verb.ERASE if grave.erased else Verb.FORGET
+        verb = Verb.ERASE if tombstone.erased else Verb.FORGET
         named = {(s.workspace, s.name) for s in cause.tombstones} if cause.verb is verb else set()
         if unnamed := sorted(records.keys() - named):
             event = Event(
@@ -48,8 +48,8 @@ def learn(change: Changeset, event: Event) -> None:
         change,
         [
             record
-            for record in change.learn(event)
+            for record in change.apply_event(event)
             if (record.workspace, record.name) not in named
-            and (record.standing is not Standing.FORGOTTEN or (erases and record.text))
+            and (record.state is not VersionState.FORGOTTEN or (erases and record.text))
         ],
     )

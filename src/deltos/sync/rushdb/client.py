@@ -58,11 +58,11 @@ class Client:
                     "similarityFunction": _SIMILARITY,
                 }
             ]
-        self._call("POST", "/records", body)
+        self._ctx("POST", "/records", body)
 
     def delete(self, copy: Copy) -> None:
         where = {copy.label.id_field: copy.id, PARTICIPANT: copy.participant}
-        self._call("POST", "/records/delete", {"labels": [copy.label], "where": where})
+        self._ctx("POST", "/records/delete", {"labels": [copy.label], "where": where})
 
     def question(self, prompt: str) -> Json:
         """`prompt` as `search` takes it."""
@@ -74,7 +74,7 @@ class Client:
         """The hits as they came, unchecked."""
         where = scope.fields | ({"active": True} if label is Label.FACT else {})
         body = {"labels": [label], "propertyName": label.searched_field, "where": where}
-        return self._listing(self._call("POST", "/ai/search", body | {"limit": HITS} | question))[
+        return self._listing(self._ctx("POST", "/ai/search", body | {"limit": HITS} | question))[
             :HITS
         ]
 
@@ -84,7 +84,7 @@ class Client:
         try:
             present = {
                 (index.get("label"), index.get("propertyName"))
-                for index in self._listing(self._call("GET", "/ai/indexes"))
+                for index in self._listing(self._ctx("GET", "/ai/indexes"))
                 if isinstance(index, dict) and index.get("sourceType") == "external"
                 if str(index.get("dimensions")) == str(embedding.dimensions)
             }
@@ -92,7 +92,7 @@ class Client:
                 if (label, label.searched_field) not in present:
                     index = {"label": label, "propertyName": label.searched_field, "external": True}
                     shape = {"dimensions": embedding.dimensions, "similarityFunction": _SIMILARITY}
-                    self._call("POST", "/ai/indexes", index | shape)
+                    self._ctx("POST", "/ai/indexes", index | shape)
         except (Refused, Stumbled) as error:  # no fault of the record that is waiting
             raise RemoteFailure(f"{error}, for its embedding indexes") from None
         self._has_indexes = True
@@ -120,7 +120,7 @@ class Client:
             raise RemoteFailure(f"RushDB at {self._account.url} did not answer with a list")
         return found
 
-    def _call(self, method: str, path: str, body: Json | None = None) -> Json:
+    def _ctx(self, method: str, path: str, body: Json | None = None) -> Json:
         account = self._account
         who = f"RushDB at {account.url}"
         answer = self._request(who, method, account.url + path, account.key, body)

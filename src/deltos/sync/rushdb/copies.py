@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from .contract import Copy, Label
 
 #: A copy that the server has failed on this often lets the others go first.
-PATIENCE = 3
+LOCK_TIMEOUT = 3
 
 _COLUMNS = "number, name, label, id, participant, basis, state, attempts"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...knowledge import facts
-from ...model.people import ASSISTANT, OWNER, PeerKind, Session, Viewer
+from ...model.people import ASSISTANT, OWNER, PeerKind, SessionInfo, Viewer
 from ...model.records import Details, Draft, Kind, Record, Status
 from ...model.refs import DEFAULT_WORKSPACE, record_id
 from ...store import rows
@@ -122,16 +122,16 @@ class Intake:
         return self._viewer.chat or self._viewer.person or OWNER
 
     def _introduce(self, handle: str) -> None:
-        self._change.roster.ensure(ASSISTANT)
+        self._change.people.ensure(ASSISTANT)
         if handle == self._viewer.chat:
-            self._change.roster.ensure(handle, "Someone in this group", PeerKind.GROUP)
+            self._change.people.ensure(handle, "Someone in this group", PeerKind.GROUP)
 
     def _was_forgotten(self, draft: Draft) -> bool:
         tombstones = self._change.tombstones
         # The same fact may be stated anew. The same words in the same session are the same turn.
         return bool(tombstones.by_origin(draft)) or any(
-            draft.kind is Kind.MESSAGE or draft.at <= likeness.forgotten_at
-            for likeness in tombstones.by_words(draft)
+            draft.kind is Kind.MESSAGE or draft.at <= text_hash.forgotten_at
+            for text_hash in tombstones.by_words(draft)
         )
 
     def _same_turn(self, first: Draft, reply: str) -> Record | None:
@@ -145,11 +145,11 @@ class Intake:
         return None
 
     def _open_session(self, hit: Hit, speaker: str) -> None:
-        roster, audience = self._change.roster, self._viewer.audience
+        people, audience = self._change.people, self._viewer.audience
         assert hit.session
         self._introduce(speaker)
-        roster.open_session(
-            Session(
+        people.open_session(
+            SessionInfo(
                 id=hit.session,
                 audience=audience,
                 created_at=hit.at,
@@ -159,7 +159,7 @@ class Intake:
             )
         )
         if self._viewer.chat is None:
-            roster.join(hit.session, speaker, audience, at=hit.at)
+            people.join(hit.session, speaker, audience, at=hit.at)
 
 
 def _is_same(stored: str, sent: str) -> bool:

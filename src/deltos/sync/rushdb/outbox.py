@@ -7,13 +7,13 @@ from ...model.records import LIVE_SOURCE, Kind, Record
 from ...model.refs import DEFAULT_WORKSPACE, Ref
 from ...store import journal, ledger, rows
 from ...store.gate import Gate
-from ...store.journal import Entity, Entry
+from ...store.journal import Entity, JournalEntry
 from ...store.store import Store
 from .. import drops, fallout
-from ..bookmarks import Aside, Bookmark, Direction, Exchanged, Progress, came_from, silently
+from ..bookmarks import Checkpoint, DeadLetter, Direction, Exchanged, Progress, came_from, silently
 from .account import Account
 from .client import Client, Refused, Stumbled
-from .copies import PATIENCE, Copies, Listed, State
+from .copies import LOCK_TIMEOUT, Copies, Listed, State
 from .documents import REPLY, Documents, is_taken_back, turn_of
 
 _AT_ONCE = 50
@@ -28,7 +28,7 @@ def deliver(
     progress: Progress = silently,
 ) -> Exchanged:
     """Send every upsert and deletion that is due, in order."""
-    bookmark = Bookmark(store, account.name)
+    bookmark = Checkpoint(store, account.name)
     if retry:
         bookmark.retry()
     outbox, sent = _Outbox(bookmark, account, profile), 0
@@ -41,7 +41,7 @@ def deliver(
 
 
 class _Outbox:
-    def __init__(self, bookmark: Bookmark, account: Account, profile: str) -> None:
+    def __init__(self, bookmark: Checkpoint, account: Account, profile: str) -> None:
         self._bookmark = bookmark
         self._store = bookmark.store
         self._account = account
@@ -76,12 +76,12 @@ class _Outbox:
                     yield listed
             except Refused as error:
                 with self._store.database.writing() as db:
-                    refusal = Aside(Direction.OUT, listed.label, str(error))
+                    refusal = DeadLetter(Direction.OUT, listed.label, str(error))
                     self._bookmark.set_aside(db, refusal, self._bookmark.marks().sent + 1)
             except Stumbled as error:
                 with self._store.database.writing() as db:
                     Copies(db, self._account.name).note_failure(listed)
-                if listed.attempts + 1 < PATIENCE:
+                if listed.attempts + 1 < LOCK_TIMEOUT:
                     raise
                 stumble = RemoteFailure(f"{error}, again and again, on {listed.label}")
         if stumble:
@@ -140,7 +140,7 @@ def _is_pruned(gate: Gate, name: str) -> bool:
     return not ((head and head.text) or is_taken_back(gate, name))
 
 
-def _touched(gate: Gate, entry: Entry) -> Iterator[tuple[str, bool]]:
+def _touched(gate: Gate, entry: JournalEntry) -> Iterator[tuple[str, bool]]:
     """The names whose copies `entry` may have outdated, and whether it dropped them."""
     written = journal.written(gate.db, entry)
     records = [r for r in written if r.kind is not Kind.MESSAGE or r.source == LIVE_SOURCE]

@@ -9,7 +9,7 @@ from ...model.errors import InvalidInput, RemoteFailure, StoreBusy
 from ...model.people import Viewer
 from ...runtime import incidents
 from ...runtime.engine import Engine
-from ..bookmarks import Aside, Bookmark, Direction
+from ..bookmarks import Checkpoint, DeadLetter, Direction
 from ..courier import back_off
 from .account import Account
 from .client import Client
@@ -23,7 +23,7 @@ SEARCH_SECONDS = 2.0
 
 _DURING = "RushDB recall"
 _AT_ONCE = 2
-_MOST_REPORTED = 100
+_MAX_REPORTED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,15 +101,15 @@ def fetch(engine: Engine, search: Search) -> None:
                 failure = error
                 continue
             if found:
-                _take_in(Bookmark(store, search.account.name), search, label, found)
+                _take_in(Checkpoint(store, search.account.name), search, label, found)
     if failure:
         incidents.record(engine.path, _DURING, failure)
     engine.embed_soon()
 
 
-def _take_in(bookmark: Bookmark, search: Search, label: Label, found: list[object]) -> None:
+def _take_in(bookmark: Checkpoint, search: Search, label: Label, found: list[object]) -> None:
     reported = len(bookmark.asides())
-    with bookmark.store.write(bookmark.arrival, patience=SEARCH_SECONDS) as change:
+    with bookmark.store.write(bookmark.arrival, timeout=SEARCH_SECONDS) as change:
         intake = Intake(change, bookmark.remote, search.viewer, search.profile)
         for each in found:
             try:
@@ -117,6 +117,6 @@ def _take_in(bookmark: Bookmark, search: Search, label: Label, found: list[objec
                     intake.take(hit)
             except InvalidInput as error:
                 key = each.get("__id") if isinstance(each, dict) else None
-                if reported < _MOST_REPORTED:
-                    aside = Aside(Direction.IN, f"{label} {ascii(key)[:80]}", str(error))
+                if reported < _MAX_REPORTED:
+                    aside = DeadLetter(Direction.IN, f"{label} {ascii(key)[:80]}", str(error))
                     bookmark.set_aside(change.db, aside, 1)

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...operations.base import Call, Params, Positional, operation
+from ...operations.base import Params, Positional, RequestContext, operation
 
 
-class Completion(Params):
+class CompletionParams(Params):
     shell: Annotated[Literal["bash", "zsh", "fish"], Positional()] = Field(description="Your shell")
 
 
@@ -27,7 +27,7 @@ complete -o default -F _deltos deltos"""
 
 
 @operation("completion")
-def completion(call: Call, params: Completion) -> str:
+def completion(ctx: RequestContext, params: CompletionParams) -> str:
     """Print a script that completes commands and flags: eval "$(deltos completion bash)"."""
     from ..parser import build, walk
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from pydantic import Field
 
 from ...model.errors import InvalidInput
-from ...operations.base import Call, Params, operation
+from ...operations.base import Params, RequestContext, operation
 from ...runtime.home import Home
 from ..output import say
 from ..views import view
 
 
-class Demo(Params):
+class DemoParams(Params):
     directory: Path | None = Field(None, description="Keep the demo's store here, to explore it")
 
 
@@ -27,7 +27,7 @@ class Told:
 
 
 @operation("demo")
-def demo(call: Call, params: Demo) -> Told:
+def demo(ctx: RequestContext, params: DemoParams) -> Told:
     """Watch a short story with invented people, run through the real code and checked."""
     from ...demo.story import Story
 

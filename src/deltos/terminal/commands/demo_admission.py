@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from ...delivery.results import Admission, Decision
-from ...operations.base import Call, Params, operation
+from ...operations.base import Params, RequestContext, operation
 from ..output import say
 from ..views import view
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    situation: str
+    request: str
     decision: Decision
     #: What was handed to the sink, if anything was.
     body: str | None
@@ -25,17 +25,17 @@ class Walk:
 
 
 @operation("demo admission")
-def demo_admission(call: Call, params: Params) -> Walk:
+def demo_admission(ctx: RequestContext, params: Params) -> Walk:
     """Watch one checked delivery succeed, and every way in which one is stopped."""
     from ...demo.admission import MANUAL, walk
 
-    return Walk(MANUAL, [_step(situation, result) for situation, result in walk()])
+    return Walk(MANUAL, [_step(request, result) for request, result in walk()])
 
 
-def _step(situation: str, result: Admission) -> Step:
+def _step(request: str, result: Admission) -> Step:
     causes = (result.handoff.reason, result.receipt.field, result.receipt.reason)
     return Step(
-        situation=situation,
+        request=request,
         decision=result.decision,
         body=result.envelope.body if result.envelope else None,
         delivery=result.handoff.status,
@@ -47,7 +47,7 @@ def _step(situation: str, result: Admission) -> Step:
 def _walk(result: Walk) -> None:
     say(f'A scratch store holds one manual: "{result.source}"')
     for number, step in enumerate(result.steps, 1):
-        say(f"\n{number}. {step.situation}", "bold")
+        say(f"\n{number}. {step.request}", "bold")
         why = f" ({step.reason})" if step.reason else ""
         say(f"   decision: {step.decision}; delivery: {step.delivery}{why}", "cyan")
         for line in (step.body or "").splitlines():

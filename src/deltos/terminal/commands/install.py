@@ -11,7 +11,7 @@ from pydantic import Field
 from ...hermes import environment, installation
 from ...model.people import OWNER
 from ...model.release import VERSION
-from ...operations.base import Call, Effect, Params, operation
+from ...operations.base import Effect, Params, RequestContext, operation
 from ...operations.checks.hermes import is_older, plugin_version, probably_the_owner
 from ...operations.people import add_alias
 from ...runtime.engine import Engine
@@ -22,14 +22,14 @@ from ...store.database import Database
 from ..output import ask, note
 
 
-class InHome(Params):
+class InHomeParams(Params):
     hermes_home: Path | None = Field(None, description="The Hermes home; by default $HERMES_HOME")
 
-    def home(self, call: Call) -> Home:
-        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else call.home
+    def home(self, ctx: RequestContext) -> Home:
+        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else ctx.home
 
 
-class Install(InHome):
+class InstallParams(InHomeParams):
     activate: bool = Field(False, description="Also set memory.provider in config.yaml")
     link_owner: bool | None = Field(
         None, description="Treat the gateway's only allowed user as you; asked if left out"
@@ -52,9 +52,9 @@ class Installed:
 
 
 @operation("install", Effect.WRITES)
-def install(call: Call, params: Install) -> Installed:
+def install(ctx: RequestContext, params: InstallParams) -> Installed:
     """Put Deltos into a Hermes home, or upgrade it there. Memory is kept."""
-    home = params.home(call)
+    home = params.home(ctx)
     provider, previous = memory_section(home).get("provider"), plugin_version(home)
     installation.copy_plugin(home)  # first, so that no older plugin meets a migrated store
     with closing(Engine(home.store)) as engine:
@@ -64,7 +64,9 @@ def install(call: Call, params: Install) -> Installed:
             h for h in apart if _wanted(params.link_owner, f"Is {h} you? Share your memory with it")
         ]
         for handle in linked:
-            add_alias(Call(engine), alias=handle, peer=OWNER, source="install", verified=True)
+            add_alias(
+                RequestContext(engine), alias=handle, peer=OWNER, source="install", verified=True
+            )
     if params.activate:
         installation.set_provider(home, "deltos")
     active = params.activate or provider == "deltos"
@@ -99,9 +101,9 @@ class Uninstalled:
 
 
 @operation("uninstall", Effect.WRITES)
-def uninstall(call: Call, params: InHome) -> Uninstalled:
+def uninstall(ctx: RequestContext, params: InHomeParams) -> Uninstalled:
     """Remove the plugin and turn it off in config.yaml. Memory is kept."""
-    home = params.home(call)
+    home = params.home(ctx)
     was_active = memory_section(home).get("provider") == "deltos"
     removed = installation.remove_plugin(home)
     if was_active:

@@ -10,18 +10,18 @@ from ...curation.maintenance.report import Report
 from ...hermes.language_model import users_model
 from ...operations.base import (
     BadParameter,
-    Call,
     Effect,
     Name,
     Params,
     Positional,
     Previewed,
+    RequestContext,
     operation,
 )
 from ...operations.maintaining import answer_question, run_maintenance
 
 
-class Maintain(Previewed):
+class MaintainParams(Previewed):
     report_only: bool = Field(False, description="Change nothing, and report each thing only once")
     max_calls: int | None = Field(
         None, ge=1, le=10_000, description="Most model calls; by default maintain_max_calls"
@@ -36,7 +36,7 @@ class Maintain(Previewed):
 
 
 @operation("maintain", Effect.WRITES, failed=lambda report: bool(report and report.failed))
-def maintain(call: Call, params: Maintain) -> Report | None:
+def maintain(ctx: RequestContext, params: MaintainParams) -> Report | None:
     """Review people, turn talk into facts, and tidy facts and cards, with your own model.
 
     It goes on where the last run stopped, and calls no model when nothing is new. Without --apply
@@ -45,8 +45,8 @@ def maintain(call: Call, params: Maintain) -> Report | None:
     if params.apply and params.report_only:
         raise BadParameter("report_only", "it cannot go with --apply")
     report = run_maintenance(
-        call,
-        users_model(keys_of=call.home),
+        ctx,
+        users_model(keys_of=ctx.home),
         Mode.REPORT_ONLY if params.report_only else Mode(params.mode),
         max_calls=params.max_calls,
         min_messages=params.min_messages,
@@ -55,7 +55,7 @@ def maintain(call: Call, params: Maintain) -> Report | None:
     return report if report.has_news or not params.quiet else None
 
 
-class Ask(Params):
+class AskParams(Params):
     question: Annotated[str, Positional()] = Field(
         pattern=r"\S", max_length=2000, description="The question, in plain words"
     )
@@ -64,7 +64,7 @@ class Ask(Params):
 
 
 @operation("ask")
-def ask(call: Call, params: Ask) -> Answer:
+def ask(ctx: RequestContext, params: AskParams) -> Answer:
     """Answer a question about a person from memory, with your own model and cited refs."""
-    model = users_model(keys_of=call.home)
-    return answer_question(call, model, params.question, peer=params.peer, about=params.about)
+    model = users_model(keys_of=ctx.home)
+    return answer_question(ctx, model, params.question, peer=params.peer, about=params.about)

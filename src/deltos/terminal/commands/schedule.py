@@ -9,7 +9,7 @@ from ...curation import job
 from ...curation.job import Job
 from ...hermes import cron, skills
 from ...model.errors import InvalidInput
-from ...operations.base import BadParameter, Call, Effect, Name, Params, operation
+from ...operations.base import BadParameter, Effect, Name, Params, RequestContext, operation
 from ...runtime.home import Home
 
 _TIME = re.compile(r"([01]?[0-9]|2[0-3])[:.]([0-5][0-9])")
@@ -25,25 +25,23 @@ class Schedule:
 
 
 @operation("schedule")
-def schedule(call: Call, params: Params) -> Schedule:
+def schedule(ctx: RequestContext, params: Params) -> Schedule:
     """Show the maintenance job in Hermes's cron; also create or remove it."""
-    home = _home(call)
-    return Schedule(
-        job.jobs(home), job.gateway_is_running(home), call.settings.maintain_every_turns
-    )
+    home = _home(ctx)
+    return Schedule(job.jobs(home), job.gateway_is_running(home), ctx.settings.maintain_every_turns)
 
 
 @operation("schedule show")
-def show(call: Call, params: Params) -> Schedule:
+def show(ctx: RequestContext, params: Params) -> Schedule:
     """Show the maintenance job, and whether it can fire."""
-    return schedule(call)
+    return schedule(ctx)
 
 
-class Style(Params):
+class StyleParams(Params):
     report_only: bool = Field(False, description="Only report; change nothing")
 
 
-class Create(Style):
+class CreateParams(StyleParams):
     at: str | None = Field(None, description="Nightly at this time; by default 03:00")
     every: str | None = Field(None, description="At an interval instead, such as 90m, 6h or 2d")
     deliver: Name = Field(
@@ -64,29 +62,29 @@ class Create(Style):
 
 
 @operation("schedule create", Effect.WRITES)
-def create(call: Call, params: Create) -> Schedule:
+def create(ctx: RequestContext, params: CreateParams) -> Schedule:
     """Have Hermes's cron run `maintain`. It replaces a job that was created this way before."""
-    home, when = _home(call), params.when()
-    call.engine.store(create=True)
+    home, when = _home(ctx), params.when()
+    ctx.engine.store(create=True)
     cron.create(home, when, params.deliver, report_only=params.report_only)
-    return schedule(call)
+    return schedule(ctx)
 
 
 @operation("schedule remove", Effect.WRITES)
-def remove(call: Call, params: Params) -> Schedule:
+def remove(ctx: RequestContext, params: Params) -> Schedule:
     """Remove the maintenance job from Hermes's cron."""
-    cron.remove(_home(call))
-    return schedule(call)
+    cron.remove(_home(ctx))
+    return schedule(ctx)
 
 
 @operation("schedule prompt")
-def prompt(call: Call, params: Style) -> str:
+def prompt(ctx: RequestContext, params: StyleParams) -> str:
     """Print a prompt for a cron job in which the agent does the maintenance itself."""
     return skills.cron_prompt(report_only=params.report_only)
 
 
-def _home(call: Call) -> Home:
-    home = Home.around(call.engine.path)
+def _home(ctx: RequestContext) -> Home:
+    home = Home.around(ctx.engine.path)
     if home is None:
-        raise InvalidInput(f"{call.engine.path} is in no Hermes home, so no cron can maintain it")
+        raise InvalidInput(f"{ctx.engine.path} is in no Hermes home, so no cron can maintain it")
     return home

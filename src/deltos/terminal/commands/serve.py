@@ -12,8 +12,8 @@ from pathlib import Path
 from pydantic import Field
 
 from ...model.errors import DeltosError, InvalidInput, MissingExtra
-from ...operations.base import Call, Effect, Name, operation
-from ...operations.tokens import Confinement
+from ...operations.base import Effect, Name, RequestContext, operation
+from ...operations.tokens import GrantParams
 from ...runtime import tokens
 from ...runtime.engine import Engine
 from ...runtime.warming import START_SECONDS, warm
@@ -26,7 +26,7 @@ from ..output import note
 _SHORTEST_PUBLIC_TOKEN = 32
 
 
-class Serve(Confinement):
+class ServeParams(GrantParams):
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 takes a free one")
     host: Name = Field("127.0.0.1", description="The address to listen on")
     allow_host: list[Name] = Field([], description="Also answer to this host name")
@@ -53,7 +53,7 @@ class Started:
 
 
 @operation("serve", Effect.WRITES)
-def serve(call: Call, params: Serve) -> None:
+def serve(ctx: RequestContext, params: ServeParams) -> None:
     """Serve the inspector and the HTTP API.
 
     The bearer token is DELTOS_TOKEN, else a new one. With --peer, --workspace or --read-only
@@ -66,12 +66,12 @@ def serve(call: Call, params: Serve) -> None:
     from ...web.app import create_app
     from ...web.site import Site
 
-    grant = params.grant(call, "server")
+    grant = params.grant(ctx, "server")
     with ExitStack() as stack:
         listener = stack.enter_context(listening.listen(params.host, params.port))
         given = _given_token(public=not listening.is_local(listener))
         token = given or tokens.generate()
-        engine = stack.enter_context(closing(Engine(call.engine.path, resident=True)))
+        engine = stack.enter_context(closing(Engine(ctx.engine.path, resident=True)))
         site = stack.enter_context(closing(Site(engine, token, grant, params.ceilings)))
         server = listening.server_for(create_app(site, [params.host, *params.allow_host]))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the stack unwinds
@@ -87,7 +87,7 @@ def serve(call: Call, params: Serve) -> None:
         elif not given:  # The output is probably a log.
             file = side_file(engine.path, f"token-{listener.getsockname()[1]}")
             started = replace(started, token_file=stack.enter_context(_kept_in(file, token)))
-        call.announce(started)
+        ctx.announce(started)
         server.run([listener])
 
 

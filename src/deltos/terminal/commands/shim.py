@@ -8,13 +8,13 @@ from pydantic import Field
 
 from ...hermes import shim, skills
 from ...hermes.skills import Cleanup, Synced
-from ...operations.base import BadParameter, Call, Effect, operation
+from ...operations.base import BadParameter, Effect, RequestContext, operation
 from ...runtime.hermes_config import memory_section
 from ...runtime.home import Home
-from .install import InHome
+from .install import InHomeParams
 
 
-class Named(InHome):
+class NamedParams(InHomeParams):
     name: Literal["deltos", "local_memory"] | None = Field(
         None, description="The provider's name; by default the one of these in config.yaml"
     )
@@ -24,7 +24,7 @@ class Named(InHome):
         return self.name or ("local_memory" if in_use == "local_memory" else "deltos")
 
 
-class InstallShim(Named):
+class InstallShimParams(NamedParams):
     package_root: Path | None = Field(
         None, description="Load Deltos from this checkout, instead of copying it into the home"
     )
@@ -40,12 +40,12 @@ class Shimmed:
 
 
 @operation("install-shim", Effect.WRITES)
-def install_shim(call: Call, params: InstallShim) -> Shimmed:
+def install_shim(ctx: RequestContext, params: InstallShimParams) -> Shimmed:
     """Install the plugin as `deltos` or as `local_memory`. It leaves config.yaml alone."""
     keep, force = params.keep_copied_skill, params.force_remove_copied_skill
     if keep and force:
         raise BadParameter("keep_copied_skill", "it cannot go with --force-remove-copied-skill")
-    home = params.home(call)
+    home = params.home(ctx)
     name = params.provider(home)
     return Shimmed(
         shim.install(home, name, params.package_root),
@@ -55,7 +55,7 @@ def install_shim(call: Call, params: InstallShim) -> Shimmed:
 
 
 @operation("sync-skills", Effect.WRITES)
-def sync_skills(call: Call, params: Named) -> Synced:
+def sync_skills(ctx: RequestContext, params: NamedParams) -> Synced:
     """Copy the maintenance skill into the Hermes home's skills."""
-    home = params.home(call)
+    home = params.home(ctx)
     return skills.sync(home, params.provider(home))

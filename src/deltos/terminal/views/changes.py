@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...operations.facts import Revised
 from ...operations.forgetting import Affected, Forgotten
-from ...operations.tracing import ChangesetRow, Explanation, Relative, Undone, Version
+from ...operations.tracing import ChangesetRow, Explanation, Relative, TracedVersion, Undone
 from ...text.quoting import shorten
 from ..output import pairs, say, table
 from . import LISTINGS, view
@@ -105,7 +105,7 @@ def _what(entry: ChangesetRow) -> list[str]:
     return [*lines, *entry.changes[:3], *(remark for remark in remarks if remark)]
 
 
-def _versions(title: str | None, versions: Sequence[Version]) -> None:
+def _versions(title: str | None, versions: Sequence[TracedVersion]) -> None:
     rows = [(v.ref.short, v.written, _state(v), _text(v)) for v in versions]
     table(("Ref", "Written", "State", "Text"), rows, title)
 
@@ -128,10 +128,10 @@ def _relatives(title: str, relatives: Sequence[Relative]) -> None:
         table(("Ref", "Link", "Kind", "Who", "When", "State", "Text"), rows, title)
 
 
-def _state(version: Version) -> str:
+def _state(version: TracedVersion) -> str:
     wording = {"source_revoked": "forgotten", "version_not_current": "out of date"}
     return wording.get(version.refusal, version.refusal) if version.refusal else "served"
 
 
-def _text(version: Version, limit: int = 300) -> str:
+def _text(version: TracedVersion, limit: int = 300) -> str:
     return shorten(" ".join(version.text.split()), limit) if version.text else "(no text)"

@@ -8,7 +8,7 @@ from ...curation.maintenance.marks import Mode
 from ...curation.maintenance.report import Report
 from ...operations.base import to_json
 from ...operations.consolidation import AllPairsPlan, PairPlan
-from ...operations.packets import Document
+from ...operations.packets import PacketJson
 from ...operations.patches import Patched
 from ...text.quoting import one_line, shorten
 from ..commands.schedule import Schedule
@@ -18,11 +18,11 @@ from ..output import note, pairs, say
 from . import view
 
 #: The report is also a chat message, so each of its lists is kept short.
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 @view.register
-def _document(document: Document) -> None:
+def _document(document: PacketJson) -> None:
     print_json(to_json(document))
 
 
@@ -142,8 +142,8 @@ def _waiting(item: Waiting) -> str:
 def _section(title: str, lines: list[str]) -> None:
     if lines:
         say(f"\n{title}", "bold")
-        more = len(lines) - _MOST_LINES
-        _bullets(lines[:_MOST_LINES] + [f"and {more} more"] * (more > 0))
+        more = len(lines) - _MAX_LINES
+        _bullets(lines[:_MAX_LINES] + [f"and {more} more"] * (more > 0))
 
 
 def _bullets(lines: list[str]) -> None:

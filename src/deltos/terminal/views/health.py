@@ -7,7 +7,7 @@ from ...operations.checks import Concern
 from ...operations.doctor import Diagnosis
 from ...operations.safekeeping import Verified
 from ...operations.settings import Values
-from ...operations.status import Report
+from ...operations.status import StatusReport
 from ..output import pairs, say, table
 from . import view
 
@@ -19,7 +19,7 @@ _HEADLINES = {
 
 
 @view.register
-def _report(report: Report) -> None:
+def _report(report: StatusReport) -> None:
     say(*_HEADLINES[report["status"]])
     _concerns(report["concerns"])
     if report["incidents"]:

@@ -1,6 +1,6 @@
 """Views of what is remembered."""
 
-from ...model.results import Block, Item, Outcome, Recalled
+from ...model.results import Block, Item, Recalled, SearchStatus
 from ...operations.cards import Card
 from ...operations.listings import AliasRow, CardRow, FactRow, MessageRow, PeerRow, SessionRow
 from ...operations.records import Reading
@@ -60,7 +60,7 @@ def _recalled(found: Recalled) -> None:
     if found.items:
         rows = [(i.ref.short, i.at.date(), i.author, i.kind, _described(i)) for i in found.items]
         table(("Ref", "When", "Who", "Kind", "Text"), rows)
-    elif found.status is not Outcome.UNAVAILABLE:
+    elif found.status is not SearchStatus.UNAVAILABLE:
         say("Nothing matched.")
     if found.why_not:
         say(f"\nThe ref you asked about: {found.why_not}")
@@ -71,7 +71,7 @@ def _recalled(found: Recalled) -> None:
 def _block(block: Block) -> None:
     if block.text:
         say(block.text)
-    elif block.status is not Outcome.UNAVAILABLE:
+    elif block.status is not SearchStatus.UNAVAILABLE:
         note("Nothing would be injected.")
     if block.relevance is not None:
         say(f"\nRelevance of history: {block.relevance:.2f} (it is injected from 0.50)")
@@ -82,7 +82,7 @@ def _block(block: Block) -> None:
 
 @view.register
 def _found(found: Found) -> None:
-    if found.status is not Outcome.UNAVAILABLE:
+    if found.status is not SearchStatus.UNAVAILABLE:
         say(found.context or "Nothing matched.")
     if found.exclusions:
         table(("Ref", "Reason"), [(e.ref.short, e.reason) for e in found.exclusions], "\nLeft out")
@@ -117,6 +117,6 @@ def _why(item: Item) -> str | None:
     return f"score {item.score}: {parts}" if parts else None
 
 
-def _remark(status: Outcome, reason: str | None) -> None:
+def _remark(status: SearchStatus, reason: str | None) -> None:
     if reason:
         note(f"{status.capitalize()}: {reason}")

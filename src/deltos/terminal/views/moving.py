@@ -10,7 +10,7 @@ from ...text.quoting import one_line, shorten
 from ..output import pairs, say, table
 from . import view
 
-_MOST_PEERS = 8
+_MAX_PEERS = 8
 
 
 @view.register
@@ -49,7 +49,7 @@ def _source(result: Report) -> None:
     ]
     if rows:
         table(("", "New", "Here already", "Forgotten"), rows)
-    if isinstance(result, Preview) and (peers := result.preview["peers"][:_MOST_PEERS]):
+    if isinstance(result, Preview) and (peers := result.preview["peers"][:_MAX_PEERS]):
         names = [shorten(one_line(peer["id"]), 40) for peer in peers]
         more = ", …" * (result.counts["peers"] > len(peers))
         say(f"People: {', '.join(names)}{more}")

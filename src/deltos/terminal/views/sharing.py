@@ -1,6 +1,6 @@
 """Views of an exchange and of rival corrections."""
 
-from ...operations.sharing import Rivalry, Side, Synced
+from ...operations.sharing import Rivalry, RivalVersion, Synced
 from ..output import note, say, table
 from . import LISTINGS, view
 
@@ -25,7 +25,7 @@ def _synced(result: Synced) -> None:
 
 
 @view.register
-def _kept(side: Side) -> None:
+def _kept(side: RivalVersion) -> None:
     say(f"Kept [{side.ref.short}] {side.text}")
 
 

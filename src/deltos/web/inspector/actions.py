@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from ...model.errors import InvalidInput
 from ...operations import approval, facts, forgetting, people, tracing
-from ...operations.base import Call, Operation, parse
+from ...operations.base import Operation, RequestContext, parse
 from .rendering import render
 
 Form = list[tuple[str, str]]
@@ -25,31 +25,35 @@ class Action:
     operation: Operation[Any, Any]
     #: The template that asks first, and what it needs to know.
     preview: str | None = None
-    foresee: Callable[[Call, Operation[Any, Any], dict[str, object]], dict[str, Any]] | None = None
+    foresee: (
+        Callable[[RequestContext, Operation[Any, Any], dict[str, object]], dict[str, Any]] | None
+    ) = None
     #: Arguments that the form cannot set.
     fixed: Mapping[str, object] = field(default_factory=dict)
 
 
 def _dry_run(
-    call: Call, operation: Operation[Any, Any], given: dict[str, object]
+    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
 ) -> dict[str, Any]:
-    return {"result": operation.invoke(call, given | _mode(operation, apply=False))}
+    return {"result": operation.invoke(ctx, given | _mode(operation, apply=False))}
 
 
 def _revision(
-    call: Call, operation: Operation[Any, Any], given: dict[str, object]
+    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
 ) -> dict[str, Any]:
-    result: facts.Revised = operation.invoke(call, given | _mode(operation, apply=False))
+    result: facts.Revised = operation.invoke(ctx, given | _mode(operation, apply=False))
     return {
         "result": result,
-        "old": tracing.explain(call, ref=result.replaces).record,
-        "stopped": [tracing.explain(call, ref=ref).record for ref in result.stopped[:20]],
+        "old": tracing.explain(ctx, ref=result.replaces).record,
+        "stopped": [tracing.explain(ctx, ref=ref).record for ref in result.stopped[:20]],
     }
 
 
-def _link(call: Call, operation: Operation[Any, Any], given: dict[str, object]) -> dict[str, Any]:
-    link = parse(people.Link, given)
-    with call.read() as gate:
+def _link(
+    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
+) -> dict[str, Any]:
+    link = parse(people.LinkParams, given)
+    with ctx.read() as gate:
         gate.people.require(link.peer)
         return {"link": link, "means_now": gate.people.find(link.alias)}
 
@@ -70,19 +74,17 @@ ACTIONS = (
 )
 
 
-def perform(action: Action, call: Call, form: Form) -> Response:
+def perform(action: Action, ctx: RequestContext, form: Form) -> Response:
     """Show the preview, or, once that is confirmed, make the change and go to see it."""
     back = dict(form).get("back", "")
     back = back if _OWN_PAGE.fullmatch(back) else "/"
     fields = [(name, value) for name, value in form if name not in ("back", "confirmed")]
     arguments = _arguments(action.operation, fields) | dict(action.fixed)
     if action.preview and action.foresee and "confirmed" not in dict(form):
-        foreseen = action.foresee(call, action.operation, arguments)
-        page = render(
-            call, action.preview, action=action.name, fields=fields, back=back, **foreseen
-        )
+        foreseen = action.foresee(ctx, action.operation, arguments)
+        page = render(ctx, action.preview, action=action.name, fields=fields, back=back, **foreseen)
         return HTMLResponse(page)
-    result = action.operation.invoke(call, arguments | _mode(action.operation, apply=True))
+    result = action.operation.invoke(ctx, arguments | _mode(action.operation, apply=True))
     if isinstance(result, facts.Revised):
         back = f"/memories/{result.ref.version}"
     receipt = {"done": action.name, "change": getattr(result, "changeset", None) or ""}

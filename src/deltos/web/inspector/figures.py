@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...model.refs import Ref
-from ...operations.surveys import Period
+from ...operations.surveys import ActivityPeriod
 from ...operations.tracing import Relative
 
 #: One fact among a thousand messages should still be seen. In hundredths of the chart's height.
@@ -13,7 +13,7 @@ _THINNEST = 1.5
 
 @dataclass(frozen=True, slots=True)
 class Bar:
-    period: Period
+    period: ActivityPeriod
     #: Heights, out of 100. The memories are stacked on the messages.
     messages: float
     memories: float
@@ -25,7 +25,7 @@ class Chart:
     top: int
 
 
-def chart(periods: Sequence[Period]) -> Chart:
+def chart(periods: Sequence[ActivityPeriod]) -> Chart:
     highest = max(period.messages + period.memories for period in periods)
     steps = (step * 10**power for power in range(12) for step in (4, 6, 8, 10, 12, 16, 20, 30))
     top = next(step for step in steps if step >= highest)

@@ -13,7 +13,7 @@ from ...model.people import OWNER
 from ...model.records import Kind, Status
 from ...model.refs import DEFAULT_WORKSPACE
 from ...operations import approval, recalling, surveys, tracing
-from ...operations.base import Call, Moment, Name, Params
+from ...operations.base import Name, Params, RequestContext, Timestamp
 from ...operations.serving import require_search_ran
 from ...operations.status import status
 from ...recall.items import present
@@ -36,16 +36,16 @@ class Page:
     section: str
     template: str
     params: type[Params]
-    build: Callable[[Call, Any], Values]
+    build: Callable[[RequestContext, Any], Values]
 
 
 PAGES: list[Page] = []
 
 
-def _page(path: str, section: str) -> Callable[[Callable[[Call, P], Values]], Page]:
+def _page(path: str, section: str) -> Callable[[Callable[[RequestContext, P], Values]], Page]:
     """Declare `build(call, params)`, whose template has its name."""
 
-    def declare(build: Callable[[Call, P], Values]) -> Page:
+    def declare(build: Callable[[RequestContext, P], Values]) -> Page:
         params = get_type_hints(build)["params"]
         PAGES.append(Page(path, section, f"{build.__name__}.html", params, build))
         return PAGES[-1]
@@ -58,13 +58,13 @@ class Overview(Params):
 
 
 @_page("/", "overview")
-def overview(call: Call, params: Overview) -> Values:
-    with call.read() as gate:
+def overview(ctx: RequestContext, params: Overview) -> Values:
+    with ctx.read() as gate:
         periods = surveys.activity(gate, params.by)
         talks = surveys.conversations(gate, limit=4)
         latest = gate.select(Selection(kinds=[Kind.FACT], newest_first=True, limit=4))
         facts = [present(gate, fact) for fact in latest]
-    return {"report": status(call), "chart": figures.chart(periods), "talks": talks, "facts": facts}
+    return {"report": status(ctx), "chart": figures.chart(periods), "talks": talks, "facts": facts}
 
 
 class Search(Params):
@@ -76,10 +76,10 @@ class Search(Params):
 
 
 @_page("/search", "search")
-def search(call: Call, params: Search) -> Values:
+def search(ctx: RequestContext, params: Search) -> Values:
     """With nothing to search for, it lists the latest memories."""
     kinds = [params.kind] if params.kind else []
-    with call.as_peer(params.peer).read() as gate:
+    with ctx.as_peer(params.peer).read() as gate:
         values: Values = {"peers": gate.people.peers(), "workspaces": surveys.workspaces(gate)}
         if not params.q.strip():
             latest = Selection(
@@ -90,7 +90,7 @@ def search(call: Call, params: Search) -> Values:
             )
             return values | {"items": [present(gate, r) for r in gate.select(latest)], "note": None}
     found = recalling.recall(
-        call,
+        ctx,
         query=params.q,
         peer=params.peer,
         kind=kinds,
@@ -98,7 +98,7 @@ def search(call: Call, params: Search) -> Values:
         limit=params.limit,
         explain=True,
     )
-    require_search_ran(call, found)
+    require_search_ran(ctx, found)
     return values | {"items": found.items, "note": found.reason}
 
 
@@ -109,21 +109,21 @@ class Prompt(Params):
 
 
 @_page("/prompt", "search")
-def prompt(call: Call, params: Prompt) -> Values:
+def prompt(ctx: RequestContext, params: Prompt) -> Values:
     # As at the terminal, the operator may imagine anyone in any chat.
     block = recalling.context(
-        replace(call, actor="operator"),
+        replace(ctx, actor="operator"),
         query=params.q,
         peer=params.peer,
         chat=params.chat,
         explain=True,
     )
-    require_search_ran(call, block)
-    with call.read() as gate:
+    require_search_ran(ctx, block)
+    with ctx.read() as gate:
         return {
             "block": block,
             "lines": reasons.of_block(block),
-            "budget": call.settings.context_budget,
+            "budget": ctx.settings.context_budget,
             "peers": gate.people.peers(),
             "speaker": gate.people.person(params.peer),
             "chats": surveys.chats(gate),
@@ -131,9 +131,9 @@ def prompt(call: Call, params: Prompt) -> Values:
 
 
 @_page("/people", "people")
-def people(call: Call, params: Params) -> Values:
-    with call.read() as gate:
-        return {"people": surveys.people(gate), "questions": approval.questions(call)}
+def people(ctx: RequestContext, params: Params) -> Values:
+    with ctx.read() as gate:
+        return {"people": surveys.people(gate), "questions": approval.questions(ctx)}
 
 
 class Person(Params):
@@ -142,8 +142,8 @@ class Person(Params):
 
 
 @_page("/person", "people")
-def person(call: Call, params: Person) -> Values:
-    with call.read() as gate:
+def person(ctx: RequestContext, params: Person) -> Values:
+    with ctx.read() as gate:
         peer = gate.people.person(gate.people.require(params.id))
         about = Selection(
             kinds=[Kind.FACT], subject=peer, newest_first=True, limit=params.limit + 1
@@ -158,7 +158,7 @@ def person(call: Call, params: Person) -> Values:
             "talks": surveys.conversations(gate, peer=peer, limit=4),
             "questions": [
                 question
-                for question in approval.questions(call)
+                for question in approval.questions(ctx)
                 if peer in (question.peer_id, question.suggested_peer_id)
             ],
         }
@@ -166,15 +166,15 @@ def person(call: Call, params: Person) -> Values:
 
 class Conversations(Params):
     peer: Name | None = None
-    since: Moment | None = None
-    until: Moment = datetime(8999, 1, 1, tzinfo=UTC)
+    since: Timestamp | None = None
+    until: Timestamp = datetime(8999, 1, 1, tzinfo=UTC)
     skip: Id = 0
 
 
 @_page("/conversations", "conversations")
-def conversations(call: Call, params: Conversations) -> Values:
+def conversations(ctx: RequestContext, params: Conversations) -> Values:
     during = (params.since, params.until) if params.since else None
-    with call.read() as gate:
+    with ctx.read() as gate:
         found = surveys.conversations(
             gate, peer=params.peer, during=during, skip=params.skip, limit=_ROWS + 1
         )
@@ -190,8 +190,8 @@ class Conversation(Params):
 
 
 @_page("/conversation", "conversations")
-def conversation(call: Call, params: Conversation) -> Values:
-    with call.read() as gate:
+def conversation(ctx: RequestContext, params: Conversation) -> Values:
+    with ctx.read() as gate:
         session = gate.session(params.id)
         centre = gate.locate(params.at).id if params.at else None
         if centre:
@@ -213,9 +213,9 @@ class Memory(Params):
 
 
 @_page("/memories/{ref}", "search")
-def memory(call: Call, params: Memory) -> Values:
-    traced = tracing.explain(call, ref=params.ref)
-    with call.read() as gate:
+def memory(ctx: RequestContext, params: Memory) -> Values:
+    traced = tracing.explain(ctx, ref=params.ref)
+    with ctx.read() as gate:
         record = gate.locate(traced.record.ref)
         head = gate.head(record)
         return {
@@ -235,15 +235,15 @@ def memory(call: Call, params: Memory) -> Values:
 
 
 @_page("/review", "review")
-def review(call: Call, params: Params) -> Values:
-    found = approval.pending(call, limit=_REVIEWED_AT_ONCE + 1)
+def review(ctx: RequestContext, params: Params) -> Values:
+    found = approval.pending(ctx, limit=_REVIEWED_AT_ONCE + 1)
     matters = [each for each in found[:_REVIEWED_AT_ONCE] if each.state != "question"]
-    with call.read() as gate:
+    with ctx.read() as gate:
         sources = {each.id: gate.evidence(gate.locate(each.ref)) for each in matters if each.ref}
     return {
         "matters": matters,
         "evidence": sources,
-        "questions": approval.questions(call),
+        "questions": approval.questions(ctx),
         "more": len(found) > _REVIEWED_AT_ONCE,
     }
 
@@ -254,6 +254,6 @@ class Timeline(Params):
 
 
 @_page("/timeline", "timeline")
-def timeline(call: Call, params: Timeline) -> Values:
-    rows = list(surveys.timeline(call, before=params.before, turns=params.turns, limit=_ROWS + 1))
+def timeline(ctx: RequestContext, params: Timeline) -> Values:
+    rows = list(surveys.timeline(ctx, before=params.before, turns=params.turns, limit=_ROWS + 1))
     return {"changes": rows[:_ROWS], "more": len(rows) > _ROWS}

@@ -13,12 +13,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience
 from ...model.release import VERSION
 from ...operations import surveys
-from ...operations.base import Call, Params
+from ...operations.base import Params, RequestContext
 from ...store.gate import Gate
 from ...text.quoting import shorten, visible
 from . import reasons
 
-_MOST_ON_A_BADGE = 100
+_MAX_ON_A_BADGE = 100
 _HUES = 6
 
 
@@ -29,14 +29,14 @@ class Receipt(Params):
     change: int | None = None
 
 
-def render(call: Call, template: str, **values: Any) -> str:
+def render(ctx: RequestContext, template: str, **values: Any) -> str:
     """A page with its navigation. Templates call people and audiences by name, as of now."""
-    with call.read() as gate:
+    with ctx.read() as gate:
         return render_bare(
             template,
             name=partial(_name, gate),
             audience=partial(_audience, gate),
-            waiting=surveys.waiting_count(gate, _MOST_ON_A_BADGE),
+            waiting=surveys.waiting_count(gate, _MAX_ON_A_BADGE),
             **values,
         )
 

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from ...model.errors import DeltosError, Forbidden
-from ...operations.base import Call, parse
+from ...operations.base import RequestContext, parse
 from ..api import Endpoint
 from ..protocol import Malformed, Unauthorized, status_of
 from ..site import Site, body_of
@@ -19,7 +19,7 @@ from .pages import PAGES, Page
 from .rendering import Receipt, compile_templates, render, render_bare
 
 _SIGN_IN_BYTES = 4096
-_MOST_FIELDS = 1000
+_MAX_FIELDS = 1000
 
 
 def mount(app: FastAPI, site: Site) -> None:
@@ -39,7 +39,7 @@ def mount(app: FastAPI, site: Site) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
 
-def call_for(site: Site, request: Request) -> Call:
+def context_for(site: Site, request: Request) -> RequestContext:
     """The operator's call, for a browser that has signed in or for the operator's token."""
     if "authorization" in request.headers:
         grant = site.bearer(request)
@@ -52,7 +52,7 @@ def call_for(site: Site, request: Request) -> Call:
         raise Unauthorized("")
     if not grant.is_unlimited:
         raise Forbidden("the inspector shows everything, so it needs the operator's token")
-    return Call(site.engine, actor="inspector")
+    return RequestContext(site.engine, actor="inspector")
 
 
 def error_page(error: DeltosError) -> Response:
@@ -62,26 +62,24 @@ def error_page(error: DeltosError) -> Response:
 
 
 async def _show(site: Site, page: Page, request: Request) -> Response:
-    call = call_for(site, request)
+    ctx = context_for(site, request)
     given = {name: value for name, value in request.query_params.items() if value}
     receipt = parse(Receipt, {key: given.pop(key) for key in Receipt.model_fields if key in given})
 
     def build() -> str:
         params = parse(page.params, given | request.path_params)
-        values = page.build(call, params)
-        return render(
-            call, page.template, section=page.section, p=params, **values, receipt=receipt
-        )
+        values = page.build(ctx, params)
+        return render(ctx, page.template, section=page.section, p=params, **values, receipt=receipt)
 
     with site.reading.place():
         return HTMLResponse(await site.reading.run(build))
 
 
 async def _act(site: Site, action: actions.Action, request: Request) -> Response:
-    call = call_for(site, request)
+    ctx = context_for(site, request)
     with site.writing.place():
         form = await _form(request, site.ceilings.body_bytes)
-        return await site.writing.run(partial(actions.perform, action, call, form))
+        return await site.writing.run(partial(actions.perform, action, ctx, form))
 
 
 async def _follow_link(site: Site, request: Request) -> Response:
@@ -121,7 +119,7 @@ def _cookie_name(request: Request) -> str:
 async def _form(request: Request, most: int) -> actions.Form:
     body = await body_of(request, most)
     try:
-        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=_MOST_FIELDS)
+        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=_MAX_FIELDS)
     except ValueError as error:
         raise Malformed(f"the form cannot be read: {error}") from None
     return [(name, value.replace("\r\n", "\n")) for name, value in fields]

@@ -67,7 +67,7 @@ def _items(address: str, config: HonchoConfig, page_size: int) -> Iterator[Item]
             if observer == subject or len(listed) <= _FEW_PEERS or (observer, subject) in met:
                 lines = client.card(observer, subject)
                 yield workspace.card(observer, subject, lines, "honcho-api-card")
-    yield from workspace.roster()
+    yield from workspace.people()
 
 
 def _session(client: "Client", workspace: Workspace, name: str) -> Iterator[Item]:

@@ -46,7 +46,7 @@ def _items(path: Path, config: HonchoConfig) -> Iterator[Item]:
         )
         for row in peers:
             yield from _cards(workspace, row)
-    yield from workspace.roster()
+    yield from workspace.people()
 
 
 def _require_workspace(tables: Tables, present: list[str], path: Path, wanted: str) -> None:

@@ -112,7 +112,7 @@ class Workspace:
             source=source,
         )
 
-    def roster(self) -> Iterator[Item]:
+    def people(self) -> Iterator[Item]:
         """The people and sessions, once every row that names one has been seen."""
         config = self._config
         same_as = {
