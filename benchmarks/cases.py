@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 
 from deltos import Memory
-from deltos.model.settings.core import DEFAULT_MODEL
-from deltos.recall.meaning import models
-from deltos.recall.meaning.embedders import Vectors
-from deltos.recall.meaning.loading import embedder_for
-from deltos.recall.meaning.semantic import ModelRetriever
+from deltos.model.settings import DEFAULT_MODEL
+from deltos.retrieval import embedding_models
+from deltos.retrieval.dense import ModelRetriever
+from deltos.retrieval.embedders import Vectors
+from deltos.retrieval.embedding_models import embedder_for
 from deltos.runtime import settings_file
 from deltos.store.store import Store
 
@@ -106,7 +106,7 @@ class RememberingEmbedder:
     name = DEFAULT_MODEL
 
     def __init__(self) -> None:
-        models.fetch(self.name)
+        embedding_models.fetch(self.name)
         CACHE.mkdir(exist_ok=True)
         self._db = sqlite3.connect(CACHE / "vectors.db")
         self._db.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")

@@ -18,11 +18,11 @@ from hermes_local_memory import LocalMemoryStore
 from hermes_local_memory.reflection import build_reflection_maintenance_plan
 
 from deltos import Memory
-from deltos.curation.dialogue import Message
-from deltos.curation.maintenance.marks import Mode
+from deltos.features.curation.dialogue import Message
+from deltos.features.curation.maintenance.marks import Mode
 from deltos.operations.base import RequestContext
-from deltos.operations.maintaining import run_maintenance
-from deltos.operations.packets import reflection_packets
+from deltos.operations.maintenance import run_maintenance
+from deltos.operations.review import reflection_packets
 from deltos.runtime.engine import Engine
 
 from . import synthetic

@@ -24,11 +24,11 @@ from pathlib import Path
 import psutil
 
 from deltos import DeltosError, Memory
-from deltos.capture import spool
-from deltos.hermes.provider import DeltosProvider
+from deltos.hosts.hermes.home import Home
+from deltos.hosts.hermes.provider import DeltosProvider
+from deltos.interfaces import commands
 from deltos.model import time as clock
-from deltos.operations import catalog
-from deltos.runtime.home import Home
+from deltos.session import turns as spool
 from deltos.store import migrations
 
 from . import synthetic
@@ -209,7 +209,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
-    catalog.operations()  # imported once, so that each worker starts at its work
+    commands.operations()  # imported once, so that each worker starts at its work
     rng = random.Random(arguments.seed)
     #: Each with the seconds of CPU time within which it is killed.
     killed = {

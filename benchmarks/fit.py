@@ -21,11 +21,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
-from deltos.recall import clues, features, weights
-from deltos.recall.prompt import read_prompt
-from deltos.recall.ranking import Ranking, rank
-from deltos.recall.scope import NO_FILTERS
+from deltos.retrieval import features, relevance
+from deltos.retrieval import ranking as weights
+from deltos.retrieval.prompt import read_prompt
+from deltos.retrieval.ranking import Ranking, rank
 from deltos.runtime.engine import Engine
+from deltos.store.index_reader import NO_FILTERS
 from deltos.text.terms import terms
 
 from . import everyday
@@ -129,8 +130,10 @@ def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> 
             }
             kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
             for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
-                if found := clues.relevance_features(ranking):
-                    row = [found[clue] for clue in clues.LEXICAL + clues.SEMANTIC * semantic]
+                if found := relevance.relevance_features(ranking):
+                    row = [
+                        found[clue] for clue in relevance.LEXICAL + relevance.SEMANTIC * semantic
+                    ]
                     rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
         for kind, found in rows.items():
             label, weight = (
@@ -276,7 +279,7 @@ def main() -> None:
             examples = list(gate_examples(for_the_gate, folder, semantic))
             insert_remote(
                 f"{model}_gate",
-                clues.LEXICAL + clues.SEMANTIC * semantic,
+                relevance.LEXICAL + relevance.SEMANTIC * semantic,
                 fit_gate(examples),
             )
             results += [

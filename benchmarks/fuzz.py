@@ -16,14 +16,14 @@ from datetime import date
 from pathlib import Path
 
 from deltos import DeltosError
-from deltos.capture.cleaning import clean
-from deltos.capture.mirror import split_entries
-from deltos.curation import patches
-from deltos.curation.packets import Review
-from deltos.importers.identities import IdentityMap
-from deltos.importers.moments import parse_moment
+from deltos.features.curation import patches
+from deltos.features.curation.packets import Review
+from deltos.features.importers.identities import IdentityMap
+from deltos.features.importers.moments import parse_moment
+from deltos.hosts.hermes.envelopes import clean
+from deltos.hosts.hermes.mirror import split_entries
 from deltos.model.refs import split_ref
-from deltos.recall.prompt import read_prompt
+from deltos.retrieval.prompt import read_prompt
 from deltos.text.dates import find_period
 from deltos.text.decoding import decode_utf8
 from deltos.text.json_reader import JsonReader, as_object

@@ -114,8 +114,8 @@ apply_honcho_import_plan(plan_honcho_export_import(export, target_db=sys.argv[2]
 def chat_beside(folder: Path, source: Path) -> list[object]:
     """Five turns a second through the provider, for as long as the import runs."""
     from deltos import Memory
-    from deltos.hermes.provider import DeltosProvider
-    from deltos.runtime.home import Home
+    from deltos.hosts.hermes.home import Home
+    from deltos.hosts.hermes.provider import DeltosProvider
 
     home, provider, waits = Home(folder / "home"), DeltosProvider(), []
     provider.initialize("live", hermes_home=str(home.root), platform="cli")

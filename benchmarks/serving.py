@@ -22,11 +22,11 @@ import httpx
 import psutil
 
 from deltos import Client, DeltosError, Memory
-from deltos.knowledge import facts
-from deltos.model.people import OWNER
+from deltos.memory import facts
+from deltos.model.people import OPERATOR, OWNER
 from deltos.model.records import Kind, Status
-from deltos.model.settings.core import DEFAULT_MODEL
-from deltos.recall.meaning import models
+from deltos.model.settings import DEFAULT_MODEL
+from deltos.retrieval import embedding_models
 from deltos.runtime import tokens
 from deltos.store.changeset import ChangeMeta
 from deltos.store.gate import Selection
@@ -48,7 +48,7 @@ def build(folder: Path, size: int) -> Path:
     synthetic.fill(path, synthetic.messages(size))
     rng = random.Random(4)
     with closing(Store.open(path)) as store:
-        with store.read() as gate:
+        with store.read(OPERATOR) as gate:
             said = gate.scan(Selection(kinds=[Kind.MESSAGE]))
             sources = [message for number, message in enumerate(said) if number % 50 == 0]
         for number, message in enumerate(sources):
@@ -186,7 +186,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=100_000, help="how many messages")
     parser.add_argument("--stores", type=Path, help="keep the store here between runs")
     arguments = parser.parse_args()
-    models.fetch(DEFAULT_MODEL)
+    embedding_models.fetch(DEFAULT_MODEL)
     prompts = synthetic.questions(310)
     with scratch() as temporary:
         path = build(arguments.stores or temporary, arguments.size)

@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 
 from deltos import Memory
-from deltos.hermes.provider import DeltosProvider
-from deltos.runtime.home import Home
+from deltos.hosts.hermes.home import Home
+from deltos.hosts.hermes.provider import DeltosProvider
 
 from . import synthetic
 from .measure import print_table, resident_megabytes, scratch

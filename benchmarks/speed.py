@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from deltos import Memory
-from deltos.model.settings.core import DEFAULT_MODEL
-from deltos.recall.meaning import models
+from deltos.model.settings import DEFAULT_MODEL
+from deltos.retrieval import embedding_models
 from deltos.runtime import settings_file
 from deltos.store import meta
 from deltos.store.store import Store
@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=[100_000, 1_000_000])
     parser.add_argument("--stores", type=Path, help="keep the stores here between runs")
     arguments = parser.parse_args()
-    models.fetch(DEFAULT_MODEL)
+    embedding_models.fetch(DEFAULT_MODEL)
     prompts, rng = synthetic.questions(100), random.Random(3)
     long_prompts = [". ".join(synthetic.sentence(rng, 20) for _ in range(100)) for _ in range(10)]
     with scratch() as temporary, ExitStack() as stack:

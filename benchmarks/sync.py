@@ -17,10 +17,10 @@ from pathlib import Path
 import psutil
 
 from deltos import Memory
-from deltos.hermes.provider import DeltosProvider
+from deltos.features.sync import courier
+from deltos.hosts.hermes.home import Home
+from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.runtime import settings_file
-from deltos.runtime.home import Home
-from deltos.sync import courier
 from tests.support.postgres import Database, Postgres, free_port
 
 from . import synthetic
@@ -32,7 +32,7 @@ OTHER_PROFILES = 10_000
 #: Reports the peak of the command's own process, which a parent's count would not.
 _MEASURED = """
 import sys
-from deltos.terminal.main import main
+from deltos.interfaces.cli.main import main
 code = main(sys.argv[1:])
 print(next(l.split()[1] for l in open("/proc/self/status") if "VmHWM" in l), file=sys.stderr)
 sys.exit(code)

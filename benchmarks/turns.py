@@ -14,9 +14,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from deltos.hermes import installation
-from deltos.hermes.provider import DeltosProvider
-from deltos.runtime.home import Home
+from deltos.hosts.hermes import installation
+from deltos.hosts.hermes.home import Home
+from deltos.hosts.hermes.provider import DeltosProvider
 
 from . import speed, synthetic
 from .measure import print_table, scratch, side_by_side

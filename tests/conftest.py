@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from deltos import Memory
+from deltos.hosts.hermes.home import Home
 from deltos.model.errors import ModelUnavailable
-from deltos.model.settings.core import DEFAULT_MODEL
-from deltos.recall.meaning import models
-from deltos.runtime.home import Home
+from deltos.model.settings import DEFAULT_MODEL
+from deltos.retrieval import embedding_models
 from deltos.store.store import Store
 
 from .support.chat import Chats
@@ -68,7 +68,7 @@ def semantic(monkeypatch):
     monkeypatch.setenv("DELTOS_MODELS", str(MODELS))
     monkeypatch.setenv("DELTOS_SEMANTIC", "on")
     try:
-        models.fetch(DEFAULT_MODEL)
+        embedding_models.fetch(DEFAULT_MODEL)
     except ModelUnavailable as error:
         missing(str(error))
 

@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from deltos.terminal import parser
+from deltos.interfaces.cli import parser
 from tests.support import reference
 from tests.support.manual import DOCS, blocks, page
 

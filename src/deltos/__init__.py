@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Any
 from .model.release import VERSION
 
 if TYPE_CHECKING:
-    from .api.delivery import Delivery
-    from .api.feed import Feed
-    from .api.memory import Memory
-    from .api.registry import Registry
-    from .delivery.sinks import FileSink, HttpSink
+    from .contrib.delivery.api import Delivery, Feed
+    from .contrib.delivery.sinks import FileSink, HttpSink
+    from .contrib.policies.api import Registry
+    from .interfaces.http.client import Client
+    from .interfaces.python import Memory
     from .model import errors
     from .model.errors import DeltosError
     from .model.refs import Ref
     from .model.results import Item
-    from .web.client import Client
 
 __all__ = [
     "Client",
@@ -41,15 +40,15 @@ __all__ = [
 __version__ = VERSION
 
 _HOMES = {
-    "Client": ".web.client",
-    "Delivery": ".api.delivery",
-    "Feed": ".api.feed",
-    "FileSink": ".delivery.sinks",
-    "HttpSink": ".delivery.sinks",
-    "Registry": ".api.registry",
+    "Client": ".interfaces.http.client",
+    "Delivery": ".contrib.delivery.api",
+    "Feed": ".contrib.delivery.api",
+    "FileSink": ".contrib.delivery.sinks",
+    "HttpSink": ".contrib.delivery.sinks",
+    "Registry": ".contrib.policies.api",
     "DeltosError": ".model.errors",
     "Item": ".model.results",
-    "Memory": ".api.memory",
+    "Memory": ".interfaces.python",
     "Ref": ".model.refs",
 }
 
@@ -64,6 +63,6 @@ def __getattr__(name: str) -> Any:
 
 def register(ctx: Any) -> None:
     """Hermes's entry point. Each call registers a new provider."""
-    from .hermes.provider import register_with
+    from .hosts.hermes.provider import register_with
 
     register_with(ctx)

@@ -1,6 +1,6 @@
 """`python -m deltos`. Hermes also runs this file on loading the plugin, to no effect."""
 
 if __name__ == "__main__":
-    from .terminal.main import main
+    from .interfaces.cli.main import main
 
     raise SystemExit(main())

@@ -10,7 +10,7 @@ def register_cli(parser: argparse.ArgumentParser) -> None:
 
 
 def deltos_command(args: argparse.Namespace) -> None:
-    from .terminal.main import main
+    from .interfaces.cli.main import main
 
     if code := main(args.deltos_arguments, prog="hermes deltos"):
         raise SystemExit(code)

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import synthetic
 from deltos import Memory
-from deltos.operations.checks import disk
+from deltos.operations import health
 from tests.support.needs import missing
 
 
@@ -49,7 +49,7 @@ def test_a_damaged_index_is_found_and_rebuilt(cli, home, damage):
 def test_an_unsafe_file_system_is_named(cli, home, tmp_path, monkeypatch):
     cli("install", "--activate")
     (tmp_path / "mounts").write_text(f"disk / ext4 rw 0 0\nshed:/export {home.root} nfs4 rw 0 0\n")
-    monkeypatch.setattr(disk, "MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr(health, "MOUNTS", tmp_path / "mounts")
 
     assert "on nfs4" in cli("doctor").out
 

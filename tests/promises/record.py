@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from deltos import Memory
-from deltos.runtime.home import Home
+from deltos.hosts.hermes.home import Home
 from deltos.store.migrations import FORMAT
 
 from . import sample, surface

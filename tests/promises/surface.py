@@ -14,12 +14,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import deltos
-from deltos.hermes.tools import tools
-from deltos.mcp.tools import TOOLS
+from deltos.interfaces.cli import parser
+from deltos.interfaces.http.api import SERVED
+from deltos.interfaces.http.protocol import path_of
+from deltos.interfaces.mcp.tools import TOOLS
 from deltos.model.settings import Settings
-from deltos.terminal import parser
-from deltos.web.api import SERVED
-from deltos.web.protocol import path_of
+from deltos.tools import tools
 
 FILE = Path(__file__).with_name("surface.txt")
 

@@ -89,7 +89,7 @@ def test_a_path_may_hold_any_characters(tmp_path):
 
 def test_readers_that_always_overlap_do_not_let_the_wal_grow(store, monkeypatch):
     monkeypatch.setattr(database, "LARGEST_WAL", 100_000)
-    monkeypatch.setattr(database, "_READERS_PATIENCE", 30)
+    monkeypatch.setattr(database, "_READERS_TIMEOUT", 30)
     wal, stop, reading = Path(f"{store.path}-wal"), threading.Event(), threading.Event()
 
     def read_in_relays():

@@ -3,7 +3,7 @@
 import json
 from itertools import count
 
-from deltos.hermes.provider import DeltosProvider
+from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.runtime import incidents
 
 

@@ -1,7 +1,7 @@
 import json
 from dataclasses import dataclass
 
-from deltos.terminal.main import main
+from deltos.interfaces.cli.main import main
 
 
 @dataclass

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 
+from deltos.interfaces.http import ceilings
 from deltos.runtime.engine import Engine
 from deltos.runtime.tokens import Grant
-from deltos.web import ceilings
 
 from .needs import need_module
 
@@ -24,9 +24,9 @@ class Served:
 
     def __init__(self, store, *, names=(), limits=ceilings.FULL, **confinement):
         need_module("fastapi", "the 'server' extra")
-        from deltos.web import listening
-        from deltos.web.app import create_app
-        from deltos.web.site import Site
+        from deltos.interfaces.http import listening
+        from deltos.interfaces.http.app import create_app
+        from deltos.interfaces.http.site import Site
 
         self._stack = stack = ExitStack()
         engine = stack.enter_context(closing(Engine(store, resident=True)))

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from deltos.hermes import installation
+from deltos.hosts.hermes import installation
 
 BIN = Path(sys.executable).parent
 

@@ -3,8 +3,8 @@
 import argparse
 import json
 
+from deltos.interfaces.cli import overview, parser
 from deltos.model.settings import Settings
-from deltos.terminal import overview, parser
 
 from .manual import DOCS
 

@@ -4,17 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deltos.capture.cleaning import clean
-from deltos.capture.mirror import split_entries
+from deltos.hosts.hermes.envelopes import clean
+from deltos.hosts.hermes.mirror import split_entries
 from deltos.model.errors import InvalidInput
 from deltos.model.refs import Ref, check_name, split_ref
-from deltos.recall.prompt import read_prompt
+from deltos.retrieval.prompt import read_prompt
 from deltos.text.dates import find_period
-from deltos.text.passages import spans
 from deltos.text.quoting import quote
 from deltos.text.secrets import MASK, remove_secrets
-from deltos.text.stemming import stem
-from deltos.text.terms import terms
+from deltos.text.sentences import spans
+from deltos.text.terms import stem, terms
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 RANDOM = "Zq7x" * 10

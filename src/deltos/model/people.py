@@ -121,3 +121,13 @@ class Viewer:
 
 
 OPERATOR = Viewer()
+
+
+@dataclass(frozen=True, slots=True)
+class Speaker:
+    """The account that wrote a turn, as its host names it."""
+
+    handle: str
+    name: str | None = None
+    #: Another id that the platform gives the same account.
+    other_handle: str | None = None

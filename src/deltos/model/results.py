@@ -1,8 +1,9 @@
 """What recall answers with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from .records import Kind
 from .refs import Ref
@@ -59,3 +60,21 @@ class Block:
     reason: str | None = None
     #: On request: how likely it seemed that the prompt is about something remembered.
     relevance: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    """Something that `status` or `doctor` finds wrong."""
+
+    message: str
+    #: The command that mends it.
+    fix: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The outcome of one check of `status`."""
+
+    #: Shown under the check's name. No record's text belongs here.
+    facts: dict[str, Any] = field(default_factory=dict)
+    concerns: list[Concern] = field(default_factory=list)

@@ -1,13 +1,11 @@
 """On whose behalf a call writes: its author, its subject, its audience, and whether it waits."""
 
-from ..knowledge.facts import NewFact
+from ..memory.facts import NewFact
 from ..model.errors import UnknownPeer
 from ..model.people import ASSISTANT, OWNER, Audience, PeerKind
 from ..model.records import Status
-from ..runtime.hermes_config import wants_write_approval
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.rows import LIST, as_list
 from .base import RequestContext
 
 
@@ -19,7 +17,7 @@ def claim_by(
     audience: str | None = None,
 ) -> NewFact:
     """A claim without its text: about `peer`, by whoever is calling, with this turn's evidence."""
-    evidence = ctx.turn.evidence(change) if ctx.turn else []
+    evidence = ctx.session.evidence(change) if ctx.session else []
     subject = subject_for(ctx, change.gate, peer)
     observer = change.gate.people.require(observer or ASSISTANT)
     for handle in (subject, observer):
@@ -32,9 +30,9 @@ def claim_by(
         observer=observer,
         status=Status.PENDING if must_wait(ctx) else Status.ACTIVE,
         evidence=evidence,
-        session=ctx.turn.session if ctx.turn else None,
+        session=ctx.session.id if ctx.session else None,
         reviewed=ctx.viewer.is_operator and not ctx.by_model,
-        vet=ctx.turn.refuse_revival if ctx.turn else None,
+        vet=ctx.session.refuse_restatement if ctx.session else None,
     )
 
 
@@ -56,11 +54,7 @@ def subject_for(ctx: RequestContext, gate: Gate, peer: str | None) -> str:
 
 def known_to_viewer(gate: Gate, peer: str) -> str | None:
     """The handle of someone who shares a chat with the viewer, by id, alias or a unique name."""
-    members = gate.db.execute(
-        f"SELECT DISTINCT handle FROM members WHERE chat IN {LIST}",
-        (as_list(gate.audiences or ()),),
-    )
-    handles = [handle for (handle,) in members]
+    handles = gate.people.members_of_chats(gate.audiences or ())
     named = [handle for handle in handles if gate.people.name(handle).casefold() == peer.casefold()]
     by_id = (handle for handle in handles if gate.people.same(handle, peer))
     return next(by_id, named[0] if len(named) == 1 else None)
@@ -87,4 +81,4 @@ def author_of(ctx: RequestContext) -> str:
 
 def must_wait(ctx: RequestContext) -> bool:
     """Whether what this caller saves needs the owner's approval."""
-    return ctx.by_model and (ctx.settings.write_approval or wants_write_approval(ctx.home))
+    return ctx.by_model and (ctx.settings.write_approval or ctx.engine.host.requires_approval())

@@ -1,13 +1,13 @@
 """How an operation is declared, and what it is given when it runs."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
 from inspect import cleandoc
-from typing import Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
@@ -15,16 +15,17 @@ from pydantic_core import to_jsonable_python
 from ..model import time
 from ..model.errors import Forbidden, InvalidInput
 from ..model.people import OPERATOR, Viewer
-from ..model.records import Content, Record
-from ..model.refs import DEFAULT_WORKSPACE, Ref, check_name
+from ..model.refs import DEFAULT_WORKSPACE, check_name
 from ..model.settings import Settings
-from ..recall.scope import NO_FILTERS, Filters
 from ..runtime.engine import Engine
-from ..runtime.home import Home
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
+from ..store.index_reader import NO_FILTERS, Filters
 from ..store.store import Store
 from ..text.decoding import check_encoding, user_files
+
+if TYPE_CHECKING:
+    from ..session.session import Session
 
 
 class Params(BaseModel):
@@ -93,31 +94,6 @@ class Progress(Protocol):
     def __call__(self, task: str, done: int, total: int | None) -> None: ...
 
 
-class LiveSession(Protocol):
-    """The live conversation that a call is made from."""
-
-    @property
-    def session(self) -> str: ...
-
-    def filters(self) -> Filters:
-        """The project scope."""
-
-    def evidence(self, change: Changeset) -> list[Record]:
-        """The message that is being answered, stored now if need be."""
-
-    def saw(self, refs: Iterable[Ref]) -> None:
-        """Note what the model was shown."""
-
-    def withhold(self, change: Changeset) -> list[Record]:
-        """Do not store this turn. Returns the part of it that is stored already."""
-
-    def erased(self, gate: Gate, records: Sequence[Record]) -> None:
-        """Note what the model still has in its prompt, and the store is about to lose."""
-
-    def refuse_revival(self, change: Changeset, content: Content) -> None:
-        """Raise if this says what was forgotten, and the person has not said it anew."""
-
-
 @dataclass(frozen=True, slots=True)
 class RequestContext:
     """Who is asking, and of which store. An adapter makes it; no parameter can widen it."""
@@ -129,7 +105,8 @@ class RequestContext:
     #: Whether a model chose the arguments. Its writes are screened, and can be held.
     by_model: bool = False
     read_only: bool = False
-    turn: LiveSession | None = None
+    #: The live conversation that a tool call is made from.
+    session: "Session | None" = None
     progress: Progress = field(default=lambda task, done, total: None)
     #: Shows a result at once, for a command that goes on running.
     announce: Callable[[object], None] = field(default=lambda result: None)
@@ -146,12 +123,8 @@ class RequestContext:
         return self.engine.store()
 
     @property
-    def home(self) -> Home:
-        return Home.around(self.engine.path) or Home.default()
-
-    @property
     def filters(self) -> Filters:
-        return self.turn.filters() if self.turn else NO_FILTERS
+        return self.session.filters() if self.session else NO_FILTERS
 
     def workspace(self, named: str | None) -> str:
         if named and self.viewer.workspace not in (None, named):

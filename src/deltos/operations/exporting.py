@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..capture.mirror import FILES
-from ..exporters import builtin, lines, markdown
-from ..exporters.share import Share
+from ..features.exporters import builtin, lines, markdown
+from ..features.exporters.share import Share
+from ..hosts.hermes.home import Home
+from ..hosts.hermes.mirror import FILES
 from ..model.errors import InvalidInput
 from ..model.people import OWNER
-from ..runtime.home import Home
 from ..store.gate import Gate
 from .base import Name, Params, Positional, RequestContext, operation
 
@@ -57,7 +57,7 @@ def export(ctx: RequestContext, params: ExportParams) -> Exported:
         for path in paths:
             _check_target(ctx, gate, path, params.force)
         if form == "hermes":
-            for filled in builtin.files(gate, params.peer or OWNER, ctx.home):
+            for filled in builtin.files(gate, params.peer or OWNER, Home.meant_by(ctx.engine.path)):
                 _write(ctx, target / filled.name, [filled.text])
                 if filled.left_out:
                     warnings.append(
@@ -74,7 +74,7 @@ def export(ctx: RequestContext, params: ExportParams) -> Exported:
 
 def _check_target(ctx: RequestContext, gate: Gate, path: Path, force: bool) -> None:
     real, store = path.resolve(), ctx.store.path
-    homes = (ctx.home, Home.default(), Home(real.parent.parent))
+    homes = (Home.meant_by(ctx.engine.path), Home.default(), Home(real.parent.parent))
     live = {(home.memories / name).resolve() for home in homes[:2] for name in FILES.values()}
     in_any_home = real.parent.name == "memories" and homes[2].config.exists()
     if real in live or (in_any_home and real.name in FILES.values()):

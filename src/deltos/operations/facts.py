@@ -1,22 +1,26 @@
-"""Listing and changing facts."""
+"""Listing and changing facts, and the cards that show them."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..knowledge import facts as knowledge
-from ..model.errors import Forbidden
-from ..model.people import Audience
+from ..memory import facts as knowledge
+from ..memory.cards import check_size, distinct, set_card
+from ..model.errors import Forbidden, InvalidInput
+from ..model.people import ASSISTANT, Audience
 from ..model.records import Kind, Record, Status
 from ..model.refs import DEFAULT_WORKSPACE, Ref
 from ..store.changeset import Changeset
 from ..store.gate import Selection
+from ..text.folding import normalise
+from ..text.secrets import remove_secrets
 from ..text.threats import threat
-from .authorship import audience_for, author_of, claim_by, must_wait
+from .authorship import audience_for, author_of, claim_by, must_wait, subject_for
 from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
-from .listings import FactRow
+from .listings import CardRow, FactRow
 
 _LISTED = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING, Status.SUPERSEDED, Status.RETRACTED)
 
@@ -124,15 +128,15 @@ def correct(ctx: RequestContext, params: CorrectParams) -> Revised:
     """Replace what a record says. What was derived from the old version stops being served."""
 
     def revise(change: Changeset, record: Record) -> Record:
-        if ctx.turn:
-            ctx.turn.refuse_revival(change, replace(record, text=params.text))
+        if ctx.session:
+            ctx.session.refuse_restatement(change, replace(record, text=params.text))
         screened = ctx.by_model or not ctx.viewer.is_operator
         return knowledge.correct(
             change,
             record,
             params.text,
             author=author_of(ctx),
-            evidence=ctx.turn.evidence(change) if ctx.turn else (),
+            evidence=ctx.session.evidence(change) if ctx.session else (),
             said_to=ctx.viewer.audience if ctx.by_model and not ctx.viewer.is_operator else None,
             hold=must_wait(ctx) or bool(screened and threat(params.text)),
         )
@@ -183,3 +187,98 @@ def _revise(
         stopped=stopped,
         changeset=change.id,
     )
+
+
+class CardsParams(InWorkspace):
+    peer: Name | None = Field(None, description="Only this person's card")
+    observer: Name | None = Field(None, description="Only lines that this peer observed")
+    limit: int = Field(100, ge=1, le=100_000, description="How many at most")
+
+
+@operation("cards", for_viewers=True)
+def cards(ctx: RequestContext, params: CardsParams) -> list[CardRow]:
+    """List cards, the latest change first."""
+    with ctx.read() as gate:
+        for peer in (params.peer, params.observer):
+            if peer and ctx.viewer.is_operator:
+                gate.people.require(peer)
+        selection = Selection(
+            kinds=[Kind.CARD],
+            subject=params.peer,
+            observer=params.observer,
+            workspace=ctx.workspace(params.workspace),
+            newest_first=True,
+        )
+        by_pair: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        for line in gate.scan(selection):
+            pair = line.subject or line.author, line.observer or ASSISTANT
+            by_pair[gate.people.person(pair[0]), gate.people.person(pair[1])].append(line)
+        return [CardRow.of(*pair, lines, gate.now) for pair, lines in by_pair.items()][
+            : params.limit
+        ]
+
+
+class CardParams(InWorkspace):
+    peer: Name | None = Field(None, description="Whose card; by default the person speaking")
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    peer: str
+    card: list[str]
+    refs: list[Ref]
+    #: After a write: the lines `before` and `after`, and those `added`, `removed` or `pending`.
+    diff: dict[str, list[str]] | None = None
+
+
+@operation("card show", for_viewers=True)
+def show_card(ctx: RequestContext, params: CardParams) -> Card:
+    """Show one person's card."""
+    with ctx.read() as gate:
+        subject = subject_for(ctx, gate, params.peer)
+        lines = distinct(gate.card(subject, ctx.workspace(params.workspace)))
+        return Card(
+            gate.people.person(subject), [line.text for line in lines], [line.ref for line in lines]
+        )
+
+
+class SetCardParams(CardParams):
+    card: Annotated[list[str], Positional()] = Field(
+        [], description="The whole card, a fact a line"
+    )
+    allow_empty: bool = Field(False, description="Let an empty list clear the card")
+
+
+@operation("card set", Effect.WRITES, for_viewers=True)
+def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
+    """Replace a person's card. A line that matches no fact becomes one."""
+    wanted = [line.strip() for line in params.card if line.strip()]
+    if not (wanted or params.allow_empty):
+        raise InvalidInput("that would empty the card; say allow_empty to do so")
+    check_size(wanted)
+    workspace = ctx.workspace(params.workspace)
+    with ctx.write("card set") as change:
+        template = claim_by(ctx, change, params.peer)
+        people, viewer = change.gate.people, ctx.viewer
+        theirs = people.same(template.subject, viewer.person) or people.same(
+            template.subject, ASSISTANT
+        )
+        if not (viewer.is_operator or theirs):
+            raise Forbidden("you can only write the card of the person speaking")
+        # A card is a digest of many turns, so this turn's message is no evidence for it.
+        template = replace(template, evidence=(), source="card", workspace=workspace)
+        before = [line.text for line in distinct(change.gate.card(template.subject, workspace))]
+        if template.status is Status.PENDING:  # nothing leaves the card unapproved either
+            wanted = before + wanted
+        lines = distinct(set_card(change, wanted, template))
+        after = [line.text for line in lines]
+        shown = {normalise(line) for line in after}
+        diff = {
+            "before": before,
+            "after": after,
+            "added": [line for line in after if line not in before],
+            "removed": [line for line in before if line not in after],
+        }
+        if pending := [line for line in wanted if normalise(remove_secrets(line)) not in shown]:
+            diff["pending"] = pending
+        return Card(people.person(template.subject), after, [line.ref for line in lines], diff)

@@ -1,20 +1,23 @@
-"""Forgetting and erasing."""
+"""Forgetting and erasing, and removing records by age or by kind without forgetting them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..capture.spool import replay_spool
-from ..forgetting import wholesale
-from ..forgetting.plan import ForgetPlan, described, plan
+from ..memory import forgetting
+from ..memory.forgetting import ForgetPlan, described, plan
+from ..model import time
 from ..model.errors import Forbidden, InvalidInput, UnknownRef
 from ..model.people import OPERATOR
-from ..model.records import CONVERSATIONAL, MIRROR_SOURCE, Kind, Record, VersionState
+from ..model.records import TYPED, Kind, Record, VersionState
 from ..model.refs import Ref
+from ..session.turns import replay_spool
 from ..store import rows
+from ..store.backup import back_up_automatically
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.quoting import shorten
@@ -87,13 +90,13 @@ def forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
 def _forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     with ctx.write("erase" if params.erase else "forget", apply=params.apply) as change:
         gate = change.gate
-        asking = ctx.turn.withhold(change) if ctx.turn else []
+        asking = ctx.session.withhold(change) if ctx.session else []
         found = _plan(change, params, ctx.workspace(params.workspace), asking)
         roots = [record for record, _ in found.roots.values()]
         if params.erase:
             roots += _forgotten_with(change, roots)
-            if ctx.turn and params.apply:
-                ctx.turn.erased(gate, roots)
+            if ctx.session and params.apply:
+                ctx.session.guard.note_erased(gate, roots)
         taken = change.withdraw(
             roots, erase=params.erase, spared=found.spared, event_id=params.event_id
         )
@@ -110,7 +113,7 @@ def _forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
             ],
             spared=_survivors(gate, found.spared, "from the same words"),
             similar=_survivors(gate, found.similar, "says something like it"),
-            out_of_reach=_out_of_reach(gate, seen, params.erase),
+            out_of_reach=_out_of_reach(ctx, gate, seen, params.erase),
         )
     return replace(result, changeset=change.id)
 
@@ -143,9 +146,9 @@ def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     if ctx.viewer != OPERATOR:
         raise Forbidden("only the operator can forget a whole person or session")
     if params.person:
-        pages = wholesale.of_person(ctx.store, params.person, params.workspace)
+        pages = forgetting.of_person(ctx.store, params.person, params.workspace)
     else:
-        pages = wholesale.of_session(ctx.store, params.session or "")
+        pages = forgetting.of_session(ctx.store, params.session or "")
     names: set[tuple[str, str]] = set()
     first: list[Record] = []
 
@@ -159,7 +162,7 @@ def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     intent = ctx.intent("erase" if params.erase else "forget", apply=params.apply)
     run = ctx.store.write_each(intent, pages, withdraw)
     with ctx.read() as gate:
-        notes = _out_of_reach(gate, first, params.erase)
+        notes = _out_of_reach(ctx, gate, first, params.erase)
     return Forgotten(
         mode=params.mode,
         erase=params.erase,
@@ -181,33 +184,87 @@ def _survivors(gate: Gate, records: Iterable[Record], why: str) -> list[Affected
     return [_affected(r, why, shown=True) for r in records if gate.sees(r)][:10]
 
 
-def _out_of_reach(gate: Gate, taken: Sequence[Record], erase: bool) -> list[str]:
-    from ..sync.bookmarks import remotes  # not with the provider, which loads this module
+def _out_of_reach(
+    ctx: RequestContext, gate: Gate, taken: Sequence[Record], erase: bool
+) -> list[str]:
+    from ..features.sync.bookmarks import remotes  # not with the provider, which loads this module
 
-    notes = []
-    if sessions := sorted(
-        {r.session for r in taken if r.session and r.source.startswith("hermes")}
-    ):
-        notes.append(
-            "Hermes keeps its own history. Remove it there with `hermes sessions delete ID`, "
-            f"for: {', '.join(sessions[:10])}"
-        )
-    if any(record.source in (MIRROR_SOURCE, "hermes-markdown") for record in taken):
-        notes.append(
-            "It is also in Hermes's USER.md or MEMORY.md. "
-            "Remove it with Hermes's `memory` tool, or edit the file."
-        )
-    elif any(record.kind in CONVERSATIONAL for record in taken):
-        notes.append("If Hermes noted it in USER.md or MEMORY.md in other words, remove it there.")
+    notes = ctx.engine.host.other_copies(taken)
     notes.append(
         "Backups and exports that you made still hold the text. Deltos will not serve it from a "
         "restored backup, but only deleting those files removes it."
     )
     if remotes(gate.db):
         notes.append(
-            "Other machines and remotes learn of this at the next sync. If Hermes is not "
+            "Other machines and remotes learn of this at the next sync. If no agent is "
             "running here, run `deltos sync`."
         )
     if not erase:
         notes.append("The text stays in the database file, unserved, until it is erased (--erase).")
     return notes
+
+
+class PruneParams(Previewed):
+    older_than: int | None = Field(
+        None, ge=0, le=36_500, description="Age in days; by default the retention_days setting"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    mode: str
+    count: int
+    backup: Path | None = None
+
+
+@operation("prune", Effect.DESTROYS)
+def prune(ctx: RequestContext, params: PruneParams) -> Removed:
+    """Remove old messages, except in open or pinned sessions. Facts made from them stay."""
+    days = ctx.settings.retention_days if params.older_than is None else params.older_than
+    if days is None:
+        raise InvalidInput("give --older-than DAYS, or set retention_days")
+    pages = forgetting.older_than(ctx.store, time.now() - timedelta(days))
+    return Removed(params.mode, _drop_pages(ctx, "prune", pages, params.apply))
+
+
+_TARGETS = {
+    "messages": {Kind.MESSAGE},
+    "facts": {Kind.FACT, Kind.CARD},
+    "cards": {Kind.CARD},
+    "summaries": {Kind.SUMMARY},
+    "records": TYPED,
+    "all": frozenset(Kind),
+}
+
+
+class ResetParams(Previewed, InWorkspace):
+    target: Annotated[
+        Literal["messages", "facts", "cards", "summaries", "records", "all"],
+        Positional(also_flag=True),
+    ] = Field(description="What to remove; `records` are the typed ones")
+
+
+@operation("reset", Effect.DESTROYS)
+def reset(ctx: RequestContext, params: ResetParams) -> Removed:
+    """Start afresh with one kind of memory, or with all, after an automatic backup.
+
+    People and what was forgotten are kept. What is removed can be imported again.
+    """
+    backup = back_up_automatically(ctx.store, "before-reset") if params.apply else None
+    pages = forgetting.of_kinds(ctx.store, _TARGETS[params.target], ctx.workspace(params.workspace))
+    return Removed(params.mode, _drop_pages(ctx, "reset", pages, params.apply), backup)
+
+
+def _drop_pages(
+    ctx: RequestContext, action: str, pages: Iterable[list[Record]], apply: bool
+) -> int:
+    count = 0
+
+    def drop(change: Changeset, page: list[Record]) -> None:
+        nonlocal count
+        change.drop(page)
+        count += sum(record.state is VersionState.CURRENT for record in page)
+        ctx.progress("Removing", count, None)
+
+    ctx.store.write_each(ctx.intent(action, apply=apply), pages, drop)
+    return count

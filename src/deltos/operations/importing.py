@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr
 
-from ..importers.adoption import Adoption
-from ..importers.identities import IdentityMap
-from ..importers.items import Source
-from ..importers.listing import listed
-from ..importers.plan import Plan
-from ..importers.readers import (
+from ..features.importers.adoption import Adoption
+from ..features.importers.identities import IdentityMap
+from ..features.importers.items import Source
+from ..features.importers.listing import listed
+from ..features.importers.plan import Plan
+from ..features.importers.readers import (
     chatgpt,
     claude,
     hermes_markdown,
@@ -22,16 +22,16 @@ from ..importers.readers import (
     jsonl,
     local_memory,
 )
-from ..importers.readers.honcho import api as honcho_api
-from ..importers.readers.honcho import config as honcho_config
-from ..importers.readers.honcho import export as honcho_export
-from ..importers.report import PREVIEW_LIMIT, FullPreview, Preview, Report, Reports, report
-from ..importers.running import Done, Work, carry_out
-from ..importers.survey import holographic_store, sources_in
-from ..importers.writer import Writer
+from ..features.importers.readers.honcho import api as honcho_api
+from ..features.importers.readers.honcho import config as honcho_config
+from ..features.importers.readers.honcho import export as honcho_export
+from ..features.importers.report import PREVIEW_LIMIT, FullPreview, Preview, Report, Reports, report
+from ..features.importers.running import Done, Work, carry_out
+from ..features.importers.survey import holographic_store, sources_in
+from ..features.importers.writer import Writer
+from ..hosts.hermes.home import Home
 from ..model.errors import DeltosError, InvalidInput
 from ..model.people import OWNER
-from ..runtime.home import Home
 from ..store.undo import IMPORT
 from .base import (
     BadParameter,
@@ -60,7 +60,7 @@ class FromHomeParams(ImportParams):
     hermes_home: Path | None = Field(None, description="By default the store's, or $HERMES_HOME")
 
     def home(self, ctx: RequestContext) -> Home:
-        return Home(self.hermes_home.expanduser().absolute()) if self.hermes_home else ctx.home
+        return Home.meant_by(ctx.engine.path, self.hermes_home)
 
 
 class AutoParams(FromHomeParams):
@@ -141,7 +141,9 @@ def import_hermes_markdown(ctx: RequestContext, params: MarkdownParams) -> Repor
         params.assistant_display_name,
         params.session_id,
     )
-    source = hermes_markdown.read(params.source_dir or ctx.home.memories, names)
+    source = hermes_markdown.read(
+        params.source_dir or Home.meant_by(ctx.engine.path).memories, names
+    )
     return _import(ctx, params, source, in_full=True)
 
 

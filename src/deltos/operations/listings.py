@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from ..knowledge.cards import in_order
+from ..memory.cards import in_order
 from ..model.people import ASSISTANT, Alias, Peer, SessionInfo
 from ..model.records import Record
 from ..model.refs import Ref
-from ..recall.items import correction
+from ..retrieval.items import correction
 from ..store.gate import Gate
 
 

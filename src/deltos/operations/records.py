@@ -6,22 +6,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr
 
-from ..knowledge import lessons
-from ..knowledge.facts import screened
+from ..memory import facts
+from ..memory.facts import screened
 from ..model.errors import ScopeMismatch, StaleEpoch, Unavailable, UnknownRef
 from ..model.people import Audience
 from ..model.records import Details, Draft, Kind, Parent, Refusal, Relation, Status
 from ..model.refs import Ref, split_ref
 from ..model.results import SearchStatus
-from ..recall import typed
-from ..recall.items import correction
-from ..store import ledger, rows
+from ..retrieval import typed_search as typed
+from ..retrieval.items import correction
+from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from .authorship import audience_for, author_of, must_wait
 from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
 from .facts import NamedRecordParams
-from .recalling import is_unavailable
+from .recall import is_unavailable
 
 TypedKind = Literal[
     "document", "observation", "hypothesis", "procedure", "task", "feedback", "lesson"
@@ -73,7 +73,7 @@ def put(ctx: RequestContext, params: PutParams) -> Written:
     """Write a version of a typed record, on condition that you know the current one."""
     ctx = ctx.as_peer(params.peer)
     with ctx.write("put") as change:
-        epoch = ledger.tip(change.db)[0]
+        epoch = change.gate.epoch
         if params.expected_epoch not in (None, epoch):
             raise StaleEpoch(f"the store is at epoch {epoch}, not {params.expected_epoch}")
         draft = _draft(ctx, change, params, Kind(params.kind), params.text)
@@ -95,7 +95,7 @@ def put(ctx: RequestContext, params: PutParams) -> Written:
         idempotent = not change.wrote(record)
     if params.name:  # it may have been a correction, which begins a new epoch
         with ctx.read() as gate:
-            epoch = ledger.tip(gate.db)[0]
+            epoch = gate.epoch
     return Written(record.ref, idempotent, record.status, epoch)
 
 
@@ -181,9 +181,7 @@ def validate(ctx: RequestContext, params: ValidateParams) -> Verdicts:
     workspace = ctx.workspace(params.workspace)
     with ctx.as_peer(params.peer).read() as gate:
         readings = [(ref, reading(gate, ref, workspace, params.workspace)) for ref in params.refs]
-        return Verdicts(
-            ledger.tip(gate.db)[0], [Verdict(ref, r.allowed, r.reason) for ref, r in readings]
-        )
+        return Verdicts(gate.epoch, [Verdict(ref, r.allowed, r.reason) for ref, r in readings])
 
 
 class TypedSearchParams(InWorkspace):
@@ -247,7 +245,7 @@ def learn(ctx: RequestContext, params: LearnParams) -> Lesson:
     ctx = ctx.as_peer(params.peer)
     with ctx.write("learn") as change:
         draft = _draft(ctx, change, params, Kind.LESSON, params.lesson)
-        learned = lessons.learn(change, draft, params.trace, params.feedback)
+        learned = facts.learn(change, draft, params.trace, params.feedback)
     return Lesson(
         learned.lesson.ref, learned.trace.ref, learned.feedback.ref, learned.lesson.status
     )
@@ -265,7 +263,7 @@ def _draft(
         at=change.now,
         workspace=ctx.workspace(params.workspace),
         status=screened(text, status, reviewed=not ctx.by_model),
-        session=ctx.turn.session if ctx.turn else None,
+        session=ctx.session.id if ctx.session else None,
     )
 
 

@@ -1,21 +1,66 @@
-"""One store with its settings and caches, as every adapter holds it."""
+"""One store with its settings, caches and background threads, as every adapter holds it."""
 
 import atexit
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..model.errors import ModelUnavailable
+from ..model.errors import DeltosError, ModelUnavailable
+from ..model.people import OPERATOR
 from ..model.settings import Settings
-from ..recall.meaning import WORDS_ONLY, DenseRetriever
-from ..recall.meaning.models import is_present
-from ..recall.meaning.semantic import ModelRetriever, is_installed
+from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
+from ..retrieval.embedding_models import is_present
 from ..store import meta
-from ..store.authority import LedgerPlacement
+from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
-from .background import Background
+from .host import Host
+
+
+class Background:
+    """Runs named jobs, each on a thread that lives only while it has work.
+
+    An idle process therefore holds no threads, even for providers that were never shut down.
+    """
+
+    def __init__(self, on_failure: Callable[[str, Exception], None]) -> None:
+        self._on_failure = on_failure
+        self._lock = threading.Lock()
+        self._threads: dict[str, threading.Thread] = {}
+        self._due: dict[str, Callable[[], object]] = {}
+
+    def start(self, name: str, job: Callable[[], object]) -> None:
+        """Run `job` soon. If one of this name is running, run it once more afterwards."""
+        with self._lock:
+            self._due[name] = job
+            if name not in self._threads:
+                thread = threading.Thread(
+                    target=self._run, args=(name,), name=f"deltos-{name}", daemon=True
+                )
+                thread.start()
+                self._threads[name] = thread
+
+    def wait(self, name: str, seconds: float | None = None) -> bool:
+        """Whether the job has ended within `seconds`."""
+        if thread := self._threads.get(name):
+            thread.join(seconds)
+        return thread is None or not thread.is_alive()
+
+    def _run(self, name: str) -> None:
+        while True:
+            with self._lock:
+                job = self._due.pop(name, None)
+                if job is None:
+                    del self._threads[name]
+                    return
+            try:
+                job()
+            except Exception as error:  # a thread has nobody to raise to
+                self._on_failure(name, error)
+
 
 EMBEDDING = "embedding"
 _EXIT_WAIT_SECONDS = 5.0
@@ -28,8 +73,9 @@ class Engine:
     where any other does both when asked.
     """
 
-    def __init__(self, path: Path, *, resident: bool = False) -> None:
+    def __init__(self, path: Path, host: Host | None = None, *, resident: bool = False) -> None:
         self.path = path.expanduser().absolute()
+        self.host = host or Host()
         self.resident = resident
         self.background = Background(partial(incidents.record, self.path))
         self._lock = threading.RLock()
@@ -102,7 +148,7 @@ class Engine:
             return WORDS_ONLY
         if is_installed(settings):
             return ModelRetriever(self.store(), settings, wait=not self.resident)
-        with self.store().read() as gate:
+        with self.store().read(OPERATOR) as gate:
             expected = settings.semantic == "on" or meta.get(gate.db, "embedder") is not None
         if not expected:
             return WORDS_ONLY
@@ -117,13 +163,13 @@ _residents_lock = threading.Lock()
 _embedding: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
-def resident(path: Path) -> Engine:
+def resident(path: Path, host: Host) -> Engine:
     """The engine that this process's providers share for `path`, for as long as one holds it."""
     key = path.expanduser().resolve()
     with _residents_lock:
         engine = _residents.get(key)
         if engine is None:
-            engine = _residents[key] = Engine(path, resident=True)
+            engine = _residents[key] = Engine(path, host, resident=True)
         return engine
 
 
@@ -132,3 +178,14 @@ def _stop_embedding() -> None:
     """A thread that is inside the model's native code when Python exits can abort the process."""
     for engine in list(_embedding):
         engine.close()
+
+
+#: Long enough to load the model and the vectors. A backlog is worked off afterwards.
+START_SECONDS = 5.0
+
+
+def warm(engine: Engine, wait: float = 0.0) -> None:
+    """Start loading and embedding. A fault is left for the next request to report."""
+    with suppress(DeltosError):
+        engine.embed_soon()
+        engine.background.wait(EMBEDDING, wait)

@@ -31,10 +31,10 @@ from ..text.folding import storable
 from ..text.quoting import shorten
 from ..text.secrets import remove_secrets
 from . import journal, ledger, rows
-from .effects import Cascade
-from .gate import Gate
+from .cascade import Cascade
 from .journal import Entity, TouchedEntities
-from .roster import PeerWriter
+from .people import PeerWriter
+from .state import StateWriter
 from .tombstones import TombstoneRef, scope
 from .validation import check_draft, check_reach, sanitised
 
@@ -54,18 +54,17 @@ class ChangeMeta:
     dry_run: bool = False
 
 
-class Changeset:
+class Changeset(StateWriter):
     """One transaction. Each method validates, then applies; any error undoes them all."""
 
     def __init__(self, db: Connection, intent: ChangeMeta, now: datetime) -> None:
+        super().__init__(db, intent.viewer, now)
         self.db = db
-        self.now = now
         self.intent = intent
-        self.gate = Gate(db, intent.viewer, now)
         self.notes = TouchedEntities(db)
         self.people = PeerWriter(db, self.gate.people, self.notes, now)
         self._cascade = Cascade(db, self.gate.people)
-        self.tombstones = self._cascade.tombstones
+        self.tombstones = self.gate.tombstones = self._cascade.tombstones
         #: Its number in the journal, once it has ended having changed something.
         self.id: int | None = None
         #: Whether it holds a withdrawal, which must reach the ledger before the commit.
@@ -130,7 +129,7 @@ class Changeset:
         if like is None and content == head:
             return head
         check_reach(self.gate, content, shared=True)
-        links = rows.parents(self.db, model)
+        links = rows.parents(self._db, model)
         return self._write(sanitised(content), head.name, links, head, basis=model.basis)
 
     def wrote(self, record: Record) -> bool:
@@ -139,7 +138,7 @@ class Changeset:
 
     def cascade(self, records: Iterable[Record], spared: Collection[Record] = ()) -> list[Record]:
         """Return every version that withdrawing `records` would take, ungated."""
-        roots = [v for r in records for v in rows.versions_of(self.db, r.workspace, r.name)]
+        roots = [v for r in records for v in rows.versions_of(self._db, r.workspace, r.name)]
         return self._cascade.taken_with(roots, {(r.workspace, r.name) for r in spared})
 
     def withdraw(
@@ -156,7 +155,7 @@ class Changeset:
         viewer owns what was asked for. Replaying an `event_id` changes nothing.
         """
         verb = Verb.ERASE if erase else Verb.FORGET
-        if event_id and (earlier := ledger.stored_event(self.db, event_id)):
+        if event_id and (earlier := ledger.stored_event(self._db, event_id)):
             covered = {(stone.workspace, stone.name) for stone in earlier.tombstones}
             if earlier.verb is not verb or any(
                 (r.workspace, r.name) not in covered for r in records
@@ -196,10 +195,10 @@ class Changeset:
 
     def apply_event(self, event: Event) -> list[Record]:
         """Add an event to the ledger and carry it out, unless it is there already."""
-        if ledger.stored_event(self.db, event.id):
+        if ledger.stored_event(self._db, event.id):
             return []
         self._store_corrections()
-        ledger.store_event(self.db, event)
+        ledger.store_event(self._db, event)
         self.notes.add(Entity.EVENT, event.id)
         self.withdraws |= event.verb is not Verb.REPLACE
         return self._cascade.apply(event)
@@ -212,7 +211,7 @@ class Changeset:
         Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
         arrives forgotten; if that was an erasure, it arrives without its text.
         """
-        known, outdated, has_siblings, near_a_tombstone = self.db.execute(
+        known, outdated, has_siblings, near_a_tombstone = self._db.execute(
             """SELECT EXISTS (SELECT 1 FROM versions WHERE version = ?1),
                       EXISTS (SELECT 1 FROM replacements WHERE old = ?1),
                       EXISTS (SELECT 1 FROM versions WHERE workspace = ?2 AND name = ?3),
@@ -234,14 +233,14 @@ class Changeset:
             state=VersionState.REPLACED if outdated else VersionState.CURRENT,
             derived=any(link.relation.strong for link in parents),
         )
-        rows.insert(self.db, record, parents)
+        rows.insert(self._db, record, parents)
         self._cascade.index.add(record)
         for old in replaces:
             self._cascade.replace(Replacement(record.workspace, record.name, old, record.version))
         if has_siblings:
             self._cascade.elect(record.workspace, record.name)
         if tombstone:
-            event = ledger.stored_event(self.db, tombstone.event)
+            event = ledger.stored_event(self._db, tombstone.event)
             at, spared = (event.at, event.spared) if event else (to_micros(self.now), ())
             self._cascade.mark_forgotten([record], tombstone, at, spared)
             return replace(record, state=VersionState.FORGOTTEN)
@@ -255,27 +254,31 @@ class Changeset:
         """
         for record in sorted(records, key=lambda record: -record.id):
             self.gate.require_owner(record)
-            if self.db.execute(
+            if self._db.execute(
                 "SELECT 1 FROM parents WHERE parent = ?", (record.version,)
             ).fetchone():
                 husk = rows.dump_details(Details(fingerprint=self.tombstones.fingerprint(record)))
-                self.db.execute(
+                self._db.execute(
                     "UPDATE versions SET text = '', likeness = NULL, details = ? WHERE id = ?",
                     (husk, record.id),
                 )
             else:
-                self.db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
-                self.db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
+                self._db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
+                self._db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
             self._cascade.index.touch(record.id)
             self.notes.add(Entity.DROP, record.ref)
 
     def by_origin(self, content: Content) -> Record | None:
         """The stored version that came from the same place as `content`, ungated."""
         return rows.first(
-            self.db,
+            self._db,
             "session IS ? AND source_id = ? AND source = ? AND +workspace = ? AND text <> ''",
             *(content.session, content.source_id, content.source, content.workspace),
         )
+
+    def note_decision(self, subject: str) -> None:
+        """Journal a decision of the owner's that may write no version, such as a rejection."""
+        self.notes.add(Entity.DECISION, subject)
 
     def finish(self) -> None:
         """Index and journal what was done. `Store.write` calls this."""
@@ -289,13 +292,13 @@ class Changeset:
             entry = journal.JournalEntry(
                 0, self.now, i.actor, i.action, reason, i.run, first, last, None
             )
-            self.id = journal.append(self.db, entry, self.notes.changes)
-            journal.mark_undone(self.db, self.undoes, by=self.id)
+            self.id = journal.append(self._db, entry, self.notes.changes)
+            journal.mark_undone(self._db, self.undoes, by=self.id)
 
     def _writable_head(self, workspace: str, name: str) -> Record | None:
         if self.tombstones.of(workspace, name):
             raise SourceRevoked(f"{name!r} was forgotten, and its name cannot be used again")
-        head = rows.head(self.db, workspace, name)
+        head = rows.head(self._db, workspace, name)
         if head and not self.gate.sees(head):
             raise Forbidden(f"the name {name!r} is taken; choose another")
         if head:
@@ -304,22 +307,22 @@ class Changeset:
 
     def _holds(self, head: Record, draft: Draft) -> bool:
         same = attrgetter("text", "status", "audience", "subject", "details")
-        return same(head) == same(draft) and set(rows.parents(self.db, head)) == set(draft.parents)
+        return same(head) == same(draft) and set(rows.parents(self._db, head)) == set(draft.parents)
 
     def _lost_heads(self, workspace: str, name: str, expected: str | None) -> list[str]:
         """After a restore, the ledger may know of a current version whose content is gone."""
         if expected is None and not rows.first(
-            self.db, "workspace = ? AND name = ?", workspace, name
+            self._db, "workspace = ? AND name = ?", workspace, name
         ):
             return []
         steps = [
             step
-            for link in ledger.stored(self.db)
+            for link in ledger.stored(self._db)
             for step in link.event.replacements
             if (step.workspace, step.name) == (workspace, name)
         ]
         tips = {step.new for step in steps} - {step.old for step in steps}
-        return sorted(tip for tip in tips if rows.by_version(self.db, tip) is None)
+        return sorted(tip for tip in tips if rows.by_version(self._db, tip) is None)
 
     def _compare(
         self, draft: Draft, head: Record | None, expected: str | None, lost: Collection[str]
@@ -352,13 +355,13 @@ class Changeset:
         )
         if head is not None:
             self._supersede(record)
-        rows.insert(self.db, record, parents)
+        rows.insert(self._db, record, parents)
         self._cascade.index.add(record)
         return record
 
     def _supersede(self, new: Record) -> None:
         unreplaced = "workspace = ? AND name = ? AND standing < 2"
-        for old in rows.select(self.db, unreplaced, new.workspace, new.name):
+        for old in rows.select(self._db, unreplaced, new.workspace, new.name):
             replacement = Replacement(new.workspace, new.name, old.version, new.version)
             self._cascade.replace(replacement)
             # Promoting a fact or moving a card line takes nothing back. Left out of the
@@ -377,8 +380,8 @@ class Changeset:
         found, pending = [], [record]
         while pending:
             new = pending.pop()
-            for version in rows.replaced_by(self.db, new):
-                old = rows.by_version(self.db, version)
+            for version in rows.replaced_by(self._db, new):
+                old = rows.by_version(self._db, version)
                 if old and old.basis == new.basis and new.status is Status.ACTIVE:
                     found.append(Replacement(new.workspace, new.name, old.version, new.version))
                     pending.append(old)
@@ -388,7 +391,7 @@ class Changeset:
         if self._corrections:
             event = Event(random_id(), to_micros(self.now), Verb.REPLACE, tuple(self._corrections))
             self._corrections.clear()
-            ledger.store_event(self.db, event)
+            ledger.store_event(self._db, event)
             self.notes.add(Entity.EVENT, event.id)
 
     def _tombstone_for(self, record: Record, parents: Sequence[Parent]) -> TombstoneRef | None:
@@ -410,7 +413,7 @@ class Changeset:
         tombstone = self.tombstones.of(link.ref.workspace, link.ref.record)
         spared = (
             tombstone
-            and self.db.execute(
+            and self._db.execute(
                 "SELECT 1 FROM spared WHERE workspace = ? AND name = ? AND event = ?",
                 (record.workspace, record.name, tombstone.event),
             ).fetchone()

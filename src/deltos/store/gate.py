@@ -2,25 +2,40 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from sqlite3 import Connection
+from typing import NewType
 
 from ..model.errors import Forbidden, InvalidInput, UnknownRef, UnknownSession
 from ..model.people import EVERYONE, OWNER, Audience, SessionInfo, Viewer
-from ..model.records import MAX_DEPTH, Kind, Parent, Record, Refusal, Status, VersionState
+from ..model.records import (
+    MAX_DEPTH,
+    NO_DETAILS,
+    Kind,
+    Parent,
+    Record,
+    Refusal,
+    Status,
+    VersionState,
+)
 from ..model.refs import DEFAULT_WORKSPACE, SHORT_LENGTH, split_ref
 from ..model.time import to_micros
-from . import rows
-from .directory import PeerResolver
+from . import ledger, rows
+from .people import PeerResolver
 from .rows import LIST, as_list
+from .tombstones import Tombstones
 
 _PAGE = 64
 
 ACTIVE = (Status.ACTIVE,)
 ANY_STATUS = tuple(Status)
+
+#: A version that the gate has passed for its viewer. Whatever turns a record into something
+#: that a reader gets asks for this type, and only this module makes one.
+Served = NewType("Served", Record)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,17 +60,39 @@ class Selection:
 
 
 class Gate:
-    """What one viewer may read in one transaction, at the time `now`."""
+    """What one viewer may read in one transaction, at the time `now`.
+
+    It hands out two types. `Served` may be given to the viewer. A plain `Record` is one that
+    the viewer may know of, but which may be outdated; if it is forgotten, it has no text.
+    """
 
     def __init__(self, db: Connection, viewer: Viewer, now: datetime) -> None:
-        self.db = db
+        self._db = db
         self.viewer = viewer
         self.now = now
         self.people = PeerResolver(db)
 
+    @property
+    def db(self) -> Connection:
+        return self._db
+
+    @property
+    def epoch(self) -> int:
+        """The number of events in the ledger. It grows whenever something is taken back."""
+        return ledger.tip(self._db)[0]
+
+    @property
+    def newest_id(self) -> int:
+        """The id of the last version that was written, by anyone."""
+        return rows.newest_id(self._db)
+
+    @cached_property
+    def tombstones(self) -> Tombstones:
+        return Tombstones(self._db, self.people)
+
     def seen_by(self, viewer: Viewer) -> "Gate":
         """The same snapshot, for another viewer."""
-        return Gate(self.db, viewer, self.now)
+        return Gate(self._db, viewer, self.now)
 
     @cached_property
     def audiences(self) -> frozenset[Audience] | None:
@@ -109,29 +146,89 @@ class Gate:
         allowed = self.sees(record) and record.state is not VersionState.FORGOTTEN
         return record.text or None if allowed else None
 
-    def serve(self, ids: Iterable[int]) -> dict[int, Record]:
-        """Those of the proposed versions that pass."""
-        proposed = rows.select(self.db, f"id IN {LIST}", as_list(ids))
-        return {record.id: record for record in proposed if self.refusal(record) is None}
+    def is_erased(self, record: Record) -> bool:
+        """Say whether `record` is forgotten and its text has left the store too."""
+        query = "SELECT 1 FROM versions WHERE id = ? AND standing = 3 AND text = ''"
+        return self._db.execute(query, (record.id,)).fetchone() is not None
 
-    def select(self, selection: Selection) -> list[Record]:
+    def passed(self, record: Record) -> Served | None:
+        """Return `record` if it may be served now."""
+        return None if self.refusal(record) else Served(record)
+
+    def for_review(self, record: Record) -> Served:
+        """Pass a version of any status or age, for a reader who is told which it has."""
+        if not self.sees(record) or record.state is VersionState.FORGOTTEN:
+            raise UnknownRef(f"no memory has the ref {record.ref.short!r}")
+        return Served(record)
+
+    def serve(self, ids: Iterable[int]) -> dict[int, Served]:
+        """Return, by id, those of the proposed versions that pass."""
+        return {r.id: served for r in self.by_ids(ids) if (served := self.passed(r))}
+
+    def by_ids(self, ids: Iterable[int]) -> list[Record]:
+        return self._visible(rows.select(self._db, f"id IN {LIST}", as_list(ids)))
+
+    def by_versions(self, versions: Iterable[str]) -> list[Record]:
+        return self._visible(rows.select(self._db, f"version IN {LIST}", as_list(versions)))
+
+    def current(self, name: str, workspace: str = DEFAULT_WORKSPACE) -> Record | None:
+        """Return the current version of the record with this name, if the viewer sees it."""
+        found = rows.head(self._db, workspace, name)
+        return found if found and self.sees(found) else None
+
+    def facts_worded_like(self, text: str, workspace: str) -> list[Record]:
+        """Return the current facts whose normalised text has the same checksum as `text`."""
+        where = "likeness = ? AND standing = 0 AND +workspace = ?"
+        return self._visible(rows.select(self._db, where, rows.text_hash(text), workspace))
+
+    def card(
+        self, person: str, workspace: str = DEFAULT_WORKSPACE, observer: str | None = None
+    ) -> list[Served]:
+        """Return the lines of a person's card in order, or only those that `observer` wrote."""
+        lines = Selection(kinds=[Kind.CARD], subject=person, observer=observer, workspace=workspace)
+        return sorted(self.scan(lines), key=lambda line: (line.details.position or 0, line.id))
+
+    def latest_summary(self, session: str) -> Served | None:
+        """Return the summary of a session that reaches furthest."""
+        summaries = self.scan(Selection(kinds=[Kind.SUMMARY], session=session))
+        return max(summaries, key=lambda summary: (summary.at, summary.id), default=None)
+
+    def last_prompt(self, session: str) -> Served | None:
+        """Return what a person last said in a session, unless their last few messages are gone."""
+        said = "session = ? AND kind = 'message' AND role = 'user' ORDER BY id DESC LIMIT 3"
+        return next(filter(None, map(self.passed, rows.select(self._db, said, session))), None)
+
+    def maybe_outdated(self, versions: Iterable[str]) -> list[Record]:
+        """Narrow versions that were once served to those that might not be now.
+
+        One that the viewer can no longer see is among them, without its text.
+        """
+        found = rows.select(
+            self._db,
+            f"""version IN {LIST} AND (standing <> 0 OR derived OR details IS NOT NULL
+                    OR kind = 'message' AND version IN (SELECT parent FROM parents)) ORDER BY id""",
+            as_list(versions),
+        )
+        return [self._redacted(record) for record in found]
+
+    def select(self, selection: Selection) -> list[Served]:
         return list(islice(self.scan(selection), selection.limit))
 
-    def scan(self, selection: Selection) -> Iterator[Record]:
+    def scan(self, selection: Selection) -> Iterator[Served]:
         """Like `select`, but lazily and without the limit."""
         where, values = self._conditions(selection)
         order = "DESC" if selection.newest_first else "ASC"
         # Sorting ids alone is cheap. Whole rows are then read only as far as they are wanted.
-        cursor = self.db.execute(
+        cursor = self._db.execute(
             f"SELECT id FROM versions WHERE {where} ORDER BY id {order}", values
         )
         with closing(cursor):
             while page := [found for (found,) in cursor.fetchmany(_PAGE)]:
                 for record in rows.select(
-                    self.db, f"id IN {LIST} ORDER BY id {order}", as_list(page)
+                    self._db, f"id IN {LIST} ORDER BY id {order}", as_list(page)
                 ):
                     if not self.refusal(record, selection.statuses, any_time=selection.any_time):
-                        yield record
+                        yield Served(record)
 
     def locate(self, ref: str, workspace: str = DEFAULT_WORKSPACE) -> Record:
         """The version that `ref` names, in whatever standing. Ask `refusal` before serving it.
@@ -139,7 +236,7 @@ class Gate:
         `ref` may be whole or short, or be a record's name or a message's number, which mean
         the newest version. What the viewer may not see is as unknown as what does not exist.
         """
-        found = [record for record in self._named(ref, workspace) if self.sees(record)]
+        found = self._visible(self._named(ref, workspace))
         if not found:
             raise UnknownRef(f"no memory has the ref {ref!r}")
         if len(found) > 1:
@@ -150,14 +247,14 @@ class Gate:
         """Why there is no such version. After a restore, the ledger knows more than the store."""
         if self.viewer.is_operator and self.admits(EVERYONE, workspace):
             forgotten = "SELECT 1 FROM tombstones WHERE workspace = ? AND name = ?"
-            if self.db.execute(forgotten, (workspace, name)).fetchone():
+            if self._db.execute(forgotten, (workspace, name)).fetchone():
                 return Refusal.SOURCE_REVOKED
-            if rows.by_version(self.db, version or "") is None:
+            if rows.by_version(self._db, version or "") is None:
                 for column, refusal in (
                     ("old", Refusal.VERSION_NOT_CURRENT),
                     ("new", Refusal.CONTENT_MISSING),
                 ):
-                    if self.db.execute(
+                    if self._db.execute(
                         f"SELECT 1 FROM replacements WHERE {column} = ?", (version,)
                     ).fetchone():
                         return refusal
@@ -165,30 +262,34 @@ class Gate:
 
     def head(self, record: Record) -> Record | None:
         """The current version of the same record, if there is one that the viewer sees."""
-        current = rows.head(self.db, record.workspace, record.name)
-        return current if current and self.sees(current) else None
+        return self.current(record.name, record.workspace)
 
     def versions(self, record: Record) -> list[Record]:
-        found = rows.versions_of(self.db, record.workspace, record.name)
-        return [version for version in found if self.sees(version)]
+        return self._visible(rows.versions_of(self._db, record.workspace, record.name))
+
+    def links(self, record: Record) -> tuple[Parent, ...]:
+        """Return the refs that `record` names as its parents."""
+        return rows.parents(self._db, record)
 
     def parents(self, record: Record) -> list[tuple[Parent, Record]]:
         """The exact versions that `record` names, as far as the viewer sees them."""
-        links = rows.parents(self.db, record)
-        found = [(link, rows.by_version(self.db, link.ref.version)) for link in links]
-        seen = [(link, parent) for link, parent in found if parent and self.sees(parent)]
+        links = rows.parents(self._db, record)
+        found = [(link, rows.by_version(self._db, link.ref.version)) for link in links]
+        seen = [
+            (link, self._redacted(parent)) for link, parent in found if parent and self.sees(parent)
+        ]
         return sorted(seen, key=lambda pair: pair[1].id)
 
-    def evidence(self, record: Record) -> list[Record]:
+    def evidence(self, record: Record) -> list[Served]:
         """The messages that `record` rests on and that can still be served."""
         parents = (parent for _, parent in self.parents(record))
-        return [p for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None]
+        return [Served(p) for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None]
 
     def children(self, record: Record, *, strong: bool = True) -> list[Record]:
         """The versions that name any version of `record` as a parent."""
-        versions = [v.version for v in rows.versions_of(self.db, record.workspace, record.name)]
-        found = rows.children(self.db, versions, strong=strong)
-        return [child for child in found if self.sees(child)]
+        versions = [v.version for v in rows.versions_of(self._db, record.workspace, record.name)]
+        found = rows.children(self._db, versions, strong=strong)
+        return self._visible(found)
 
     def corrections(self, message: Record) -> list[Record]:
         """The latest word on each fact that came from `message` and was corrected or retracted.
@@ -196,16 +297,26 @@ class Gate:
         Such a message is served only together with these.
         """
         found = {}
-        for fact in rows.children(self.db, [message.version]):
-            latest = rows.head(self.db, fact.workspace, fact.name)
+        for fact in rows.children(self._db, [message.version]):
+            latest = rows.head(self._db, fact.workspace, fact.name)
             if fact.kind is not Kind.FACT or latest is None:
                 continue
-            sources = {link.ref.version for link in rows.parents(self.db, latest)}
+            sources = {link.ref.version for link in rows.parents(self._db, latest)}
             corrected = latest.basis != fact.basis and message.version not in sources
             rejected = fact.status is Status.ACTIVE and latest.status is Status.RETRACTED
             if corrected or rejected:
-                found[latest.id] = latest
+                found[latest.id] = self._redacted(latest)
         return list(found.values())
+
+    def corrections_of_prompt(self, reply: Record) -> list[Record]:
+        """Return the `corrections` of the message that `reply` answered."""
+        prompts = rows.select(
+            self._db,
+            """id = (SELECT max(id) FROM versions WHERE session = ? AND kind = 'message' AND id < ?)
+               AND version IN (SELECT parent FROM parents)""",
+            *(reply.session, reply.id),
+        )
+        return [fact for prompt in prompts for fact in self.corrections(prompt)]
 
     def session(self, session_id: str) -> SessionInfo:
         session = self.people.session(session_id)
@@ -215,15 +326,22 @@ class Gate:
 
     def sessions(self) -> list[SessionInfo]:
         """Those that the viewer sees, the latest activity first."""
-        found = self.people.sessions("1 ORDER BY updated_at DESC, id")
+        found = self.people._sessions("1 ORDER BY updated_at DESC, id")
         return [s for s in found if self.admits(s.audience, DEFAULT_WORKSPACE)]
+
+    def _visible(self, records: Iterable[Record]) -> list[Record]:
+        return [self._redacted(record) for record in records if self.sees(record)]
+
+    def _redacted(self, record: Record) -> Record:
+        is_readable = record.state is not VersionState.FORGOTTEN and self.sees(record)
+        return record if is_readable else replace(record, text="", details=NO_DETAILS)
 
     def _ancestry(
         self, record: Record, any_time: bool, known: dict[str, Refusal | None], depth: int
     ) -> Refusal | None:
         if depth >= MAX_DEPTH:
             return Refusal.CONTENT_MISSING
-        links = rows.parents(self.db, record)
+        links = rows.parents(self._db, record)
         if not links:  # lost to damage, so nothing vouches for it
             return Refusal.CONTENT_MISSING
         for link in links:
@@ -239,13 +357,13 @@ class Gate:
         self, version: str, any_time: bool, known: dict[str, Refusal | None], depth: int
     ) -> Refusal | None:
         """A parent holds while its record's current version has the same content."""
-        parent = rows.by_version(self.db, version)
+        parent = rows.by_version(self._db, version)
         if parent is None:
             return Refusal.CONTENT_MISSING
         if parent.state is VersionState.FORGOTTEN:
             return Refusal.SOURCE_REVOKED
         is_current = parent.state is VersionState.CURRENT
-        latest = parent if is_current else rows.head(self.db, parent.workspace, parent.name)
+        latest = parent if is_current else rows.head(self._db, parent.workspace, parent.name)
         if latest is None or latest.basis != parent.basis:
             return Refusal.VERSION_NOT_CURRENT
         if latest.status is not Status.ACTIVE:
@@ -259,16 +377,16 @@ class Gate:
         workspace = given or workspace
         if version is not None:
             where = "version = ? AND workspace = ? AND name = ?"
-            return rows.select(self.db, where, version, workspace, name)
+            return rows.select(self._db, where, version, workspace, name)
         newest = "workspace = ? AND name = ? ORDER BY standing, id DESC LIMIT 1"
-        if found := rows.select(self.db, newest, workspace, name):
+        if found := rows.select(self._db, newest, workspace, name):
             return found
         if given is None and len(name) >= SHORT_LENGTH:
             starts = "version >= ? AND version < ?"
-            if found := rows.select(self.db, starts, name, name + "~"):
+            if found := rows.select(self._db, starts, name, name + "~"):
                 return found
         if given is None and name.isascii() and name.isdigit() and len(name) < 19:
-            return rows.select(self.db, "id = ? AND kind = 'message'", int(name))
+            return rows.select(self._db, "id = ? AND kind = 'message'", int(name))
         return []
 
     def _conditions(self, s: Selection) -> tuple[str, list[object]]:

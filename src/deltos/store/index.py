@@ -12,9 +12,8 @@ from ..model.refs import random_id
 from ..model.time import to_micros
 from ..text.dates import find_period
 from ..text.folding import normalise
-from ..text.passages import stated_and_asked
+from ..text.sentences import Trait, stated_and_asked, traits
 from ..text.terms import terms_of_each, words
-from ..text.traits import Trait, traits
 from . import meta, rows
 from .rows import LIST, as_list
 

@@ -33,7 +33,6 @@ from ..text.folding import storable
 from . import ledger, rows
 from .changeset import Changeset
 from .gate import Gate
-from .tombstones import Tombstones
 
 #: Raised when a reader of the earlier form would misread the new one.
 FORMAT = 1
@@ -97,7 +96,7 @@ def version_of(gate: Gate, record: Record) -> Version:
     This is ungated: the caller decides who may have it.
     """
     if record.state is VersionState.FORGOTTEN:
-        fingerprint = Tombstones(gate.db, gate.people).fingerprint(record)
+        fingerprint = gate.tombstones.fingerprint(record)
         record = replace(record, text="", details=Details(fingerprint=fingerprint))
     return Version(
         **{name: getattr(record, name) for name in _CONTENT},
@@ -105,8 +104,8 @@ def version_of(gate: Gate, record: Record) -> Version:
         version=record.version,
         written=record.written,
         basis=None if record.basis == record.version else record.basis,
-        parents=rows.parents(gate.db, record),
-        replaces=rows.replaced_by(gate.db, record),
+        parents=rows.parents(gate._db, record),
+        replaces=rows.replaced_by(gate._db, record),
     )
 
 
@@ -114,13 +113,13 @@ def session_of(gate: Gate, session: SessionInfo) -> SessionInfo:
     """`session` as it travels. Its title may repeat what was forgotten in it, and then stays."""
     if session.title or session.metadata_json != "{}":
         forgotten = "SELECT 1 FROM versions WHERE session = ? AND standing = 3"
-        if gate.db.execute(forgotten, (session.id,)).fetchone():
+        if gate._db.execute(forgotten, (session.id,)).fetchone():
             return replace(session, title=None, metadata_json="{}")
     return session
 
 
 def memberships(gate: Gate, where: str = "1", *values: object) -> list[Membership]:
-    found = gate.db.execute(f"SELECT * FROM members WHERE {where}", values)
+    found = gate._db.execute(f"SELECT * FROM members WHERE {where}", values)
     return [
         Membership(session, handle, role, from_micros(at), chat and Audience(chat))
         for session, handle, role, at, chat in found
@@ -128,7 +127,7 @@ def memberships(gate: Gate, where: str = "1", *values: object) -> list[Membershi
 
 
 def keys(gate: Gate) -> list[Key]:
-    return [Key(key) for key in Tombstones(gate.db, gate.people).keys]
+    return [Key(key) for key in gate.tombstones.keys]
 
 
 def encode(entry: Entry) -> Json:
@@ -177,7 +176,7 @@ def apply(change: Changeset, entry: Entry) -> bool:
         case Version():
             return change.insert_remote(_record(entry), entry.parents, entry.replaces) is not None
         case Event():
-            is_new = ledger.stored_event(change.db, entry.id) is None
+            is_new = ledger.stored_event(change._db, entry.id) is None
             change.apply_event(entry)
         case Peer():
             is_new = people.peer_row(entry.id) != entry

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from sqlite3 import Connection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..model.events import Event
 from ..model.records import Record
 from ..model.time import from_micros, to_micros
-from . import rows
+from . import ledger, rows
+
+if TYPE_CHECKING:
+    from .gate import Gate
 
 
 class Entity(StrEnum):
@@ -22,6 +26,7 @@ class Entity(StrEnum):
     MEMBER = "member"  # its key is the session and the handle, on two lines
     EVENT = "event"  # its key is an event's id
     DROP = "drop"  # its key is the ref of a version that was pruned or un-imported
+    DECISION = "decision"  # its key is the id of what the owner approved or rejected
 
 
 _BEFORE = {
@@ -90,39 +95,63 @@ def mark_undone(db: Connection, numbers: list[int], by: int) -> None:
     db.executemany("UPDATE changesets SET undone_by = ? WHERE id = ?", [(by, n) for n in numbers])
 
 
-def entries(db: Connection, where: str, *values: object) -> list[JournalEntry]:
-    found = db.execute(f"SELECT * FROM changesets WHERE {where}", values)
-    return [JournalEntry(row[0], from_micros(row[1]), *row[2:]) for row in found]
+def entry(gate: "Gate", number: int) -> JournalEntry | None:
+    return next(iter(_entries(gate, "id = ?", number)), None)
 
 
-def after(db: Connection, cursor: int, limit: int) -> list[JournalEntry]:
-    """The changesets that follow the one numbered `cursor`, in the order of their commits."""
-    return entries(db, "id > ? ORDER BY id LIMIT ?", cursor, limit)
+def of_run(gate: "Gate", run: str) -> list[JournalEntry]:
+    """Return the changesets of one bulk job, the latest first."""
+    return _entries(gate, "run = ? ORDER BY id DESC", run)
 
 
-def that_wrote(db: Connection, record: Record) -> JournalEntry | None:
-    found = entries(db, "last_version >= ? ORDER BY last_version LIMIT 1", record.id)
+def before(gate: "Gate", number: int, limit: int, *, turns: bool) -> list[JournalEntry]:
+    """Return the changesets below `number`, the latest first, with or without plain turns."""
+    where = "id < ? AND (? OR action <> 'turn') ORDER BY id DESC LIMIT ?"
+    return _entries(gate, where, number, turns, limit)
+
+
+def after(gate: "Gate", number: int, limit: int) -> list[JournalEntry]:
+    """Return the changesets that follow the one with this number, in the order of their commits."""
+    return _entries(gate, "id > ? ORDER BY id LIMIT ?", number, limit)
+
+
+def that_wrote(gate: "Gate", record: Record) -> JournalEntry | None:
+    found = _entries(gate, "last_version >= ? ORDER BY last_version LIMIT 1", record.id)
     return found[0] if found else None
 
 
-def that_touched(db: Connection, entity: Entity, key: str) -> list[JournalEntry]:
-    return entries(
-        db, "id IN (SELECT changeset FROM changes WHERE entity = ? AND key = ?)", entity, key
-    )
+def that_touched(gate: "Gate", entity: Entity, key: str) -> list[JournalEntry]:
+    where = "id IN (SELECT changeset FROM changes WHERE entity = ? AND key = ?)"
+    return _entries(gate, where, entity, key)
 
 
-def changes(db: Connection, entry: JournalEntry) -> list[EntityChange]:
-    found = db.execute(
+def changes(gate: "Gate", entry: JournalEntry) -> list[EntityChange]:
+    """Return what a changeset touched besides versions, in order."""
+    found = gate._db.execute(
         "SELECT entity, key, before FROM changes WHERE changeset = ? ORDER BY id", (entry.id,)
     )
     return [
-        EntityChange(Entity(entity), key, before and json.loads(before))
-        for entity, key, before in found
+        EntityChange(Entity(entity), key, old and json.loads(old)) for entity, key, old in found
     ]
 
 
-def written(db: Connection, entry: JournalEntry, limit: int = -1) -> list[Record]:
-    """The versions that `entry` wrote and that are still stored, ungated."""
-    return rows.select(
-        db, "id BETWEEN ? AND ? ORDER BY id LIMIT ?", entry.first_version, entry.last_version, limit
+def written(gate: "Gate", entry: JournalEntry, limit: int = -1) -> list[Record]:
+    """Return the versions that a changeset wrote, as far as the viewer may know of them."""
+    where = "id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+    return gate._visible(
+        rows.select(gate._db, where, entry.first_version, entry.last_version, limit)
     )
+
+
+def event(gate: "Gate", event_id: str) -> Event | None:
+    return ledger.stored_event(gate._db, event_id)
+
+
+def events(gate: "Gate") -> list[Event]:
+    """Return every event of the ledger, the oldest first."""
+    return [line.event for line in ledger.stored(gate._db)]
+
+
+def _entries(gate: "Gate", where: str, *values: object) -> list[JournalEntry]:
+    found = gate._db.execute(f"SELECT * FROM changesets WHERE {where}", values)
+    return [JournalEntry(row[0], from_micros(row[1]), *row[2:]) for row in found]

@@ -1,17 +1,26 @@
-"""The ledger: events in a hash chain, as lines of a file and as rows of the store.
+"""The ledger of corrections and withdrawals, and keeping its three copies in agreement.
 
 A line is `SEQ DIGEST BODY`. Each digest is the SHA-256 of the one before, a newline and
 the body; the chain starts from the store's id.
+
+The store remembers the size and time of both files as it last left them. While they are
+unchanged, a check costs two `stat` calls. Otherwise all three copies are read and merged,
+which is safe because an event only ever takes something back.
 """
 
 import hashlib
+import json
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from sqlite3 import Connection
 
+from ..model.errors import AuthorityMismatch, LedgerTampered, Quarantined
 from ..model.events import Event
+from ..model.refs import random_id
 from . import meta
 from .database import create_private
 
@@ -104,3 +113,180 @@ def store_event(db: Connection, event: Event) -> None:
 
 def _line(link: LedgerEntry) -> str:
     return f"{link.seq} {link.digest} {link.body}\n"
+
+
+UNPROVEN = (
+    "the ledger and its witness were both missing, so the ledger was rebuilt from the store and "
+    "freshness could not be proven: if this is an old copy, what was forgotten since is back"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerPlacement:
+    """A choice of where the two copies live, and of strict mode. `None` keeps what is."""
+
+    ledger: Path | None = None
+    witness: Path | None = None
+    strict: bool | None = None
+
+
+def state_directory() -> Path:
+    """The user's state directory for Deltos, which lies outside any Hermes home."""
+    if state := os.environ.get("XDG_STATE_HOME"):
+        return Path(state) / "deltos"
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or Path.home()) / "deltos"
+    return Path.home() / ".local" / "state" / "deltos"
+
+
+class Ledger:
+    """The two ledger files of the store at `path`. A store at another path has its own."""
+
+    def __init__(self, path: Path, *, strict: bool = False) -> None:
+        self._path = path
+        self._strict = strict
+        self._state = state_directory()
+        self._placement_key = f"placement:{path}"
+
+    def place(self, db: Connection, placement: LedgerPlacement) -> None:
+        old = self.files(db)
+        new = (placement.ledger or old[0]).resolve(), (placement.witness or old[1]).resolve()
+        if len({*new, self._path}) < 3:
+            raise AuthorityMismatch("the store, the ledger and the witness need three paths")
+        if placement.ledger or placement.witness:
+            meta.put(db, self._placement_key, json.dumps([str(path) for path in new]))
+        if placement.strict is not None:
+            meta.put(db, "strict", "on" if placement.strict else None)
+
+    def files(self, db: Connection) -> tuple[Path, Path]:
+        if chosen := meta.get(db, self._placement_key):
+            first, second = json.loads(chosen)
+            return Path(first), Path(second)
+        return _usual_files(self._path, self._state, meta.require(db, "store_id"))
+
+    def is_strict(self, db: Connection) -> bool:
+        return self._strict or meta.get(db, "strict") is not None
+
+    def is_settled(self, db: Connection) -> bool:
+        """Whether both files are as this store last left them."""
+        return meta.get(db, "stamps") == self._stamps(db)
+
+    def is_published(self, db: Connection) -> bool:
+        return _published(db) == tip(db)[0]
+
+    def publish(self, db: Connection) -> None:
+        """Append the store's new events to both files. Needs the write lock, and `is_settled`."""
+        if fresh := stored(db, after=_published(db)):
+            first, witness = self.files(db)
+            append(first, fresh)
+            if witness.exists():
+                append(witness, fresh)
+            self._stamp(db)
+
+    def missed_events(self, db: Connection, *, trusting: bool = False) -> list[Event]:
+        """What either file knows and the store does not, oldest first.
+
+        Raises if the files cannot be relied on. `trusting` takes whatever can still be read.
+        """
+        refuse_quarantined(db, self._path)
+        copies = self.copies(db)
+        if not trusting:
+            self._judge(db, copies)
+        events = (link.event for copy in _longest_first(copies) for link in copy.links)
+        known = {event_id for (event_id,) in db.execute("SELECT id FROM events")}
+        return list({event.id: event for event in events if event.id not in known}.values())
+
+    def settle(self, db: Connection, *, was_behind: bool, is_new: bool = False) -> None:
+        """Make both files equal to the store's ledger, once that holds every event."""
+        copies = self.copies(db)
+        links = stored(db)
+        moved = meta.get(db, "path") != str(self._path)
+        if not is_new and (moved or was_behind or not copies[1].exists):
+            meta.put(db, "replica", random_id())  # a copy must not speak for its original
+        if not is_new and not any(copy.exists for copy in copies):
+            meta.put(db, "authority_warning", UNPROVEN)
+        for copy in copies:
+            if copy.broken_at is not None:
+                kept = copy.path.replace(copy.path.with_name(copy.path.name + ".damaged"))
+                warning = f"{copy.path} was altered at line {copy.broken_at}; it was rebuilt, "
+                meta.put(db, "authority_warning", warning + f"and the altered file kept as {kept}")
+            if not copy.valid or copy.torn or copy.links != links:
+                self._rewrite(db, copy.path, links, required=copy is copies[0])
+        meta.put(db, "path", str(self._path))
+        self._stamp(db)
+
+    def copies(self, db: Connection) -> list[LedgerFile]:
+        store_id = meta.require(db, "store_id")
+        return [read(path, store_id) for path in self.files(db)]
+
+    def _judge(self, db: Connection, copies: list[LedgerFile]) -> None:
+        strict = self.is_strict(db)
+        published = _published(db)
+        vouched = any(copy.valid and len(copy.links) >= published for copy in copies)
+        for copy in copies:
+            if copy.broken_at is not None and (strict or not vouched):
+                raise LedgerTampered(
+                    f"{copy.path} was altered at line {copy.broken_at}, or is another store's. "
+                    "Put back a good copy, or accept what remains with `deltos recover --apply`"
+                )
+        first, witness = copies
+        if strict and not (
+            vouched and first.valid and witness.valid and first.links == witness.links
+        ):
+            raise AuthorityMismatch(
+                f"strict mode: {first.path} and {witness.path} are missing, differ, or are older "
+                "than the store. Put them back, or go on with `deltos recover --apply`"
+            )
+
+    def _rewrite(
+        self, db: Connection, path: Path, links: list[LedgerEntry], required: bool
+    ) -> None:
+        try:
+            rewrite(path, links)
+        except OSError as error:
+            if required or self.is_strict(db):
+                raise
+            warning = f"the witness cannot be written at {path} ({error.strerror}); "
+            meta.put(
+                db, "authority_warning", warning + "choose a place with `deltos init --witness`"
+            )
+
+    def _stamp(self, db: Connection) -> None:
+        meta.put(db, "published", str(tip(db)[0]))
+        meta.put(db, "stamps", self._stamps(db))
+
+    def _stamps(self, db: Connection) -> str:
+        return repr([str(self._path), *map(_stamp_of, self.files(db))])
+
+
+def refuse_quarantined(db: Connection, path: Path) -> None:
+    if meta.get(db, "quarantined"):
+        raise Quarantined(
+            f"{path} is a backup, and may hold things that were forgotten since. "
+            f"Use it with: deltos restore {path} --apply"
+        )
+
+
+@lru_cache  # every read asks
+def _usual_files(store: Path, state: Path, store_id: str) -> tuple[Path, Path]:
+    place = hashlib.sha256(os.fsencode(store)).hexdigest()[:16]
+    return (
+        store.with_name(f"{store.stem}-{store_id}.ledger"),
+        state / "witnesses" / f"{store_id}-{place}.ledger",
+    )
+
+
+def _published(db: Connection) -> int:
+    return int(meta.get(db, "published") or 0)
+
+
+def _longest_first(copies: list[LedgerFile]) -> list[LedgerFile]:
+    return sorted(copies, key=lambda copy: -len(copy.links))
+
+
+def _stamp_of(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

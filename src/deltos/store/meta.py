@@ -1,4 +1,4 @@
-"""The store's named values."""
+"""The named values that a store keeps about itself."""
 
 from sqlite3 import Connection
 

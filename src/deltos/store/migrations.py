@@ -15,7 +15,7 @@ from ..model import time
 from ..model.errors import NewerStore, NotAStore
 from ..model.refs import random_id
 from . import meta
-from .database import connect
+from .database import Database, connect
 
 APPLICATION_ID = int.from_bytes(b"DLTS")
 
@@ -82,3 +82,9 @@ def _statements(script: str) -> Iterator[str]:
         if sqlite3.complete_statement(pending):
             yield pending
             pending = ""
+
+
+def is_outdated(path: Path) -> bool:
+    """Say whether opening the store at `path` would migrate it."""
+    with closing(Database(path)) as database, database.reading() as db:
+        return format_of(db, path) < FORMAT

@@ -4,8 +4,8 @@ import logging
 import sqlite3
 import time as clock
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from sqlite3 import Connection
@@ -17,11 +17,12 @@ from ..model.events import Event
 from ..model.people import OPERATOR, Viewer
 from ..model.refs import random_id
 from . import meta, migrations
-from .authority import Ledger, LedgerPlacement, refuse_quarantined
 from .changeset import ChangeMeta, Changeset
-from .database import LOCK_TIMEOUT, Database, create_private, named_failures
+from .database import LOCK_TIMEOUT, Database, connect, create_private, named_failures
+from .erasure import scrub
 from .gate import Gate
-from .scrub import scrub
+from .ledger import Ledger, LedgerPlacement, refuse_quarantined
+from .state import StateWriter
 
 T = TypeVar("T")
 
@@ -31,6 +32,17 @@ _PAUSE_SECONDS = 0.005
 _READ_TIMEOUT, _POLL_SECONDS = 2.0, 0.1
 
 log = logging.getLogger("deltos")
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerStatus:
+    """Where the ledger's two files are, how long it is, and any doubt about it."""
+
+    ledger: Path
+    witness: Path
+    strict: bool
+    epoch: int
+    warning: str | None
 
 
 class Store:
@@ -77,7 +89,7 @@ class Store:
         self.database.close()
 
     @contextmanager
-    def read(self, viewer: Viewer = OPERATOR, now: datetime | None = None) -> Iterator[Gate]:
+    def read(self, viewer: Viewer, now: datetime | None = None) -> Iterator[Gate]:
         """Open a gate on one snapshot.
 
         A read needs the write lock only if the ledger holds a withdrawal that the store has yet
@@ -124,6 +136,16 @@ class Store:
             with suppress(StoreBusy):
                 self._catch_up(timeout)
 
+    @contextmanager
+    def write_state(self, *, timeout: float = LOCK_TIMEOUT) -> Iterator[StateWriter]:
+        """Open a transaction for state that is not journalled. It commits when the block ends."""
+        while True:
+            with self.database.writing(timeout) as db:
+                if self.authority.is_settled(db):
+                    yield StateWriter(db, OPERATOR, time.now())
+                    return
+            self._catch_up(timeout)
+
     def write_each(
         self, intent: ChangeMeta, items: Iterable[T], apply: Callable[[Changeset, T], object]
     ) -> str:
@@ -140,6 +162,29 @@ class Store:
                         break
             clock.sleep(_PAUSE_SECONDS)  # lets a live turn take the lock
         return run
+
+    def copy_to(self, target: Path) -> None:
+        """Write a consistent copy into a new or empty file, for trying something out on."""
+        create_private(target)
+        with self.read(OPERATOR) as gate, closing(connect(target)) as copy:
+            gate._db.backup(copy)
+
+    def ledger_status(self) -> LedgerStatus:
+        with self.read(OPERATOR) as gate:
+            db = gate._db
+            warning = meta.get(db, "authority_warning")
+            return LedgerStatus(
+                *self.authority.files(db), self.authority.is_strict(db), gate.epoch, warning
+            )
+
+    def dismiss_ledger_warning(self) -> None:
+        with self.write_state() as writer:
+            meta.put(writer._db, "authority_warning", None)
+
+    def journal_mode(self) -> str:
+        """Return SQLite's journal mode, which is `wal` unless the file system refuses that."""
+        with self.database.connection() as db:
+            return str(db.execute("PRAGMA journal_mode").fetchone()[0])
 
     def erasure_pending(self) -> bool:
         """Try to finish an erasure, and say whether its bytes may still be in a file."""

@@ -12,7 +12,7 @@ from ..model.records import CONVERSATIONAL, READMITTED_SOURCE, Content, Kind, Re
 from ..model.time import from_micros
 from ..text.folding import normalise
 from . import meta, rows
-from .directory import PeerResolver
+from .people import PeerResolver
 from .rows import LIST, as_list
 
 
@@ -127,6 +127,12 @@ class Tombstones:
             for event, erased, source, subject, at in found.fetchall()
             if subject is None or self._people.same(subject, content.subject)
         ]
+
+    def has_fact_worded_like(self, content: Content) -> bool:
+        """Say whether a fact in these words was forgotten, whomever it was about."""
+        query = f"SELECT 1 FROM fingerprints WHERE session = '' AND fingerprint IN {LIST}"
+        marks = as_list(self.fingerprints(content))
+        return self._db.execute(query, (marks,)).fetchone() is not None
 
     def covers(self, content: Content) -> bool:
         """Whether `content` was forgotten. Imports ask this; new words in a live turn do not."""

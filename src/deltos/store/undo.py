@@ -19,12 +19,14 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
     """Reverse `entry` within `change`, and return the versions that this wrote."""
     if entry.undone_by is not None:
         raise Conflict(f"changeset {entry.id} was already undone, by changeset {entry.undone_by}")
-    touched = journal.changes(change.db, entry)
+    touched = journal.changes(change.gate, entry)
     if any(each.entity is Entity.DROP for each in touched):
         raise Conflict(f"changeset {entry.id} removed records for good; restore a backup instead")
     if entry.action == IMPORT:
         change.drop(
-            filter(lambda r: _untouched_since(change, r, entry), journal.written(change.db, entry))
+            filter(
+                lambda r: _untouched_since(change, r, entry), journal.written(change.gate, entry)
+            )
         )
         written = []
     else:
@@ -40,11 +42,11 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
 
 def _untouched_since(change: Changeset, record: Record, entry: JournalEntry) -> bool:
     """Whether every version of `record` came with the same import."""
-    for version in rows.versions_of(change.db, record.workspace, record.name):
+    for version in rows.versions_of(change._db, record.workspace, record.name):
         if version.state is VersionState.FORGOTTEN:
             return False
         if version.id != record.id and version.text:
-            later = journal.that_wrote(change.db, version)
+            later = journal.that_wrote(change.gate, version)
             if later is None or (
                 later.id != entry.id and (later.run is None or later.run != entry.run)
             ):
@@ -54,12 +56,12 @@ def _untouched_since(change: Changeset, record: Record, entry: JournalEntry) -> 
 
 def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
     by_record: dict[tuple[str, str], list[Record]] = {}
-    for record in journal.written(change.db, entry):
+    for record in journal.written(change.gate, entry):
         if record.state is not VersionState.FORGOTTEN:
             by_record.setdefault((record.workspace, record.name), []).append(record)
     written = []
     for name, versions in by_record.items():
-        head, last = rows.head(change.db, *name), versions[-1]
+        head, last = rows.head(change._db, *name), versions[-1]
         if head is None or (head.basis, head.status, head.audience) != (
             last.basis,
             last.status,
@@ -69,9 +71,9 @@ def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
                 f"{last.ref.short} has changed since changeset {entry.id}; undo the later change "
                 f"first (`deltos history {last.ref.short}`)"
             )
-        replaced = rows.replaced_by(change.db, versions[0])
+        replaced = rows.replaced_by(change._db, versions[0])
         earlier = rows.first(
-            change.db,
+            change._db,
             f"version IN {rows.LIST} ORDER BY written DESC, version DESC",
             rows.as_list(replaced),
         )
@@ -84,12 +86,14 @@ def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
 
 def _readmit(change: Changeset, event_id: str) -> list[Record]:
     """A forgetting stands for good, but its text can be admitted again as new records."""
-    event = ledger.stored_event(change.db, event_id)
+    event = ledger.stored_event(change._db, event_id)
     if event is None or event.verb is Verb.REPLACE:
         return []
-    names = change.db.execute("SELECT workspace, name FROM tombstones WHERE event = ?", (event_id,))
+    names = change._db.execute(
+        "SELECT workspace, name FROM tombstones WHERE event = ?", (event_id,)
+    )
     latest = [
-        found[-1] for name in names.fetchall() if (found := rows.versions_of(change.db, *name))
+        found[-1] for name in names.fetchall() if (found := rows.versions_of(change._db, *name))
     ]
     if event.verb is Verb.ERASE or not any(record.text for record in latest):
         raise Conflict("that text was erased, and an erasure cannot be undone")
@@ -155,7 +159,7 @@ def _revert_entity(change: Changeset, entry: JournalEntry, touched: EntityChange
 
 
 def _refuse_if_changed_later(change: Changeset, entry: JournalEntry, touched: EntityChange) -> None:
-    for later in journal.that_touched(change.db, touched.entity, touched.key):
+    for later in journal.that_touched(change.gate, touched.entity, touched.key):
         stands = (
             later.undone_by is None and later.id not in change.undoes and later.action != "undo"
         )

@@ -83,7 +83,7 @@ def _check_parents(gate: Gate, draft: Draft, *, shared: bool) -> None:
     for link in draft.parents:
         if link.ref.workspace != draft.workspace:
             raise ScopeMismatch(f"the parent {link.ref} is not in workspace {draft.workspace!r}")
-        parent = rows.by_version(gate.db, link.ref.version)
+        parent = rows.by_version(gate._db, link.ref.version)
         if parent is None or not gate.sees(parent):
             raise UnknownRef(f"no memory has the ref {str(link.ref)!r}")
         if link.relation.strong:
@@ -119,12 +119,12 @@ def _check_ancestors(gate: Gate, draft: Draft, level: list[Record]) -> None:
             link.ref.version
             for record in level
             if record.derived
-            for link in rows.parents(gate.db, record)
+            for link in rows.parents(gate._db, record)
             if link.relation.strong
         }
         if not above:
             return
-        level = rows.select(gate.db, f"version IN {rows.LIST}", rows.as_list(above))
+        level = rows.select(gate._db, f"version IN {rows.LIST}", rows.as_list(above))
     raise InvalidInput(f"the chain of parents would be longer than {MAX_DEPTH}")
 
 

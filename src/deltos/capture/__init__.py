@@ -1,1 +1,0 @@
-"""Turning a conversation into records: cleaning, turns, undo, and the built-in memory mirror."""

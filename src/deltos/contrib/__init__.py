@@ -1,0 +1,1 @@
+"""Parts for particular applications and services. Nothing else in Deltos imports them."""

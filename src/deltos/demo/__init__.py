@@ -1,1 +1,0 @@
-"""Short stories that run through the real code and check what they show."""

@@ -1,0 +1,241 @@
+"""The shape of each patch. An unknown key is an error, since it is usually a misspelt action."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from ...memory.facts import MAX_FACT_CHARS
+from ...model.errors import Conflict, InvalidInput
+from ...model.records import MAX_PARENTS
+from ...model.refs import check_name
+from ...text.folding import storable
+from ...text.quoting import shorten
+from ...text.secrets import remove_secrets
+from .packets import Review
+
+MAX_ACTIONS = 1000
+_MAX_ERRORS = 20
+
+
+class Refused(InvalidInput):
+    """A patch that is refused whole, with every reason that was found."""
+
+    code = "patch_refused"
+
+    def __init__(self, *errors: str) -> None:
+        self.errors = [shorten(storable(error), 400) for error in errors[:_MAX_ERRORS]]
+        super().__init__("; ".join(self.errors))
+
+
+class Stale(Conflict):
+    """The store has moved on, so no patch could answer this packet any more."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} since this packet was built; build a new one")
+
+
+def _words(text: str) -> str:
+    if not (text := remove_secrets(storable(text)).strip()):
+        raise ValueError("it cannot be blank")
+    return text
+
+
+def _name(text: str) -> str:
+    try:
+        return check_name(text, "it")
+    except InvalidInput as error:
+        raise ValueError(str(error)) from error
+
+
+def _unquoted(value: object) -> object:
+    """Models often put a number in quotation marks."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return value
+
+
+Words = Annotated[str, Field(max_length=MAX_FACT_CHARS), AfterValidator(_words)]
+Id = Annotated[str, AfterValidator(_name)]
+Confidence = Annotated[float, Field(ge=0, le=1), BeforeValidator(_unquoted)]
+MessageId = Annotated[int, Field(ge=0, lt=1 << 62), BeforeValidator(_unquoted)]
+#: A fact's id, bare or in an object that also says why.
+FactId = Annotated[Id, BeforeValidator(lambda v: v.get("id") if isinstance(v, dict) else v)]
+Bounded = Field(max_length=MAX_ACTIONS)
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_remarks(cls, given: object) -> object:
+        """A null is a key left out, and a remark is for whoever reads the file."""
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        kept = {k: v for k, v in given.items() if k not in ("reason", "notes", "rationale")}
+        if unknown := [str(key) for key in kept if key not in known]:
+            close = get_close_matches(unknown[0], known, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
+            raise ValueError(f"unknown key {unknown[0][:60]!r}; {hint}")
+        return {key: value for key, value in kept.items() if value is not None}
+
+
+class Patch(Part):
+    schema_id: str | None = Field(None, alias="schema")
+    packet_id: Id | None = None
+
+
+class Statement(Part):
+    content: Words
+    #: The facts that it restates. It stops being served when one of them does.
+    fact_ids: list[Id] = Field([], max_length=8)
+
+
+Line = Annotated[Statement, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)]
+
+
+class ProposedFact(Statement):
+    kind: Id = "note"
+    confidence: Confidence = 1.0
+    source: Id = "agent-consolidation"
+    status: Literal["active", "candidate"] = "active"
+    evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
+
+
+class PairPatch(Patch):
+    subject_peer_id: Id | None = None
+    observer_peer_id: Id | None = None
+
+
+class ActionsPatch(PairPatch):
+    promote_fact_ids: Annotated[list[FactId], Bounded] = []
+    supersede_fact_ids: Annotated[list[FactId], Bounded] = []
+    retract_fact_ids: Annotated[list[FactId], Bounded] = []
+
+
+class ConsolidationPatch(ActionsPatch):
+    card_replace: Annotated[list[Line], Bounded] | None = None
+    new_facts: Annotated[list[ProposedFact], Bounded] = []
+
+
+class CandidatePatch(ActionsPatch):
+    card_additions: Annotated[list[Line], Bounded] = []
+
+
+class CardPatch(PairPatch):
+    card_replace: Annotated[list[Line], Bounded]
+
+
+class MigrationPatch(PairPatch):
+    candidate_patch: CandidatePatch
+    card_patch: CardPatch
+
+
+class CandidateFact(Part):
+    subject_peer_id: Id
+    content: Words
+    evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
+    kind: Id = "note"
+    confidence: Confidence = 1.0
+    source: Id = "agent-reflection"
+
+
+class Summary(Part):
+    content: Words
+    covered_from_message_id: MessageId | None = None
+    covered_to_message_id: MessageId | None = None
+    model: Id | None = None
+
+
+class ReflectionPatch(Patch):
+    session_id: Id | None = None
+    observer_peer_id: Id | None = None
+    new_candidate_facts: Annotated[list[CandidateFact], Bounded] = []
+    session_summary: Summary | None = None
+
+
+class AliasMove(Part):
+    alias: Id
+    to_peer_id: Id
+    source: Id = "agent-peer-review"
+    confidence: Confidence = 1.0
+    verified: bool = False
+
+
+class Merge(Part):
+    from_peer_id: Id
+    to_peer_id: Id
+    #: Accepted for older patches. The alias is always kept, since it is what makes the merge.
+    keep_source_alias: bool = True
+    verified: bool = True
+    source: Id = "agent-peer-review"
+
+
+class HumanPrompt(Part):
+    peer_id: Id
+    question: Words
+    suggested_aliases: Annotated[list[Id], Bounded] = []
+    to_peer_id: Id | None = None
+
+
+class PeerPatch(Patch):
+    alias_moves: Annotated[list[AliasMove], Bounded] = []
+    peer_merges: Annotated[list[Merge], Bounded] = []
+    human_prompts: Annotated[list[HumanPrompt], Bounded] = []
+
+
+_SHAPES: dict[Review, type[Patch]] = {
+    Review.CONSOLIDATION: ConsolidationPatch,
+    Review.CANDIDATES: CandidatePatch,
+    Review.CARD: CardPatch,
+    Review.MIGRATION: MigrationPatch,
+    Review.REFLECTION: ReflectionPatch,
+    Review.PEERS: PeerPatch,
+}
+
+
+def parse(review: Review, given: Mapping[str, Any]) -> Patch:
+    _check_schema(review, given.get("schema"))
+    try:
+        patch = _SHAPES[review].model_validate(dict(given))
+    except ValidationError as error:
+        raise Refused(*map(_explained, error.errors())) from error
+    if isinstance(patch, MigrationPatch):
+        _check_schema(Review.CANDIDATES, patch.candidate_patch.schema_id, "candidate_patch: ")
+        _check_schema(Review.CARD, patch.card_patch.schema_id, "card_patch: ")
+    return patch
+
+
+def repeats(keys: list[str]) -> Iterator[int]:
+    """The places in `keys` that repeat an earlier one."""
+    seen: set[str] = set()
+    for place, key in enumerate(keys):
+        if key in seen:
+            yield place
+        seen.add(key)
+
+
+def _check_schema(review: Review, named: object, prefix: str = "") -> None:
+    if named not in (None, review.schema("patch")):
+        raise Refused(f"{prefix}schema must be {review.schema('patch')}")
+
+
+def _explained(error: ErrorDetails) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+    path = "".join(steps).lstrip(".").replace("_patch.", "_patch: ")
+    problem = "must be an object" if error["type"] == "model_type" else error["msg"]
+    problem = problem.removeprefix("Value error, ")
+    return f"{path}: {problem}" if path else problem

@@ -1,0 +1,163 @@
+"""Entries as rows of the log. The words have a column of their own, so that it can be blanked."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from ....model.errors import InvalidInput
+from ....model.events import Event
+from ....model.people import Alias, Peer, SessionInfo
+from ....model.refs import Ref, check_name
+from ....store import interchange
+from ....store.interchange import Entry, Key, Membership, Version
+
+#: One transaction moves this many rows, and stops at the row that passes this size.
+PAGE_ROWS = 2000
+PAGE_BYTES = 4 << 20
+ANY_CLOCK = (1 << 63) - 1
+#: The body of a row that says that an alias, a peer or a pin is no more.
+ABSENT = "null"
+
+_WORDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_json")}
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class RowKind(StrEnum):
+    VERSION = "version"
+    EVENT = "event"
+    KEY = "key"
+    SESSION = "session"
+    MEMBER = "member"
+    PEER = "peer"
+    ALIAS = "alias"
+    PIN = "pin"
+    DROP = "drop"
+
+
+class Row(NamedTuple):
+    """The first four fields are its id, so sending a change twice adds it once."""
+
+    kind: str
+    key: str
+    #: Tells apart the values of one key, or the lives of something that was made again.
+    clock: int
+    digest: str
+    body: str
+    content: str | None = None
+    #: Given by the server.
+    seq: int = 0
+    batch: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind[:20]} {self.key[:80]}"
+
+
+class Blank(NamedTuple):
+    """Asks the server to remove the words of this key's rows, up to this clock."""
+
+    kind: str
+    key: str
+    clock: int = ANY_CLOCK
+
+
+@dataclass(slots=True)
+class Parcel:
+    """What one transaction sends."""
+
+    #: The first changeset that it draws on, and the last that it completes.
+    first: int
+    through: int
+    rows: list[Row] = field(default_factory=list)
+    blanks: set[Blank] = field(default_factory=set)
+    withdraws: bool = False
+    size: int = 0
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.size += len(row.body) + len(row.content or "")
+
+    @property
+    def is_full(self) -> bool:
+        return max(len(self.rows), len(self.blanks)) >= PAGE_ROWS or self.size >= PAGE_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    """A version whose import was undone."""
+
+    ref: Ref
+
+
+#: What a row says. A pin is `True`, and whatever is no more is `None`.
+Value = Entry | Drop | bool | None
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+
+
+def body_of(value: Peer | Alias | bool | None) -> str:
+    return _to_json(interchange.encode(value) if isinstance(value, Peer | Alias) else value)
+
+
+def pack(entry: Entry, clock: int = 0) -> Row:
+    body = interchange.encode(entry)
+    words = {name: body.pop(name) for name in _WORDS.get(type(entry), ()) if name in body}
+    content = _to_json(words) if words else None
+    # A session gains a title, and a membership a chat, without becoming another.
+    variant = content if isinstance(entry, SessionInfo) else body.get("chat")
+    kind, key = _identity(entry)
+    return Row(kind.value, key, clock, digest(variant) if variant else "", _to_json(body), content)
+
+
+def pack_drop(ref: Ref, life: int) -> Row:
+    return Row(RowKind.DROP.value, ref.version, life, "", _to_json(ref))
+
+
+def unpack(row: Row) -> Value:
+    """Raises `InvalidInput` for a row that Deltos cannot have written."""
+    check_name(row.key, "its key", limit=2048)
+    if not 0 <= row.clock < 1 << 62:
+        raise InvalidInput("its clock is out of range")
+    if row.body == ABSENT and row.kind in (RowKind.PEER, RowKind.ALIAS, RowKind.PIN):
+        return None
+    body = _parsed(row.body)
+    if row.kind == RowKind.PIN and body is True:
+        return True
+    if row.kind == RowKind.DROP and isinstance(body, str) and Ref(body).version == row.key:
+        return Drop(Ref(check_name(body, "its ref", limit=4096)))
+    words = {"text": ""} if row.content is None else _parsed(row.content)
+    if not (isinstance(body, dict) and isinstance(words, dict)):
+        raise InvalidInput("its body or its content is not a JSON object")
+    entry = interchange.decode(words | body)
+    if _identity(entry) != (row.kind, row.key):
+        raise InvalidInput("its body does not match its kind and key")
+    return entry
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise InvalidInput("it is not JSON") from None
+
+
+def _identity(entry: Entry) -> tuple[RowKind, str]:
+    match entry:
+        case Version():
+            return RowKind.VERSION, entry.version
+        case Event():
+            return RowKind.EVENT, entry.id
+        case Key():
+            return RowKind.KEY, digest(entry.key)
+        case SessionInfo():
+            return RowKind.SESSION, entry.id
+        case Membership():
+            return RowKind.MEMBER, f"{entry.session} {entry.handle}"
+        case Peer():
+            return RowKind.PEER, entry.id
+        case Alias():
+            return RowKind.ALIAS, entry.alias

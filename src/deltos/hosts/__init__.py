@@ -1,0 +1,13 @@
+"""Adapters between a host's conversations and files, and the session."""
+
+from pathlib import Path
+
+from ..runtime.host import Host
+
+
+def host_of(store: Path) -> Host:
+    """Return the host that a store belongs to, judging by its path alone."""
+    from .hermes.home import HermesHost, Home
+
+    home = Home.around(store.expanduser().absolute())
+    return HermesHost(home) if home else Host()

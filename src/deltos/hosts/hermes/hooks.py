@@ -1,0 +1,183 @@
+"""Work that is triggered by a conversation: chat commands, maintenance, sync and pruning.
+
+These modules are imported with the provider, so each imports its machinery only once it knows
+that it is wanted. Anything slow belongs on `ctx.engine.background`.
+"""
+
+import contextvars
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ...model.errors import DeltosError, ModelUnavailable
+from ...model.people import OWNER
+from ...operations.base import RequestContext
+from ...runtime.engine import Engine
+from ...session.session import Session
+from ...text.quoting import one_line, quote, shorten
+
+Hook = Callable[[RequestContext, Session], None]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionHooks:
+    """What one feature does at each point of a conversation. A failure is noted, not raised."""
+
+    name: str
+    #: Given Hermes's plugin context, whose abilities differ between versions.
+    at_register: Callable[[Any], None] | None = None
+    at_start: Hook | None = None
+    #: Given what the person typed, on Hermes's own thread, before the model sees it. What it
+    #: returns is told to the model ahead of the injected block.
+    on_prompt: Callable[[RequestContext, Session, str], str | None] | None = None
+    #: Given the prompt, just before it is searched for.
+    before_recall: Callable[[RequestContext, Session, str], None] | None = None
+    #: Given the prompt of the turn that has just been stored.
+    after_turn: Callable[[RequestContext, Session, str], None] | None = None
+    #: Not called when Hermes ends a session only to compress it.
+    at_end: Hook | None = None
+
+
+_ID = r"(?:all|(?:plan-|who-)?[0-9a-z]{8})"
+#: The whole message. Hermes keeps `/approve` for itself.
+_COMMAND = re.compile(
+    rf"(?P<addressed>(?:memory|deltos)[ ,:]+)?(?P<verb>pending|approve|reject)"
+    rf"(?P<ids>(?:[ ,]+{_ID}){{0,50}})[.!?]?"
+)
+_MAX_LISTED = 10
+_FROM_DELTOS = "From Deltos, which has already acted on this message. Tell the owner:"
+
+
+def _decide(ctx: RequestContext, session: Session, typed: str) -> str | None:
+    command = _command(typed)
+    if command is None:
+        return None
+    verb, ids = command["verb"], command["ids"].replace(",", " ").split()
+    with ctx.read() as gate:
+        is_owner = gate.people.same(ctx.viewer.person, OWNER)
+        before = _command(session.previous_prompt(gate) or "")
+    # A bare "approve all" may be about anything, unless it follows the list.
+    is_meant = command["addressed"] or (before and before["verb"] == "pending")
+    if not is_owner:
+        refusal = "From Deltos: only the owner can see or decide what waits. Nothing was changed."
+        return refusal if command["addressed"] else None
+    if verb != "pending" and not (is_meant or (ids and "all" not in ids)):
+        return None
+    try:
+        lines = _carry_out(replace(ctx, actor="chat", by_model=False), verb, ids)
+    except DeltosError as error:
+        return f"{_FROM_DELTOS} nothing was changed: {one_line(str(error))}" if is_meant else None
+    if not (lines or is_meant):
+        return None
+    return "\n".join([_FROM_DELTOS, *(lines or ["Nothing that this chat may see is waiting."])])
+
+
+def _command(typed: str) -> re.Match[str] | None:
+    words = " ".join(typed[:1000].lower().replace("`", "").split())
+    return _COMMAND.fullmatch(words.strip('"“”'))
+
+
+def _carry_out(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
+    from ...operations import maintenance
+
+    if verb == "pending" or not ids:
+        items = maintenance.pending(ctx, ids=ids, limit=_MAX_LISTED + 1)
+        heading = 'These wait. They answer with "memory approve ID" or "memory reject ID", or all.'
+    else:
+        decided = (maintenance.approve if verb == "approve" else maintenance.reject)(ctx, ids=ids)
+        items = decided.items
+        heading = f"{len(items)} {decided.decision}; {decided.left} still waiting."
+    if ctx.session:  # so that forgetting one of these also takes the reply that repeats it
+        ctx.session.saw(item.ref for item in items[:_MAX_LISTED] if item.ref)
+    lines = [
+        f"- {item.id} ({item.kind}; {item.why}): {quote(shorten(item.text, 200))}"
+        for item in items[:_MAX_LISTED]
+    ]
+    more = ["- and more; `deltos pending` and `deltos history` list them"] * (
+        len(items) > len(lines)
+    )
+    return [heading, *lines, *more] if items else []
+
+
+APPROVAL = SessionHooks("approval", on_prompt=_decide)
+
+
+JOB = "maintenance"
+MAX_CALLS = 6
+
+
+def _offer_skill(ctx: Any) -> None:
+    if hasattr(ctx, "register_skill"):
+        from .cron import SKILL
+
+        ctx.register_skill("maintenance", SKILL, "Tidy Deltos memory: people, facts and cards")
+
+
+def _after_turn(ctx: RequestContext, session: Session, _: str) -> None:
+    every = ctx.settings.maintain_every_turns
+    if every is None:
+        return
+    from ...features.curation.maintenance import marks
+
+    if marks.turns_have_passed(ctx.store, every):
+        # A gateway tells its profiles apart by context variables, which a new thread lacks.
+        context = contextvars.copy_context()
+        ctx.engine.background.start(JOB, lambda: context.run(_maintain, RequestContext(ctx.engine)))
+
+
+def _maintain(ctx: RequestContext) -> None:
+    from ...features.curation.maintenance.marks import Mode
+    from ...operations.maintenance import run_maintenance
+    from .language_model import users_model
+
+    max_calls = min(MAX_CALLS, ctx.settings.maintain_max_calls)
+    report = run_maintenance(ctx, users_model(), Mode.APPLY, max_calls=max_calls, min_messages=2)
+    ctx.engine.embed_soon()
+    if report.failed:
+        raise ModelUnavailable("the model did not answer; try `hermes deltos maintain`")
+
+
+MAINTENANCE = SessionHooks(JOB, at_register=_offer_skill, after_turn=_after_turn)
+
+
+if TYPE_CHECKING:
+    from ...features.sync.courier import SyncWorker
+
+
+def _trip(engine: Engine) -> None:
+    from ...features.sync import trips
+    from ...features.sync.postgres.address import Address
+
+    if address := Address.of(engine):
+        trips.make(engine, address)
+
+
+def _courier(ctx: RequestContext) -> "SyncWorker":
+    from ...features.sync.courier import worker_for
+
+    return worker_for(ctx.engine, POSTGRES.name, _trip)
+
+
+def _nudge(ctx: RequestContext, *_: object) -> None:
+    if ctx.settings.postgres_url:
+        _courier(ctx).nudge()
+
+
+def _flush(ctx: RequestContext, session: Session) -> None:
+    if ctx.settings.postgres_url:
+        _courier(ctx).flush()
+
+
+POSTGRES = SessionHooks("postgres", at_start=_nudge, after_turn=_nudge, at_end=_flush)
+
+
+def _prune(ctx: RequestContext, _: Session) -> None:
+    if ctx.settings.retention_days is not None:
+        from ...operations.forgetting import prune
+
+        operator = RequestContext(ctx.engine, actor="retention")
+        ctx.engine.background.start("pruning", lambda: prune(operator, apply=True))
+
+
+RETENTION = SessionHooks("pruning", at_start=_prune)

@@ -1,0 +1,46 @@
+"""The user's own model, reached through Hermes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...features.curation.dialogue import Message, Model
+from ...model.errors import ModelUnavailable
+from .home import Home
+
+_SECONDS = 180.0
+
+
+def users_model(keys_of: Home | None = None) -> Model:
+    """Hermes is imported at the first call, so a run with nothing to do needs none.
+
+    Outside a running Hermes, name the home whose .env holds the provider's key.
+    """
+
+    def complete(messages: Sequence[Message]) -> str:
+        try:
+            from agent.plugin_llm import PluginLlm
+        except ImportError as error:
+            raise ModelUnavailable(
+                "only Hermes can reach your model: put `hermes` before this command"
+            ) from error
+        if keys_of:
+            _load_keys(keys_of)
+        try:
+            reply = PluginLlm(plugin_id="deltos").complete(list(messages), timeout=_SECONDS)
+        except Exception as error:  # Each provider raises its own, and some quote the request.
+            status = getattr(error, "status_code", None)
+            cause = f"HTTP {status}" if status else type(error).__name__
+            raise ModelUnavailable(
+                f"the model did not answer ({cause}); `hermes doctor` checks its set-up"
+            ) from error
+        return str(reply.text or "")
+
+    return complete
+
+
+def _load_keys(home: Home) -> None:
+    """Hermes's cron strips secrets from a script's environment."""
+    with suppress(ImportError):
+        from hermes_cli.env_loader import load_hermes_dotenv
+
+        load_hermes_dotenv(hermes_home=home.root)

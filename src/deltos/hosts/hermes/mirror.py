@@ -1,0 +1,221 @@
+"""Mirroring Hermes's own MEMORY.md and USER.md as facts.
+
+Hermes does not report every write, so the files are the truth. A report only says which
+conversation made a change, and which entry a new one replaces.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from ...memory import facts
+from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Viewer
+from ...model.records import MIRROR_SOURCE, Details, Draft, Kind, Record, Status
+from ...runtime.engine import Engine
+from ...store import impressions
+from ...store.changeset import ChangeMeta, Changeset
+from ...store.gate import Gate
+from ...text.decoding import REPLACEMENT, decode_utf8
+from ...text.folding import normalise, storable
+from ...text.secrets import remove_secrets
+from .home import Home, memory_flag
+
+FILES = {"memory": "MEMORY.md", "user": "USER.md"}
+
+#: A damaged separator still separates, or two entries would come back as one new one.
+_SEPARATOR = re.compile(r"^[^\S\n]*(?:\ufffd*§\ufffd*|\ufffd+)[^\S\n]*$", re.MULTILINE)
+_LONGEST_FILE = 1 << 20
+#: Hermes writes the file first. Another conversation may mirror it before the report comes.
+_REPORT_DELAY = timedelta(seconds=5)
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryWrite:
+    """One write by Hermes's memory tool."""
+
+    action: str
+    content: str
+    old_text: str
+    viewer: Viewer
+    session: str
+    at: datetime
+
+
+def split_entries(text: str) -> list[str]:
+    """Only a `§` alone on its line separates. One inside a sentence is text."""
+    return list(dict.fromkeys(entry for part in _SEPARATOR.split(text) if (entry := part.strip())))
+
+
+def read_entries(path: Path) -> list[str] | None:
+    try:
+        with path.open("rb") as file:
+            return split_entries(remove_secrets(storable(decode_utf8(file.read(_LONGEST_FILE)))))
+    except FileNotFoundError:
+        return None
+
+
+def is_in_step(gate: Gate, file: str, entries: list[str]) -> bool:
+    tombstones = gate.tombstones
+    return {tombstones.digest(entry) for entry in entries} == impressions.mirrored_entries(
+        gate, file
+    ).keys()
+
+
+def after_report(gate: Gate, file: str, report: MemoryWrite) -> list[str]:
+    """The entries after a reported write, for a host that keeps them somewhere else."""
+    records = (
+        gate.current(name or "") for name in impressions.mirrored_entries(gate, file).values()
+    )
+    entries = [record.text for record in records if record]
+    if report.action != "add" and (old := report.old_text or report.content):
+        entries = [entry for entry in entries if old not in entry]
+    return entries if report.action == "remove" else [*entries, report.content]
+
+
+def follow(
+    change: Changeset, file: str, entries: list[str], report: MemoryWrite | None = None
+) -> None:
+    """Make the mirror of `file` hold `entries`."""
+    present = impressions.mirrored_entries(change.gate, file)
+    wanted = {change.tombstones.digest(entry): entry for entry in entries}
+    missing = {key: name for key, name in present.items() if key not in wanted}
+    damaged = [
+        key
+        for key, entry in wanted.items()
+        if REPLACEMENT in entry and key not in present and not (report and report.content == entry)
+    ]
+    if damaged:
+        # Only a hash of a forgotten entry is kept, so a damaged copy cannot be recognised. If one
+        # goes missing as damaged text appears, take that text for it until the file is repaired.
+        live = {key: name for key, name in missing.items() if _live_record(change, name)}
+        if live != missing:
+            missing = live
+            wanted = {key: entry for key, entry in wanted.items() if key not in damaged}
+    gone = [_leave(change, file, key, name) for key, name in missing.items()]
+    left = [record for record in gone if record]
+    for key, entry in wanted.items():
+        own = report if report and report.content == entry else None
+        if key in present:
+            if own:
+                _refile(change, present[key], _draft(change, file, entry, own), own.at)
+            continue
+        draft = _draft(change, file, entry, own)
+        # An entry that left the file and came back is said anew. One that was forgotten,
+        # and is met again only because this store is an older copy, is not.
+        said_anew = own or impressions.was_mirrored(change.gate, file, key)
+        name = None
+        if said_anew or not _was_forgotten(change, draft):
+            old = next(
+                (r for r in left if own and own.action == "replace" and own.old_text in r.text),
+                None,
+            )
+            if old and old.audience == draft.audience:
+                left.remove(old)
+                draft = replace(draft, name=old.name)
+            name = change.put(draft, expected=old.version if old and draft.name else None).name
+        impressions.set_mirrored(change, file, key, name, present=True)
+    for record in left:
+        change.revise(record, status=Status.SUPERSEDED)
+
+
+def _refile(change: Changeset, name: str | None, draft: Draft, reported: datetime) -> None:
+    """Give an entry that was just mirrored without a report to the conversation that wrote it."""
+    record = change.gate.current(name or "")
+    if record and record.session is None and record.written > reported - _REPORT_DELAY:
+        change.put(replace(draft, name=record.name), expected=record.version)
+
+
+def _leave(change: Changeset, file: str, key: str, name: str | None) -> Record | None:
+    impressions.set_mirrored(change, file, key, name, present=False)
+    return _live_record(change, name)
+
+
+def _live_record(change: Changeset, name: str | None) -> Record | None:
+    record = change.gate.current(name or "")
+    return record if record and record.status in (Status.ACTIVE, Status.PENDING) else None
+
+
+def _was_forgotten(change: Changeset, draft: Draft) -> bool:
+    """Say whether this text was forgotten, under any person, with or without its stray bytes."""
+    repaired = replace(draft, text=draft.text.replace(REPLACEMENT, ""))
+    return any(map(change.tombstones.has_fact_worded_like, (draft, repaired)))
+
+
+def _draft(change: Changeset, file: str, entry: str, report: MemoryWrite | None) -> Draft:
+    about_user = file == FILES["user"]
+    subject = (report and report.viewer.person) or OWNER if about_user else ASSISTANT
+    for handle in (subject, ASSISTANT):
+        change.people.ensure(handle)
+    return Draft(
+        kind=Kind.FACT,
+        text=entry,
+        author=ASSISTANT,
+        audience=report.viewer.audience if report else Audience.person(OWNER),
+        at=change.now,
+        status=facts.screened(entry, Status.ACTIVE),
+        subject=subject,
+        observer=ASSISTANT,
+        session=report.session if report else None,
+        source=MIRROR_SOURCE,
+        details=Details(
+            category="user_profile" if about_user else "agent_memory", metadata={"file": file}
+        ),
+    )
+
+
+_SWITCHES = {"memory": "memory_enabled", "user": "user_profile_enabled"}
+_MIRRORING = ChangeMeta("capture", "mirror")
+
+
+class BuiltinMemory:
+    def __init__(self, engine: Engine, home: Home) -> None:
+        self._engine = engine
+        self._home = home
+        self._stamps: dict[str, object] = {}
+        #: Reported writes that the store was too busy to take.
+        self._reports: list[tuple[str, MemoryWrite]] = []
+        #: The entries that the model has in its prompt, normalised.
+        self.held: frozenset[str] = frozenset()
+
+    def snapshot(self) -> None:
+        """Hermes reads the files when it builds the system prompt, and not again."""
+        self.held = frozenset(
+            normalise(entry)
+            for target, file in FILES.items()
+            for entry in read_entries(self._home.memories / file) or ()
+            if memory_flag(self._home, _SWITCHES[target], default=True)
+        )
+
+    def report(self, target: str, report: MemoryWrite) -> None:
+        if target in FILES:
+            self.held |= {normalise(report.content)}
+            self._reports.append((FILES[target], report))
+
+    def follow(self, timeout: float) -> None:
+        """Costs two `stat` calls while nothing changes."""
+        while self._reports:
+            self._follow(*self._reports[0], timeout)
+            del self._reports[:1]
+        for file in FILES.values():
+            if self._stamp(file) != self._stamps.get(file):
+                self._follow(file, None, timeout)
+
+    def _follow(self, file: str, report: MemoryWrite | None, timeout: float) -> None:
+        store, stamp = self._engine.store(create=True), self._stamp(file)
+        entries = read_entries(self._home.memories / file)
+        with store.read(OPERATOR) as gate:
+            if entries is None:
+                entries = after_report(gate, file, report) if report else []
+            in_step = is_in_step(gate, file, entries)
+        if report or not in_step:
+            with store.write(_MIRRORING, timeout=timeout) as change:
+                follow(change, file, entries, report)
+        self._stamps[file] = stamp
+
+    def _stamp(self, file: str) -> object:
+        try:
+            status = (self._home.memories / file).stat()
+        except OSError:
+            return None
+        return status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,120 @@
+"""`deltos serve`."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import Field
+
+from ....model.errors import DeltosError, InvalidInput, MissingExtra
+from ....operations.base import Effect, Name, RequestContext, operation
+from ....operations.settings import GrantParams
+from ....runtime import tokens
+from ....runtime.engine import START_SECONDS, Engine, warm
+from ....store.erasure import side_file
+from ....store.files import write_atomically
+from ...http import ceilings
+from ...http.protocol import DEFAULT_PORT
+from ..output import note
+
+_SHORTEST_PUBLIC_TOKEN = 32
+
+
+class ServeParams(GrantParams):
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 takes a free one")
+    host: Name = Field("127.0.0.1", description="The address to listen on")
+    allow_host: list[Name] = Field([], description="Also answer to this host name")
+    read_only: bool = Field(False, description="Serve only recall, context, typed search, status")
+    max_results: int | None = Field(None, ge=1, description="The most results in one answer")
+    max_chars: int | None = Field(None, ge=300, description="The longest context or recalled text")
+
+    @property
+    def ceilings(self) -> ceilings.Ceilings:
+        usual = ceilings.READ_ONLY if self.read_only else ceilings.FULL
+        return replace(
+            usual, results=self.max_results or usual.results, chars=self.max_chars or usual.chars
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    url: str
+    #: The link that signs a browser in.
+    inspector: str | None
+    #: A generated token is in one of these. DELTOS_TOKEN is never repeated.
+    token: str | None = None
+    token_file: Path | None = None
+
+
+@operation("serve", Effect.WRITES)
+def serve(ctx: RequestContext, params: ServeParams) -> None:
+    """Serve the inspector and the HTTP API.
+
+    The bearer token is DELTOS_TOKEN, else a new one. With --peer, --workspace or --read-only
+    that token is confined, and there is no inspector.
+    """
+    if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2"))):
+        raise MissingExtra("server", "`deltos serve`")
+
+    from ...http import listening
+    from ...http.app import create_app
+    from ...http.site import Site
+
+    grant = params.grant(ctx, "server")
+    with ExitStack() as stack:
+        listener = stack.enter_context(listening.listen(params.host, params.port))
+        given = _given_token(public=not listening.is_local(listener))
+        token = given or tokens.generate()
+        engine = stack.enter_context(
+            closing(Engine(ctx.engine.path, ctx.engine.host, resident=True))
+        )
+        site = stack.enter_context(closing(Site(engine, token, grant, params.ceilings)))
+        server = listening.server_for(create_app(site, [params.host, *params.allow_host]))
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the stack unwinds
+        _warn_if_unavailable(engine)
+        warm(engine, START_SECONDS)
+        if not listening.is_local(listener):
+            note("Other machines can connect, without encryption. Use a TLS proxy or a VPN.")
+        url = listening.url_of(listener)
+        link = f"{url}/signin?code={site.keyring.link_code}" if site.has_inspector else None
+        started = Started(url, link)
+        if not given and sys.stdout.isatty():
+            started = replace(started, token=token)
+        elif not given:  # The output is probably a log.
+            file = side_file(engine.path, f"token-{listener.getsockname()[1]}")
+            started = replace(started, token_file=stack.enter_context(_kept_in(file, token)))
+        ctx.announce(started)
+        server.run([listener])
+
+
+def _given_token(*, public: bool) -> str:
+    token = os.environ.get("DELTOS_TOKEN", "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InvalidInput("DELTOS_TOKEN must be one line of ASCII, since it travels in a header")
+    if public and 0 < len(token) < _SHORTEST_PUBLIC_TOKEN:
+        raise InvalidInput(
+            f"DELTOS_TOKEN needs {_SHORTEST_PUBLIC_TOKEN} characters or more when other machines "
+            "can connect; unset it to have one generated"
+        )
+    return token
+
+
+def _warn_if_unavailable(engine: Engine) -> None:
+    try:
+        engine.store()
+    except DeltosError as error:
+        note(f"Requests will get 503 for now: {error}")
+
+
+@contextmanager
+def _kept_in(file: Path, token: str) -> Iterator[Path]:
+    write_atomically(file, token)
+    try:
+        yield file
+    finally:
+        file.unlink(missing_ok=True)

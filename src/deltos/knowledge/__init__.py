@@ -1,1 +1,0 @@
-"""What is known rather than said: facts, cards, summaries and lessons."""

@@ -1,0 +1,127 @@
+"""Recognising forgotten words when the assistant restates them, and keeping them out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ..model.errors import SourceRevoked
+from ..model.records import Content, Kind, Record
+from ..retrieval.prompt import FILLER_EMPHASIS, read_prompt
+from ..store import ungated
+from ..store.gate import Gate
+from ..store.rows import LIST, as_list
+from ..text.sentences import sentences
+from ..text.terms import terms
+
+FORGET_TERMS = frozenset(
+    terms("""forget erase delete remove wipe vergiss lösche oublie efface olvida borra esquece
+             dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어""")
+) - frozenset("记掉除")
+_FRAME_TERMS = frozenset(terms("user person everything fact memory")) | FORGET_TERMS
+_MAX_SENTENCES = 40
+#: The share of a statement's weight that an echo must hold.
+_ECHO = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class TopicTerms:
+    """The topic terms of one sentence, each weighted by its rarity."""
+
+    weights: dict[str, float]
+
+    @classmethod
+    def of(cls, gate: Gate, text: str, names: Iterable[str] = ()) -> Self:
+        skip = _FRAME_TERMS.union(*(terms(name) for name in names))
+        topics = [w.term for w in read_prompt(text).words if w.emphasis > FILLER_EMPHASIS]
+        topics = [term for term in topics if term not in skip] or topics
+        counts = dict(
+            gate.db.execute(f"SELECT * FROM vocabulary WHERE term IN {LIST}", (as_list(topics),))
+        )
+        (size,) = gate.db.execute("SELECT total(entries) FROM spaces").fetchone()
+        # A term in few entries counts as rare: those entries are this statement and its echoes.
+        return cls({t: math.log((size + 50) / max(5, counts.get(t, 0))) for t in topics})
+
+    @property
+    def rarest(self) -> list[str]:
+        return sorted(self.weights, key=self.weights.__getitem__, reverse=True)
+
+    def share_in(self, found: frozenset[str]) -> float:
+        held = sum(weight for term, weight in self.weights.items() if term in found)
+        return held / sum(self.weights.values()) if held else 0.0
+
+    def is_echoed_in(self, found: frozenset[str]) -> bool:
+        return self.share_in(found) >= _ECHO
+
+
+def topics_of(gate: Gate, record: Content) -> list[TopicTerms]:
+    names = [gate.people.name(record.subject)] if record.subject else []
+    found = [
+        TopicTerms.of(gate, sentence, names) for sentence in sentences(record.text)[:_MAX_SENTENCES]
+    ]
+    # "Thanks." inside a longer message states nothing that a reply could give away.
+    telling = [statement for statement in found if len(statement.weights) > 1]
+    return telling or [statement for statement in found if statement.weights]
+
+
+#: More than this is the forgetting of a whole person or session, which traces no echoes.
+_MAX_TRACED = 20
+
+
+class RestatementGuard:
+    """For one conversation. `prompt` is what the person has just said."""
+
+    def __init__(self) -> None:
+        #: Kept in no file, so it ends with the process.
+        self._erased: list[TopicTerms] = []
+
+    def note_erased(self, gate: Gate, records: Sequence[Record]) -> None:
+        self._erased = self._erased + _stated_by(gate, records)
+
+    def is_restatement(self, gate: Gate, text: str, *, session: str, prompt: str) -> bool:
+        return _revives(gate, text, self._erased + _forgotten_in(gate, session), session, prompt)
+
+    def check_fact(self, gate: Gate, fact: Content, *, session: str, prompt: str) -> None:
+        """The very words of a forgotten fact are refused in any conversation."""
+        withdrawn = gate.tombstones.by_words(fact)
+        if self.is_restatement(gate, fact.text, session=session, prompt=prompt) or (
+            withdrawn and _revives(gate, fact.text, topics_of(gate, fact), session, prompt)
+        ):
+            raise SourceRevoked(
+                "this says something that was forgotten on request; leave that out. If the "
+                "person has just said it again, save it in their own words"
+            )
+
+
+def subjects(withdrawn: Sequence[Record]) -> list[Record]:
+    """What one withdrawal was about. A fact's evidence may also say things that may stay."""
+    facts = [record for record in withdrawn if record.kind in (Kind.FACT, Kind.CARD)]
+    found = facts or [record for record in withdrawn if record.role == "user"]
+    return found if len({record.text for record in found}) <= _MAX_TRACED else []
+
+
+def _forgotten_in(gate: Gate, session: str) -> list[TopicTerms]:
+    """What was said in the session, or shown to it, and is now forgotten but not erased."""
+    tombstones = gate.tombstones
+    by_withdrawal = defaultdict(list)
+    for record in ungated.forgotten_in(gate, session, 100):
+        by_withdrawal[tombstones.of(record.workspace, record.name)].append(record)
+    return [s for withdrawn in by_withdrawal.values() for s in _stated_by(gate, withdrawn)]
+
+
+def _stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[TopicTerms]:
+    return [s for record in subjects(withdrawn) for s in topics_of(gate, record)]
+
+
+def _revives(
+    gate: Gate, text: str, forgotten: Sequence[TopicTerms], session: str, prompt: str
+) -> bool:
+    """Whether `text` gives away more of something forgotten than the person has said anew."""
+    found = frozenset(terms(text) if forgotten else ())
+    given_away = [found & s.weights.keys() for s in forgotten if s.is_echoed_in(found)]
+    if not given_away:
+        return False
+    earlier = (message.text for message in ungated.latest_prompts(gate, session, 200))
+    said = [frozenset(terms(words)) for words in (prompt, *earlier)]
+    return not all(any(echo <= words for words in said) for echo in given_away)

@@ -1,0 +1,103 @@
+"""The settings in config.json, with their defaults and help texts."""
+
+import re
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class CoreSettings(Section):
+    recall_mode: Literal["hybrid", "context", "tools"] = Field(
+        "hybrid", description="Give Hermes injected context, tools, or both (hybrid)"
+    )
+    context_budget: int = Field(
+        4000, ge=300, le=100_000, description="Most characters injected on one turn"
+    )
+    context_cadence: int = Field(1, ge=1, description="Recall history on every Nth turn")
+    save_messages: bool = Field(True, description="Store conversations, and not only facts")
+    project_scope: Literal["global", "repository", "directory", "session"] = Field(
+        "global", description="Where history recalled at the terminal may come from"
+    )
+    user_peer: str | None = Field(
+        None, description="Treat every direct chat as this one peer; for a gateway with one user"
+    )
+    aliases: dict[str, str] = Field(
+        default_factory=dict,
+        description='Platform ids that are a known peer, such as {"telegram:1001": "user"}',
+    )
+    tools: Literal["full", "core", "local-memory"] = Field(
+        "full",
+        description="All ten tools, the first five, or the names of hermes-local-memory",
+    )
+    background_writes: bool = Field(
+        False, description="Let cron agents and subagents change memory"
+    )
+    write_approval: bool = Field(False, description="Hold what the agent saves for approval")
+    semantic: Literal["auto", "on", "off"] = Field(
+        "auto", description="Search by meaning; auto does so if the extra is installed"
+    )
+    embedding_model: str = Field(
+        DEFAULT_MODEL, description="A model's name on its hub, or a folder that holds it"
+    )
+    embedding_url: str | None = Field(
+        None,
+        description="An OpenAI-compatible base URL to embed with; its key is DELTOS_EMBEDDING_KEY",
+    )
+    retention_days: int | None = Field(
+        None, ge=1, description="Prune messages of sessions idle for longer than this"
+    )
+    strict: bool = Field(
+        False, description="Refuse to serve unless ledger and witness are both there and agree"
+    )
+
+
+class CurationSettings(Section):
+    maintain_max_calls: int = Field(
+        40, ge=1, le=10_000, description="Most model calls in one run of `maintain`"
+    )
+    maintain_max_changes: int = Field(
+        25, ge=1, description="A plan that promotes or drops more facts than this waits for you"
+    )
+    maintain_every_turns: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Also run a short maintenance in the background every N turns",
+    )
+
+
+_BEFORE_HOST = re.compile(r"^([^:]*://[^:]*:).*@", re.DOTALL)
+_AS_PARAMETER = re.compile(r"(password\s*=).*", re.DOTALL | re.IGNORECASE)
+
+
+class SyncSettings(Section):
+    # Checked where it is used: a wrong URL must not take local memory down with it.
+    postgres_url: str | None = Field(
+        None, repr=False, description="Share this memory through the PostgreSQL at this URL"
+    )
+    postgres_namespace: str | None = Field(
+        None, description="Its name in that database; by default the Hermes profile's name"
+    )
+    sync_interval: int = Field(
+        60, ge=1, le=86_400, description="Seconds between exchanges while nothing is said"
+    )
+    rushdb: bool = Field(
+        False, description="Copy turns and facts to the RushDB at RUSHDB_API_URL, and recall there"
+    )
+
+
+def without_password(url: str) -> str:
+    """`url` as it may be shown, even if it is malformed. In doubt, too much is hidden."""
+    if "://" not in url:
+        return "***"
+    return _AS_PARAMETER.sub(r"\1***", _BEFORE_HOST.sub(r"\1***@", url))
+
+
+class Settings(SyncSettings, CurationSettings, CoreSettings):
+    """Every setting, with its default."""

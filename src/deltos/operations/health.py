@@ -1,0 +1,386 @@
+"""`status` and `doctor`: whether memory is well, and what mends it if not."""
+
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..contrib.rushdb.account import Account
+from ..features.curation import approval
+from ..features.curation.maintenance import marks
+from ..features.curation.maintenance.marks import Topic
+from ..features.sync import bookmarks, rivals, trips
+from ..features.sync.postgres.address import SCHEME, Address
+from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
+from ..model.records import Record
+from ..model.release import VERSION
+from ..model.results import Concern, Finding
+from ..model.time import iso
+from ..retrieval import embedding_models
+from ..retrieval.dense import backlog, is_installed
+from ..runtime import incidents
+from ..session import turns, undo
+from ..store import index, integrity, meta
+from ..store.backup import Salvaged, salvage
+from ..store.gate import Gate
+from ..store.migrations import FORMAT
+from .base import Effect, Params, Positional, RequestContext, operation
+from .storage import locations
+
+MOUNTS = Path("/proc/mounts")
+
+#: SQLite's locks are unreliable on these.
+_SHARED = ("nfs", "cifs", "smb", "9p", "vboxsf", "fuse.sshfs", "fuse.rclone", "fuse.s3fs", "drvfs")
+#: These copy a database and its WAL at different moments.
+_SYNCED = ("dropbox", "onedrive", "google drive", "mobile documents", "nextcloud")
+
+
+def disk(ctx: RequestContext) -> Finding:
+    path, concerns = ctx.store.path, []
+    synced = next((part for part in path.parts if part.lower().startswith(_SYNCED)), None)
+    if unsafe := synced or _shared_file_system(path):
+        message = (
+            f"The store is on {unsafe}, where SQLite files get damaged. Move it to a local disk."
+        )
+        concerns.append(
+            Concern(message, "deltos backup FILE, then deltos --db NEW restore FILE --apply")
+        )
+    if sys.platform != "win32" and path.stat().st_mode & 0o077:
+        concerns.append(
+            Concern("Other users can read the store.", f"chmod 600 {shlex.quote(str(path))}")
+        )
+    return Finding(concerns=concerns)
+
+
+def _shared_file_system(path: Path) -> str | None:
+    try:
+        mounts = [line.split() for line in MOUNTS.read_text(errors="replace").splitlines()]
+    except OSError:
+        return None
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
+    kind = next((kinds[folder] for folder in path.parents if folder in kinds), "")
+    return kind if kind.startswith(_SHARED) else None
+
+
+def store_file(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
+        db = gate.db
+        journal_mode = db.execute("PRAGMA journal_mode").fetchone()[0]
+    concerns = []
+    if journal_mode != "wal":
+        concerns.append(
+            Concern(
+                "The file system refuses WAL, so readers and writers wait for each other. "
+                "Keep the store on a local disk."
+            )
+        )
+    if waiting := turns.spooled_turns(ctx.store.path):
+        concerns.append(
+            Concern(
+                f"{len(waiting)} turns wait beside the store; the next turn stores them.",
+                "deltos doctor --fix",
+            )
+        )
+    size = ctx.store.path.stat().st_size
+    facts = {"release": VERSION, "format": FORMAT, "bytes": size, "journal_mode": journal_mode}
+    return Finding(facts, concerns)
+
+
+def counts(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
+        db = gate.db
+        by_state = db.execute(
+            """SELECT kind, status, count(*) FROM versions
+               WHERE kind <> 'message' AND standing = 0 AND text <> '' GROUP BY 1, 2"""
+        ).fetchall()
+        indexed, others, sessions, forgotten = db.execute(
+            """SELECT (SELECT total(entries) FROM spaces),
+                      (SELECT count(*) FROM versions v JOIN entries USING (id)
+                       WHERE v.kind <> 'message' AND standing = 0),
+                      (SELECT count(*) FROM sessions), (SELECT count(*) FROM tombstones)"""
+        ).fetchone()
+        peers = len(gate.people.peers())
+
+    def count(status: str, *kinds: str) -> int:
+        return sum(
+            n for kind, state, n in by_state if state == status and (not kinds or kind in kinds)
+        )
+
+    conversational = count("active", "fact", "card", "summary")
+    return Finding(
+        {
+            "peers": peers,
+            "sessions": sessions,
+            "messages": int(indexed) - others,
+            "facts": count("active", "fact"),
+            "card_lines": count("active", "card"),
+            "summaries": count("active", "summary"),
+            "typed_records": count("active") - conversational,
+            "candidates": count("candidate"),
+            "pending": count("pending"),
+            "forgotten": forgotten,
+        }
+    )
+
+
+def authority(ctx: RequestContext) -> Finding:
+    where = locations(ctx.store)
+    concerns = []
+    if ctx.store.erasure_pending():
+        concerns.append(
+            Concern("An erasure is pending: another program is reading the store.", "deltos verify")
+        )
+    with ctx.read() as gate:
+        if warning := meta.get(gate.db, "authority_warning"):
+            concerns.append(
+                Concern(f"{warning[0].upper()}{warning[1:]}.", "deltos recover --apply")
+            )
+    facts = {
+        "ledger": where.ledger,
+        "witness": where.witness,
+        "strict": where.strict,
+        "epoch": where.epoch,
+    }
+    return Finding(facts, concerns)
+
+
+def semantic(ctx: RequestContext) -> Finding:
+    """Found out without loading the model."""
+    settings = ctx.settings
+    with ctx.read() as gate:
+        waiting, used = backlog(gate.db), meta.get(gate.db, "embedder")
+    if settings.semantic == "off":
+        return Finding({"on": False, "reason": "the setting `semantic` is off"})
+    if not is_installed(settings):
+        reason = "the 'semantic' extra is not installed"
+        expected = used is not None or settings.semantic == "on"
+        concern = Concern(f"Search by meaning is off: {reason}.", "deltos install --semantic")
+        return Finding({"on": False, "reason": reason}, [concern] if expected else [])
+    if not (settings.embedding_url or embedding_models.is_present(settings.embedding_model)):
+        reason = f"the model {settings.embedding_model} has not been fetched"
+        return Finding(
+            {"on": False, "reason": reason},
+            [Concern(f"Search by meaning is off: {reason}.", "deltos index")],
+        )
+    concerns = []
+    if used and not used.startswith(settings.embedding_model):
+        concerns.append(
+            Concern("The model has changed, so the vectors are being rebuilt.", "deltos index")
+        )
+    elif waiting > 100:
+        concerns.append(Concern(f"{waiting:,} records are not embedded yet.", "deltos index"))
+    return Finding({"on": True, "model": settings.embedding_model, "backlog": waiting}, concerns)
+
+
+_ASIDES_SHOWN = 3
+
+
+def maintenance(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
+        waiting = sum(1 for _ in approval.waiting(gate, candidates=False))
+        last = marks.stored(gate.db, Topic.RUN, "last")
+    things = "1 thing waits" if waiting == 1 else f"{waiting:,} things wait"
+    concerns = [Concern(f"{things} for your decision.", "deltos pending")] if waiting else []
+    facts = {"every_turns": ctx.settings.maintain_every_turns, "last_run": last, "waiting": waiting}
+    return Finding({"job": None, **facts}, concerns)
+
+
+def postgres(ctx: RequestContext) -> Finding:
+    """The database in the settings, or else the one that `deltos sync` last reached."""
+    address = Address.of(ctx.engine)
+    with ctx.read() as gate:
+        if address:
+            trips.require_postgres_driver()
+            return _remote_finding(gate, address.name, in_background=True)
+        for remote in bookmarks.remotes(gate.db):
+            if remote.startswith(SCHEME):
+                return _remote_finding(gate, remote, in_background=False)
+    return Finding()
+
+
+def rushdb(ctx: RequestContext) -> Finding:
+    if not ctx.settings.rushdb:
+        return Finding()
+    from ..contrib.rushdb.copies import Copies
+
+    remote = Account.from_environment().name
+    with ctx.read() as gate:
+        return _remote_finding(
+            gate, remote, Copies(gate.db, remote).count_waiting(), in_background=True
+        )
+
+
+def concurrent_corrections(ctx: RequestContext) -> Finding:
+    with ctx.read() as gate:
+        count = sum(1 for _ in rivals.open_rivals(gate))
+    concern = Concern(f"Concurrent corrections wait for review: {count}.", "deltos sync rivals")
+    return Finding({"open": count}, [concern]) if count else Finding()
+
+
+def _remote_finding(gate: Gate, remote: str, queued: int = 0, *, in_background: bool) -> Finding:
+    marks, asides = bookmarks.marks_of(gate.db, remote), bookmarks.asides_of(gate.db, remote)
+    command = "deltos sync" if in_background else "deltos sync --postgres URL"
+    concerns = [
+        Concern(
+            f"Set aside ({aside.direction}): {aside.what}: {aside.reason}.", f"{command} --retry"
+        )
+        for aside in asides[:_ASIDES_SHOWN]
+    ]
+    if bookmarks.owes_withdrawal(gate.db, remote):
+        concerns.append(Concern(f"A forgetting has not reached {remote} yet.", command))
+    if marks.error:
+        concerns.append(Concern(f"The last sync failed: {marks.error}.", command))
+    facts = {
+        "remote": remote,
+        "background": in_background,
+        "backlog": bookmarks.backlog(gate.db, remote) + queued,
+        "set_aside": len(asides),
+        "synced_at": marks.synced_at and iso(marks.synced_at.replace(microsecond=0)),
+        "last_error": marks.error,
+    }
+    return Finding(facts, concerns)
+
+
+def _host(ctx: RequestContext) -> dict[str, Finding]:
+    with ctx.read() as gate:
+        return ctx.engine.host.findings(gate, ctx.settings)
+
+
+#: Each gives its findings by the names under which `status` shows them.
+_CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
+    lambda ctx: {"disk": disk(ctx)},
+    lambda ctx: {"maintenance": maintenance(ctx)},
+    _host,
+    lambda ctx: {"postgres": postgres(ctx)},
+    lambda ctx: {"rushdb": rushdb(ctx)},
+    lambda ctx: {"rivals": concurrent_corrections(ctx)},
+    lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": authority(ctx)},
+    lambda ctx: {"semantic": semantic(ctx)},
+)
+
+
+class StatusParams(Params):
+    clear: bool = Field(False, description="Dismiss the failures that were caught")
+
+
+class StatusReport(dict[str, Any]):
+    """`status` (ok, attention or unavailable), `path`, `concerns`, `incidents`, then each check."""
+
+
+@operation("status", failed=lambda report: report["status"] == "unavailable")
+def status(ctx: RequestContext, params: StatusParams) -> StatusReport:
+    """Show what the store holds, whether all is well, and what to do if it is not."""
+    path = ctx.engine.path
+    if params.clear:
+        incidents.clear(path)
+    caught = incidents.recent(path)
+    concerns: list[Concern] = []
+    report = StatusReport(status="ok", path=path, concerns=concerns, incidents=caught)
+    try:
+        with ctx.read():
+            pass
+    except (Unavailable, BadSettings) as error:
+        return StatusReport(report, status="unavailable", concerns=[Concern(str(error))])
+    for check in _CHECKS:
+        try:
+            findings = check(ctx)
+        except DeltosError as error:
+            concerns.append(Concern(str(error)))
+            continue
+        for name, finding in findings.items():
+            concerns += finding.concerns
+            if finding.facts:
+                report[name] = report.get(name, {}) | finding.facts
+    return StatusReport(report, status="attention" if concerns or caught else "ok")
+
+
+_SALVAGE = "deltos salvage salvaged.db"
+
+
+class DoctorParams(Params):
+    fix: bool = Field(
+        False, description="Rebuild the indexes, and store or return any turns that are missing"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    ok: bool
+    concerns: list[Concern]
+    mended: list[str]
+
+
+@operation("doctor", Effect.WRITES, failed=lambda diagnosis: not diagnosis.ok)
+def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
+    """Look for the usual troubles, in depth, and give the command that fixes each."""
+    mended: list[str] = []
+    try:
+        if params.fix:
+            _mend(ctx, mended)
+        deep = _examine(ctx)
+        if lost := _wrongly_undone(ctx):
+            message = (
+                f"{len(lost):,} turns were taken back as undone, though the host still has them."
+            )
+            deep.append(Concern(message, "deltos doctor --fix"))
+    except StoreDamaged as error:
+        return Diagnosis(False, [Concern(str(error).partition(" Run `")[0], _SALVAGE)], mended)
+    except Unavailable as error:
+        return Diagnosis(False, [Concern(str(error))], mended)
+    report = status(ctx)
+    concerns = [*deep, *report["concerns"]]
+    concerns += [
+        Concern(f"{each.during} failed at {each.at}: {each.message}", "deltos status --clear")
+        for each in report["incidents"]
+    ]
+    return Diagnosis(not concerns, concerns, mended)
+
+
+def _examine(ctx: RequestContext) -> list[Concern]:
+    found = integrity.problems(ctx.store)
+    with ctx.store.database.writing() as db:
+        derived = integrity.index_problems(db)
+    return [
+        Concern(
+            f"{problem[0].upper()}{problem[1:]}.",
+            "deltos doctor --fix" if problem in derived else _SALVAGE,
+        )
+        for problem in found
+    ]
+
+
+def _mend(ctx: RequestContext, mended: list[str]) -> None:
+    with ctx.write("doctor") as change:
+        change.db.execute("REINDEX")
+        if integrity.index_problems(change.db):
+            index.rebuild(change.db)
+            mended.append("rebuilt the search index; `deltos index` makes its vectors again")
+    if waiting := turns.spooled_turns(ctx.store.path):
+        turns.replay_spool(ctx.store, ctx.settings)
+        mended.append(f"stored {len(waiting)} turns that were waiting")
+    if lost := _wrongly_undone(ctx):
+        intent = ctx.intent("return turns", reason="the host's history still has them")
+        ctx.store.write_each(intent, lost, undo.bring_back)
+        mended.append(f"returned {len(lost):,} turns that were taken back wrongly")
+
+
+def _wrongly_undone(ctx: RequestContext) -> list[Sequence[Record]]:
+    with ctx.read() as gate:
+        return ctx.engine.host.wrongly_undone(gate)
+
+
+class SalvageParams(Params):
+    file: Annotated[Path, Positional()] = Field(description="The new file to write")
+
+
+@operation("salvage")
+def salvage_store(ctx: RequestContext, params: SalvageParams) -> Salvaged:
+    """Copy all that can be read of a damaged store into a new file, ready for `restore`."""
+    if not ctx.engine.path.is_file():
+        raise Unavailable(f"there is no store at {ctx.engine.path}")
+    ctx.engine.close()
+    return salvage(ctx.engine.path.resolve(), params.file.expanduser().absolute())

@@ -1,0 +1,321 @@
+"""Keeping memory tidy: by rule, with a language model, and by the owner's decisions."""
+
+import os
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..features.curation import approval, asking, consolidation
+from ..features.curation.approval import Waiting
+from ..features.curation.asking import Answer
+from ..features.curation.dialogue import Model, ModelExchange
+from ..features.curation.editing import Editor
+from ..features.curation.maintenance.marks import Mode
+from ..features.curation.maintenance.report import Report, report
+from ..features.curation.maintenance.run import Run
+from ..features.curation.pairs import FactScope
+from ..features.curation.questions import Question, open_questions
+from ..model.errors import Forbidden, Unavailable
+from ..model.people import ASSISTANT, EVERYONE, OPERATOR, OWNER, Audience, Viewer
+from ..model.records import Kind, Record
+from ..model.results import Item
+from ..retrieval import search
+from ..retrieval.dense import WORDS_ONLY
+from ..retrieval.items import present
+from ..store.changeset import ChangeMeta, Changeset
+from ..store.gate import Gate
+from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
+from .listings import FactRow
+from .recall import is_unavailable, recall
+from .review import FactScopeParams, editor_for
+
+
+class MaintenanceParams(Previewed):
+    promote_candidates: bool = Field(False, description="Promote candidates of confidence 0.9 up")
+    limit: int = Field(
+        500, ge=1, le=1_000_000, description="Most active and candidate facts to read"
+    )
+
+
+class ConsolidateParams(MaintenanceParams, FactScopeParams):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class FactAction:
+    id: str
+    content: str
+    kind: str
+    source: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PairPlan:
+    mode: str
+    subject_peer_id: str
+    observer_peer_id: str
+    promote_candidates: bool
+    counts: dict[str, int]
+    candidate_promotions: list[FactAction]
+    candidate_supersedes: list[FactAction]
+    card_additions: list[str]
+    proposed_card: list[str]
+    #: An empty list unless the plan was applied, as scripts expect.
+    writes: dict[str, Any] | list[Any]
+    held: str | None
+    changeset: int | None = None
+
+    @property
+    def changes_something(self) -> bool:
+        return bool(self.candidate_promotions or self.candidate_supersedes or self.card_additions)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AllPairsPlan:
+    mode: str
+    promote_candidates: bool
+    counts: dict[str, int]
+    pairs: list[PairPlan]
+    writes: dict[str, Any] | list[Any]
+    #: What `undo` takes.
+    run: str | None
+
+
+@operation("consolidate", Effect.WRITES, for_viewers=True)
+def consolidate(ctx: RequestContext, params: ConsolidateParams) -> PairPlan:
+    """Drop a person's repeated candidates, promote sure ones, and start a card. No model."""
+    with ctx.store.write(ctx.intent("consolidate", apply=params.apply)) as change:
+        plan = _consolidate_scope(ctx, change, params.pair(ctx, change.gate), params)
+    return replace(plan, changeset=change.id)
+
+
+@operation("maintenance", Effect.WRITES, for_viewers=True)
+def maintenance(ctx: RequestContext, params: MaintenanceParams) -> AllPairsPlan:
+    """Consolidate everyone. For the run that uses your model, see `maintain`."""
+    with ctx.read() as gate:
+        pairs = consolidation.pairs(gate, by_observer=ctx.viewer.is_operator)
+    plans: list[PairPlan] = []
+    run = ctx.store.write_each(
+        ctx.intent("consolidate", apply=params.apply),
+        pairs,
+        lambda change, pair: plans.append(_consolidate_scope(ctx, change, pair, params)),
+    )
+    keys = ("candidate_promotions", "candidate_supersedes")
+    made = [plan.writes for plan in plans if isinstance(plan.writes, dict)]
+    writes = {
+        "pairs_applied": len(made),
+        **{key: sum(each[key] for each in made) for key in keys},
+        "cards_replaced": sum(each["card_replaced"] for each in made),
+    }
+    counts = {key: sum(plan.counts[key] for plan in plans) for key in (*keys, "card_additions")}
+    return AllPairsPlan(
+        mode=params.mode,
+        promote_candidates=params.promote_candidates,
+        counts={"pairs": len(plans), **counts},
+        pairs=plans,
+        writes=writes if params.apply else [],
+        run=run if any(any(each.values()) for each in made) else None,
+    )
+
+
+def _consolidate_scope(
+    ctx: RequestContext, change: Changeset, pair: FactScope, params: MaintenanceParams
+) -> PairPlan:
+    done = consolidation.consolidate(
+        change, editor_for(ctx), pair, promote=params.promote_candidates, limit=params.limit
+    )
+    revision, person = done.revision, change.gate.people.person
+    additions = [fact.text for fact in revision.additions]
+    counts = {
+        "candidate_promotions": len(revision.promote),
+        "candidate_supersedes": len(revision.supersede),
+    }
+    return PairPlan(
+        mode=params.mode,
+        subject_peer_id=person(pair.subject),
+        observer_peer_id=person(pair.observer or ASSISTANT),
+        promote_candidates=params.promote_candidates,
+        counts={
+            "current_card_items": len(done.card),
+            "active_facts": done.active,
+            "candidate_facts": done.candidates,
+            **counts,
+            "card_additions": len(additions),
+        },
+        candidate_promotions=[_action(fact, "promote_candidate") for fact in revision.promote],
+        candidate_supersedes=[_action(fact, "duplicate") for fact in revision.supersede],
+        card_additions=additions,
+        proposed_card=[*done.card, *additions],
+        writes=counts | {"card_replaced": bool(additions)}
+        if params.apply and not done.held
+        else [],
+        held=done.held,
+    )
+
+
+def _action(fact: Record, reason: str) -> FactAction:
+    return FactAction(fact.name, fact.text, fact.details.category or "note", fact.source, reason)
+
+
+class SearchParams(Params):
+    query: Annotated[str, Positional()] = Field(description="Words that a fact should hold")
+    peer: Name | None = Field(None, description="Only facts about this person")
+    limit: int = Field(10, ge=1, description="How many at most, up to 200")
+
+
+@operation("search", for_viewers=True)
+def search_facts(ctx: RequestContext, params: SearchParams) -> list[FactRow]:
+    """Search active facts by their words. `recall` searches everything, and by meaning too."""
+    with ctx.read() as gate:
+        if params.peer and ctx.viewer.is_operator:
+            gate.people.require(params.peer)
+        filters = replace(ctx.filters, kinds=[Kind.FACT], person=params.peer)
+        found = search.recall(
+            gate, params.query, WORDS_ONLY, limit=min(params.limit, 200), filters=filters
+        )
+        return [FactRow.of(gate, gate.locate(item.ref)) for item in found.items]
+
+
+#: Hermes sets this for the commands that its model runs.
+_AGENT_SHELL = "HERMES_SESSION_ID"
+
+
+class PendingParams(Params):
+    ids: Annotated[list[Name], Positional()] = Field([], description="Only these; by default all")
+    limit: int = Field(200, ge=1, le=100_000, description="How many at most")
+
+
+@operation("pending", for_viewers=True)
+def pending(ctx: RequestContext, params: PendingParams) -> list[Waiting]:
+    """List what waits for you: held writes, plans, questions, and then candidate facts."""
+    with ctx.read() as gate:
+        _require_owner(ctx, gate)
+        everything = not params.ids or approval.ALL in params.ids
+        matters = approval.waiting(gate) if everything else approval.named(gate, params.ids)
+        return [approval.describe(gate, matter) for matter in islice(matters, params.limit)]
+
+
+@operation("questions")
+def questions(ctx: RequestContext, params: Params) -> list[Question]:
+    """List the open questions about who is who. `approve` links the two; `reject` does not."""
+    with ctx.read() as gate:
+        return open_questions(gate)
+
+
+class DecideParams(Params):
+    ids: Annotated[list[Name], Positional()] = Field(
+        min_length=1, description="Ids from `pending`, or `all` for every held write and plan"
+    )
+    candidates: bool = Field(False, description="Let `all` take in candidate facts too")
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    decision: str
+    items: list[Waiting]
+    #: How many things still wait, candidates included.
+    left: int
+    changeset: int | None
+
+
+@operation("approve", Effect.WRITES, for_viewers=True)
+def approve(ctx: RequestContext, params: DecideParams) -> Decided:
+    """Accept held writes, plans or candidate facts, or answer a question with yes."""
+    return _decide(ctx, params, "approve")
+
+
+@operation("reject", Effect.WRITES, for_viewers=True)
+def reject(ctx: RequestContext, params: DecideParams) -> Decided:
+    """Turn down held writes, plans or candidate facts, or answer a question with no."""
+    return _decide(ctx, params, "reject")
+
+
+def _decide(ctx: RequestContext, params: DecideParams, action: str) -> Decided:
+    if ctx.actor == "operator" and os.environ.get(_AGENT_SHELL):
+        raise Forbidden(
+            f"this is the agent's shell. Run `deltos {action}` in your own terminal, or type "
+            f"`memory {action} ID` in a chat"
+        )
+    # The owner decides on whatever they can see, also where someone else owns the record.
+    with ctx.store.write(ChangeMeta(ctx.intent(action).actor, action)) as change:
+        gate = change.gate.seen_by(ctx.viewer)
+        _require_owner(ctx, gate)
+        matters = approval.named(gate, params.ids, candidates=params.candidates)
+        items = [approval.describe(gate, matter) for matter in matters]
+        for matter in matters:
+            approval.decide(change, matter, approved=action == "approve")
+        left = sum(1 for _ in approval.waiting(change.gate.seen_by(ctx.viewer)))
+    return Decided({"approve": "approved", "reject": "rejected"}[action], items, left, change.id)
+
+
+def _require_owner(ctx: RequestContext, gate: Gate) -> None:
+    is_owner = ctx.viewer.is_operator or gate.people.same(ctx.viewer.person, OWNER)
+    if ctx.by_model or not is_owner:
+        raise Forbidden("only the owner can see or decide what waits for approval")
+
+
+_RECALLED = 15
+
+
+def run_maintenance(
+    ctx: RequestContext,
+    model: Model,
+    mode: Mode,
+    *,
+    max_calls: int | None = None,
+    min_messages: int = 20,
+    report_to: str | None = None,
+) -> Report:
+    """Run as the operator. `report_to` is the chat whose view the report is limited to."""
+    settings = ctx.settings
+    must_wait = settings.write_approval or ctx.engine.host.requires_approval()
+    dialogue = ModelExchange(model, max_calls or settings.maintain_max_calls)
+    log = Run(
+        ctx.store,
+        Editor(settings, by_model=True, must_wait=must_wait, unattended=True),
+        dialogue,
+        mode,
+        min_messages=min_messages,
+        progress=lambda calls: ctx.progress("Model calls", calls, dialogue.max_calls),
+    ).go()
+    with ctx.store.read(OPERATOR) as gate:
+        return report(log, gate.seen_by(_reader(gate, report_to)), gate)
+
+
+def answer_question(
+    ctx: RequestContext, model: Model, question: str, *, peer: str | None, about: str | None
+) -> Answer:
+    """With `about` alone the operator asks, and all that is known of that person is searched."""
+    asker = ctx.as_peer(peer or (None if about else OWNER))
+    with asker.read() as gate:
+        subject = gate.people.require(about or peer or OWNER)
+        card = [present(gate, line) for line in gate.card(subject)]
+        named = f"{gate.people.person(subject)} ({gate.people.name(subject)})"
+        today = f"{gate.now:%Y-%m-%d}"
+
+    def search(query: str) -> list[Item]:
+        only = about if asker.viewer.is_operator else None
+        found = recall(asker, query=query, about=only, limit=_RECALLED)
+        if is_unavailable(found):
+            raise Unavailable(found.reason)
+        return found.items
+
+    return asking.ask(model, question, about=named, today=today, card=card, recall=search)
+
+
+def _reader(gate: Gate, destination: str | None) -> Viewer:
+    """Any destination that is not known as one chat sees only what everyone may."""
+    if destination is None:
+        return OPERATOR
+    if destination == "local":
+        return Viewer(OWNER)
+    platform, _, rest = destination.partition(":")
+    if not rest or "," in destination:
+        return Viewer(chat=EVERYONE)
+    chat = rest if platform == "matrix" else rest.partition(":")[0]  # without the thread
+    if person := gate.people.direct_chat_with(platform, chat):
+        return Viewer(person)
+    return Viewer(chat=Audience.chat(f"{platform}:{chat}"))

@@ -1,1 +1,0 @@
-"""From what a host says about a conversation to who is speaking and who may know."""

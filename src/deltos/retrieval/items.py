@@ -1,0 +1,135 @@
+"""What a reader is told of a record: the item, its correction, or a notice that it is gone."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..model.records import Kind, Record, Refusal, Status
+from ..model.refs import Ref
+from ..model.results import Item
+from ..store.gate import Gate, Served
+from ..store.impressions import Impression
+from ..text.quoting import quote, shorten
+from ..text.sentences import spans
+from ..text.terms import terms
+from .query import Query
+
+EXCERPT_CHARS = 320
+
+
+def present(gate: Gate, record: Served, passage: str | None = None) -> Item:
+    person = gate.people.person
+    return Item(
+        ref=record.ref,
+        kind=record.kind,
+        text=passage or record.text,
+        author=person(record.author),
+        at=record.at,
+        source_id=record.source_id,
+        source=record.source,
+        session=record.session,
+        role=record.role,
+        subject=record.subject and person(record.subject),
+        correction=correction(gate, record),
+    )
+
+
+def correction(gate: Gate, record: Record) -> str | None:
+    """What must be said beside a message whose fact no longer holds, or beside the reply to it."""
+    if record.kind is not Kind.MESSAGE:
+        return None
+    latest = gate.corrections(record)
+    if record.role == "assistant" and record.session:
+        latest += gate.corrections_of_prompt(record)
+    return "; ".join(_describe(gate, fact) for fact in latest[:2]) or None
+
+
+def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | None = None) -> str:
+    """The stretch of `text` that holds most of the query. `hint` is a promising offset."""
+    if len(text) <= limit:
+        return text
+    pieces = spans(text, max(40, limit // 3))
+    weights = {
+        form: term.weight for term in query.terms for form in (*term.forms, *term.prefix_matches)
+    }
+    lowered = text.lower()
+    # Analysing a megabyte for one line is too slow, so look first where a word seems to start.
+    starts = {term.written[:4] for term in query.terms} | {form[:3] for form in weights}
+    found = [
+        weights.keys() & terms(text[a:b])
+        if not text[a:b].isascii() or any(start in lowered[a:b] for start in starts)
+        else set()
+        for a, b in pieces
+    ]
+    best, best_value = (0, limit), -1.0
+    for i, (start, _) in enumerate(pieces):
+        j = i
+        while j + 1 < len(pieces) and pieces[j + 1][1] - start <= limit:
+            j += 1
+        end = pieces[j][1]
+        value = sum(weights[term] for term in set().union(*found[i : j + 1]))
+        value += 0.01 * len(found[i]) + (0.5 if hint is not None and start <= hint < end else 0)
+        if value > best_value:
+            best, best_value = (start, end), value
+    start, end = best
+    return ("…" if start else "") + text[start:end].strip() + ("…" if end < len(text) else "")
+
+
+def _describe(gate: Gate, fact: Record) -> str:
+    if fact.status is Status.RETRACTED:
+        return f"retracted on {fact.written:%Y-%m-%d}: not true"
+    if gate.refusal(fact) is None:
+        return f"corrected on {fact.written:%Y-%m-%d} to {quote(shorten(fact.text, 200))}"
+    return f"corrected on {fact.written:%Y-%m-%d}: out of date"
+
+
+_WORDING = {
+    Refusal.SOURCE_REVOKED: "was forgotten",
+    Refusal.VERSION_NOT_CURRENT: "was corrected",
+    Refusal.RETRACTED: "was retracted as untrue",
+    Refusal.SUPERSEDED: "was superseded",
+    Refusal.OUTSIDE_VALID_TIME: "was valid only until a time that has passed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """It never holds the old text."""
+
+    ref: Ref
+    what: str
+    replacement: Served | None = None
+
+
+def notices_due(
+    gate: Gate, shown: Iterable[Impression], corrections_shown: Mapping[str, str] | None = None
+) -> list[Notice]:
+    """Return a notice for each thing that was shown, no longer holds, and has had none yet.
+
+    A message that was shown together with its present correction needs no notice.
+    """
+    told = corrections_shown or {}
+    return [
+        notice
+        for record in gate.maybe_outdated(each.item for each in shown if not each.noticed)
+        if (notice := _notice(gate, record))
+        if gate.refusal(record) or told.get(record.version, "") != correction(gate, record)
+    ]
+
+
+def _notice(gate: Gate, record: Record) -> Notice | None:
+    head = gate.head(record)
+    same = head if head and head.basis == record.basis else None
+    refusal = gate.refusal(same or record)
+    if refusal is None and record.kind is Kind.MESSAGE:
+        for fact in gate.corrections(record):
+            if fact.status is Status.RETRACTED:
+                return Notice(record.ref, _WORDING[Refusal.RETRACTED])
+            return Notice(record.ref, "was corrected", gate.passed(fact))
+    if refusal in (None, Refusal.CONTENT_MISSING):  # pruning takes nothing back
+        return None
+    if record.kind is Kind.CARD and refusal is Refusal.SUPERSEDED:
+        still_true = any(gate.refusal(fact) is None for _, fact in gate.parents(record))
+        if still_true:  # it only left the card
+            return None
+    successor = gate.passed(head) if head and not same else None
+    return Notice(record.ref, _WORDING.get(refusal, "was withdrawn") if refusal else "", successor)

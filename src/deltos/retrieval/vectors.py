@@ -1,0 +1,379 @@
+"""Vectors: making them for new entries, caching them for scans, and comparing a query with them."""
+
+import threading
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain, repeat
+from sqlite3 import Connection
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..model.people import OPERATOR
+from ..model.settings import DEFAULT_MODEL
+from ..store import index, meta
+from ..store.index_reader import Scope
+from ..store.rows import LIST, as_list
+from ..store.store import Store
+from ..text.sentences import PASSAGE_CHARS, passages, spans, stated_and_asked
+from ..text.terms import terms, terms_of, words
+from .embedders import Embedder, Vectors
+from .query import Query
+
+Quantized = NDArray[np.int8]
+
+_BLOCK = 16
+_LOAD_BATCH = 20_000
+_MAX_TERMS_KEPT = 100_000
+
+
+def quantize(vectors: Vectors) -> Quantized:
+    """A byte a dimension. The scale is not kept, since only directions are compared."""
+    peak = np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-9)
+    quantized: Quantized = np.rint(vectors * (127 / peak)).astype(np.int8)
+    return quantized
+
+
+def unit(quantized: Quantized) -> Vectors:
+    vectors = quantized.astype(np.float32)
+    return vectors / _lengths(vectors)[:, None]
+
+
+def cosines(quantized: Quantized, against: Vectors) -> Vectors:
+    """Of each row with each of the unit vectors in `against`, as rows and columns."""
+    count, size = quantized.shape
+    # In small blocks, BLAS stays on this thread. Its workers would spin long after the product.
+    vectors = np.zeros((count + -count % _BLOCK, size), np.float32)
+    vectors[:count] = quantized
+    products = (vectors.reshape(-1, _BLOCK, size) @ against.T).reshape(-1, len(against))
+    found: Vectors = products[:count] / _lengths(vectors[:count])[:, None]
+    return found
+
+
+def _lengths(vectors: Vectors) -> Vectors:
+    lengths: Vectors = np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-9)
+    return lengths
+
+
+def sketch(vectors: Vectors) -> NDArray[np.uint64]:
+    """The sign of each dimension, 64 to a word."""
+    bits = np.packbits(vectors > 0, axis=1)
+    return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
+
+
+class VectorCache:
+    """Follows one store. Entries that have gone since are dropped by the fetch that follows."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reset(None)
+
+    def _reset(self, generation: str | None) -> None:
+        self._generation = generation
+        self._last = self._size = 0
+        self._bits = np.empty((0, 0), np.uint64)  # one row for each word of a sketch
+        self._owners = np.empty((2, 0), np.int32)  # entry and space
+        self._term_rows: dict[str, int] = {}
+        self._term_vectors = np.empty((0, 0), np.int8)
+
+    def unread(self, db: Connection) -> int:
+        """Roughly how many sketches `refresh` would have to read."""
+        newest: int = db.execute("SELECT coalesce(max(id), 0) FROM sketches").fetchone()[0]
+        return newest - (self._last if meta.get(db, "generation") == self._generation else 0)
+
+    def refresh(self, db: Connection, words: int) -> None:
+        with self._lock:
+            if (generation := meta.get(db, "generation")) != self._generation:
+                self._reset(generation)
+            query = "SELECT id, entry, space, bits FROM sketches WHERE id > ? ORDER BY id LIMIT ?"
+            while rows := db.execute(query, (self._last, _LOAD_BATCH)).fetchall():
+                ids, entries, spaces, blobs = zip(*rows, strict=True)
+                bits = np.frombuffer(b"".join(blobs), np.uint64).reshape(-1, words)
+                counts = [len(blob) // (8 * words) for blob in blobs]
+                self._append(
+                    bits.T, np.repeat(np.array([entries, spaces], np.int32), counts, axis=1)
+                )
+                self._last = ids[-1]
+
+    def nearest(self, query: Vectors, spaces: Collection[int] | None, count: int) -> list[int]:
+        """The entries whose sketches differ least from the query's, among `spaces`."""
+        with self._lock:
+            bits, owners = self._bits[:, : self._size], self._owners[:, : self._size]
+        if spaces is not None and owners.size:
+            allowed = np.zeros(max(*spaces, owners[1].max()) + 1, bool)
+            allowed[list(spaces)] = True
+            hidden = ~allowed[owners[1]]
+        else:
+            hidden = None
+        distance = np.zeros(owners.shape[1], np.uint16)
+        for column, word in zip(bits, sketch(query[None])[0], strict=False):
+            distance += np.bitwise_count(column ^ word)
+        unseen = np.iinfo(np.uint16).max
+        if hidden is not None:
+            distance[hidden] = unseen
+        # A sample gives a cut-off, which is much cheaper than sorting everything.
+        step = max(1, len(distance) // 20_000)
+        sample = np.sort(distance[::step])
+        cut = sample[min(len(sample) - 1, 2 * count // step + 8)] if len(sample) else 0
+        close = np.flatnonzero(distance <= min(cut, unseen - 1))
+        best = close[np.argsort(distance[close], kind="stable")[: 2 * count]]
+        return list(dict.fromkeys(owners[0][best].tolist()))[:count]
+
+    def term_vectors(
+        self, db: Connection, terms: Sequence[str], dimensions: int
+    ) -> tuple[Quantized, NDArray[np.intp]]:
+        """The distinct vectors of `terms`, and each term's row. One without any has zeros."""
+        with self._lock:
+            missing = set(terms).difference(self._term_rows)
+            if len(self._term_rows) + len(missing) >= len(self._term_vectors):
+                # Untouched pages of a zeroed array cost no memory. When it is full, start again.
+                self._term_rows, missing = {}, set(terms)
+                self._term_vectors = np.zeros((_MAX_TERMS_KEPT + len(missing), dimensions), np.int8)
+            rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {LIST}"
+            if found := db.execute(query, (as_list(missing),)).fetchall():
+                names, blobs = zip(*found, strict=True)
+                new = range(len(rows) + 1, len(rows) + 1 + len(found))
+                self._term_vectors[new.start : new.stop] = np.frombuffer(
+                    b"".join(blobs), np.int8
+                ).reshape(-1, dimensions)
+                rows.update(zip(names, new, strict=True))
+            wanted = np.fromiter(map(rows.get, terms, repeat(0)), np.intp, len(terms))
+            distinct, places = np.unique(wanted, return_inverse=True)
+            return self._term_vectors[distinct], places
+
+    def _append(self, bits: NDArray[np.uint64], owners: NDArray[np.int32]) -> None:
+        start, end = self._size, self._size + bits.shape[1]
+        if end > self._bits.shape[1]:
+            grown = (
+                np.empty((len(bits), end + end // 2), np.uint64),
+                np.empty((2, end + end // 2), np.int32),
+            )
+            if start:
+                grown[0][:, :start], grown[1][:, :start] = (
+                    self._bits[:, :start],
+                    self._owners[:, :start],
+                )
+            self._bits, self._owners = grown
+        self._bits[:, start:end], self._owners[:, start:end] = bits, owners
+        self._size = end
+
+
+#: A longer text is found by its words to the end, and by meaning this far.
+MAX_PASSAGES = 64
+_MAX_SENTENCES = 8
+_MAX_WORDS = 2000
+_BATCH = 48
+
+
+def embed_batch(store: Store, embedder: Embedder) -> int:
+    """Embed and commit one batch, and return its size. No lock is held while the model runs."""
+    _claim(store, embedder.name)
+    with store.read(OPERATOR) as gate:
+        generation = meta.get(gate.db, "generation")
+        queued = gate.db.execute(
+            """SELECT u.entry, v.text, v.role
+               FROM unembedded u CROSS JOIN versions v ON v.id = u.entry
+               ORDER BY u.entry DESC LIMIT ?""",
+            (_BATCH,),
+        ).fetchall()
+        new_words = _new_words(gate.db, [text for _, text, _ in queued])
+    if not queued:
+        return 0
+    pieces = [each for _, text, role in queued for each in _pieces(text, role)]
+    texts = [piece for each in pieces for piece in each] + list(new_words.values())
+    vectors = np.concatenate([embedder.embed(texts[i : i + 64]) for i in range(0, len(texts), 64)])
+    *by_piece, by_word = np.split(vectors, np.cumsum([len(each) for each in pieces]))
+    with store.database.writing() as db:
+        if (meta.get(db, "generation"), meta.get(db, "embedder")) != (
+            generation,
+            embedder.name,
+        ):
+            return len(queued)  # The index was replaced meanwhile. The next batch sees it.
+        for (entry, *_), own, single in zip(queued, by_piece[::2], by_piece[1::2], strict=True):
+            # What was forgotten, or embedded by another process, has left the queue.
+            if db.execute("DELETE FROM unembedded WHERE entry = ?", (entry,)).rowcount:
+                db.execute(
+                    "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)",
+                    (entry, quantize(own).tobytes(), quantize(single).tobytes()),
+                )
+                db.execute(
+                    """INSERT OR REPLACE INTO sketches (entry, space, bits)
+                       SELECT id, space, ? FROM entries WHERE id = ?""",
+                    (sketch(own).tobytes(), entry),
+                )
+        db.executemany(
+            "INSERT OR IGNORE INTO term_vectors SELECT term, ? FROM vocabulary WHERE term = ?",
+            zip(map(bytes, quantize(by_word).view(np.uint8)), new_words, strict=True),
+        )
+    return len(queued)
+
+
+def _pieces(text: str, role: str | None) -> tuple[list[str], list[str]]:
+    """Its passages, and its statements: people mention in passing what matters most later."""
+    whole = passages(text)[:MAX_PASSAGES] or [text]
+    if role == "assistant":
+        return whole, []
+    stated = stated_and_asked(text[: 4 * PASSAGE_CHARS])[0]
+    telling = [each for each in stated if each != text and len(set(terms(each))) > 1]
+    return whole, [each[:PASSAGE_CHARS] for each in telling[:_MAX_SENTENCES]]
+
+
+def _claim(store: Store, name: str) -> None:
+    """Make the store's vectors those of this model, dropping any other's."""
+    with store.read(OPERATOR) as gate:
+        if meta.get(gate.db, "embedder") == name:
+            return
+    with store.database.writing() as db:
+        if (previous := meta.get(db, "embedder")) != name:
+            if previous is not None:
+                index.drop_vectors(db)
+            meta.put(db, "embedder", name)
+
+
+def _new_words(db: Connection, texts: list[str]) -> dict[str, str]:
+    """Terms without a vector, each with a word that it stands for: stems embed badly."""
+    found: dict[str, str] = {}
+    for text in texts:
+        for word in words(text)[:_MAX_WORDS]:
+            for part in word.removesuffix("'s").split("-"):
+                if part.isalpha() and len(part) > 2 and len(keys := terms_of(part)) == 1:
+                    found.setdefault(keys[0], part)
+    for (term,) in db.execute(
+        f"SELECT term FROM term_vectors WHERE term IN {LIST}", (as_list(found),)
+    ):
+        del found[term]
+    return found
+
+
+#: Words that are less alike than this are unrelated.
+_SOFT_FLOOR = 0.35
+_SOFT_QUERY_WORDS = 12
+_SOFT_ENTRY_CHARS = 700
+
+_UNRELATED = ("The ferry leaves at noon.", "I prefer green tea.", "Compile it with warnings on.")
+_UNRELATED_WORDS = ("ferry", "prefer", "compile", "purple")
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """The cosine of unrelated things, above the default model's. Some models put it at 0.7."""
+
+    texts: float = 0.0
+    words: float = 0.0
+
+    @classmethod
+    def of(cls, embedder: Embedder) -> Self:
+        if embedder.name == DEFAULT_MODEL:
+            return cls()
+
+        def excess(texts: Sequence[str], usual: float) -> float:
+            vectors = embedder.embed(texts, urgent=True)
+            mean = float((vectors @ vectors.T)[np.triu_indices(len(texts), 1)].mean())
+            return min(0.95, max(0.0, (mean - usual) / (1 - usual)))
+
+        return cls(excess(_UNRELATED, 0.05), excess(_UNRELATED_WORDS, 0.22))
+
+
+class EmbeddedQuery:
+    def __init__(
+        self,
+        query: Query,
+        db: Connection,
+        embedder: Embedder,
+        cache: VectorCache,
+        calibration: Calibration,
+    ) -> None:
+        self._db = db
+        self._cache = cache
+        self._calibration = calibration
+        heaviest = sorted(enumerate(query.terms), key=lambda pair: -pair[1].weight)[
+            :_SOFT_QUERY_WORDS
+        ]
+        self._terms = [term for _, term in heaviest]
+        self._bits = np.array([1 << place for place, _ in heaviest])
+        self._cosines: dict[int, float] = {}
+        self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
+        cache.refresh(db, words=-(-len(self._vector) // 64))
+        self._words = self._word_vectors(embedder)
+
+    def nearest(self, scope: Scope, count: int) -> list[int]:
+        spaces = None if scope.is_everything else scope.spaces
+        if not scope.is_narrowed:
+            return self._cache.nearest(self._vector, spaces, count)
+        rough = self._cache.nearest(self._vector, spaces, 20 * count)
+        kept = self._db.execute(
+            f"""SELECT e.id FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value
+                WHERE {scope.where} LIMIT ?""",
+            (as_list(rough), *scope.values, count),
+        )
+        return [entry for (entry,) in kept]
+
+    def cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        missing = {entry for entry in ids if entry not in self._cosines}
+        self._cosines.update(self._closest("passages", missing))
+        return {entry: self._cosines[entry] for entry in ids if entry in self._cosines}
+
+    def sentence_cosines(self, ids: Sequence[int]) -> dict[int, float]:
+        return self._closest("sentences", ids)
+
+    def best_offset(self, entry: int, text: str) -> int | None:
+        pieces = spans(text)
+        found, _, values = self._compare("passages", [entry] if len(pieces) > 1 else [])
+        return sum(pieces[min(int(values.argmax()), len(pieces) - 1)]) // 2 if found else None
+
+    def _closest(self, column: str, ids: Iterable[int]) -> dict[int, float]:
+        found, starts, values = self._compare(column, ids)
+        best = np.maximum.reduceat(values, starts).tolist() if found else []
+        return dict(zip(found, best, strict=True))
+
+    def _compare(self, column: str, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
+        """The entries with vectors in `column`, where each one's begin, and all their cosines."""
+        rows = self._db.execute(
+            f"SELECT entry, {column} FROM vectors WHERE entry IN {LIST} AND length({column})",
+            (as_list(ids),),
+        ).fetchall()
+        size, blobs = len(self._vector), [blob for _, blob in rows]
+        stored = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)
+        values = _rescaled(cosines(stored, self._vector[None])[:, 0], self._calibration.texts)
+        starts = [0, *accumulate(len(blob) // size for blob in blobs[:-1])]
+        return [entry for entry, _ in rows], starts, values
+
+    def soft_words(
+        self, terms: Sequence[str | None], masks: Sequence[int], windows: Sequence[Sequence[int]]
+    ) -> list[list[float]]:
+        if not self._terms:
+            return [[0.0, 0.0, 0.0] for _ in terms]
+        lists = [own[:_SOFT_ENTRY_CHARS].split() if own else [""] for own in terms]
+        flat = list(chain.from_iterable(lists))
+        vectors, places = self._cache.term_vectors(self._db, flat, len(self._vector))
+        alike = _rescaled(cosines(vectors, self._words), self._calibration.words)
+        starts = [0, *accumulate(map(len, lists[:-1]))]
+        own = np.maximum.reduceat(alike[places], starts)
+        own = np.maximum(own - _SOFT_FLOOR, 0) / (1 - _SOFT_FLOOR)
+        own[np.array(masks)[:, None] & self._bits != 0] = 1
+        around = own[np.array(windows)]
+        weights = np.array([term.weight for term in self._terms], np.float32)
+        covered = own, np.maximum(own, around[:, 1]), np.maximum(own, around.max(axis=1))
+        table: list[list[float]] = (np.stack(covered, axis=1) @ (weights / weights.sum())).tolist()
+        return table
+
+    def _word_vectors(self, embedder: Embedder) -> Vectors:
+        """Words that the store knows have their vectors there. Only the others are embedded."""
+        known = [term.forms[0] if term.forms else "" for term in self._terms]
+        distinct, places = self._cache.term_vectors(self._db, known, len(self._vector))
+        vectors = unit(distinct[places])
+        missing = [
+            i
+            for i, term in enumerate(self._terms)
+            if term.written.isalpha() and not vectors[i].any()
+        ]
+        if missing:
+            vectors[missing] = embedder.embed(
+                [self._terms[i].written for i in missing], urgent=True
+            )
+        return vectors
+
+
+def _rescaled(values: Vectors, floor: float) -> Vectors:
+    return (values - np.float32(floor)) / np.float32(1 - floor) if floor else values

@@ -1,0 +1,35 @@
+"""What the core may ask of the program that a store belongs to."""
+
+from collections.abc import Sequence
+
+from ..model.records import Record
+from ..model.results import Finding
+from ..model.settings import Settings
+from ..store.gate import Gate
+
+
+class Host:
+    """The host of a stand-alone store, which has no files or rules. Real hosts subclass it."""
+
+    @property
+    def profile(self) -> str:
+        """The name of the host's profile, which is also the default name for sync."""
+        return "default"
+
+    def requires_approval(self) -> bool:
+        """Say whether the host's own settings hold a model's writes for the owner."""
+        return False
+
+    def findings(self, gate: Gate, settings: Settings) -> dict[str, Finding]:
+        """Run the host's checks for `status`, and return their outcomes by name."""
+        return {}
+
+    def wrongly_undone(self, gate: Gate) -> list[Sequence[Record]]:
+        """Return the messages of each turn that is marked undone though the host still has it."""
+        return []
+
+    def other_copies(self, forgotten: Sequence[Record]) -> list[str]:
+        """Tell the user where these records may live on outside Deltos, and what to do."""
+        if any(record.session or record.source_id for record in forgotten):
+            return ["The program that it came from may keep a copy. Remove it there too."]
+        return []

@@ -1,0 +1,135 @@
+"""Storing one turn, or spooling it to disk while the store is locked or unavailable."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..memory.people import register_speaker
+from ..model.people import ASSISTANT, SessionInfo, Speaker, Viewer
+from ..model.records import LIVE_SOURCE, Draft, Kind, Record
+from ..model.refs import DEFAULT_WORKSPACE
+from ..model.settings import Settings
+from ..store.changeset import ChangeMeta, Changeset
+from ..store.erasure import side_file
+from ..store.files import write_atomically
+from ..store.store import Store
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """A prompt and its reply, both cleaned. The spool holds it as JSON under these field names.
+
+    `name` is fixed when the turn begins, so storing it twice stores it once.
+    """
+
+    name: str
+    session: SessionInfo
+    speaker: Speaker
+    viewer: Viewer
+    at: datetime
+    said: str
+    reply: str = ""
+    #: It asked to forget something, and so repeats that. Only its fingerprints are kept.
+    withheld: bool = False
+    #: The same for the reply alone, which restates something forgotten.
+    reply_withheld: bool = False
+    #: The host that captured it. Turns that release 0.1 spooled lack this key.
+    source: str = LIVE_SOURCE
+
+
+def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
+    join_session(change, turn, settings)
+    if not settings.save_messages:
+        return
+    drafts = [draft for draft in (_said(turn), _reply(turn, change.now)) if draft.text]
+    if turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name):
+        change.preempt(drafts)
+        return
+    for draft in drafts:
+        if draft.role == "assistant" and turn.reply_withheld:
+            change.preempt([draft])
+        else:
+            _store_once(change, draft)
+
+
+def store_evidence(change: Changeset, turn: Turn, settings: Settings) -> list[Record]:
+    """Store the person's half of an open turn now, for a fact to rest on."""
+    join_session(change, turn, settings)
+    if not (settings.save_messages and turn.said) or turn.withheld:
+        return []
+    message = _store_once(change, _said(turn))
+    return [message] if message and change.gate.refusal(message) is None else []
+
+
+def join_session(change: Changeset, turn: Turn, settings: Settings) -> None:
+    """Note that the session is going on, and that the speaker is part of it."""
+    register_speaker(change, turn.speaker, turn.viewer, settings)
+    people, audience = change.people, turn.viewer.audience
+    people.ensure(ASSISTANT)
+    people.open_session(turn.session)
+    people.join(turn.session.id, turn.speaker.handle, audience)
+    people.join(turn.session.id, ASSISTANT, audience, role="assistant")
+
+
+def _store_once(change: Changeset, draft: Draft) -> Record | None:
+    assert draft.name is not None
+    if change.tombstones.of(draft.workspace, draft.name):
+        return None
+    return change.gate.current(draft.name) or change.put(draft)
+
+
+def _said(turn: Turn) -> Draft:
+    return _message(turn, turn.name, turn.said, turn.speaker.handle, "user", turn.at)
+
+
+def _reply(turn: Turn, now: datetime) -> Draft:
+    at = max(turn.at, min(now, turn.session.updated_at))
+    return _message(turn, f"{turn.name}-reply", turn.reply, ASSISTANT, "assistant", at)
+
+
+def _message(turn: Turn, name: str, text: str, author: str, role: str, at: datetime) -> Draft:
+    return Draft(
+        kind=Kind.MESSAGE,
+        name=name,
+        text=text,
+        author=author,
+        role=role,
+        audience=turn.viewer.audience,
+        at=at,
+        session=turn.session.id,
+        source=turn.source,
+    )
+
+
+def spool_turn(store: Path, turn: Turn) -> Path:
+    path = side_file(store, "spool") / f"{turn.at:%Y%m%dT%H%M%S%f}-{turn.name}.json"
+    write_atomically(path, _codec().dump_json(turn).decode())
+    return path
+
+
+def spooled_turns(store: Path) -> list[Path]:
+    folder = side_file(store, "spool")
+    return sorted(folder.glob("*.json")) if folder.exists() else []
+
+
+def replay_spool(store: Store, settings: Settings) -> None:
+    """Store the waiting turns in order. Another process may be doing the same, harmlessly."""
+    for path in spooled_turns(store.path):
+        try:
+            turn = _codec().validate_json(path.read_bytes())
+        except FileNotFoundError:
+            continue
+        except ValidationError:
+            path.replace(path.with_suffix(".unreadable"))
+            continue
+        with store.write(ChangeMeta("capture", "turn")) as change:
+            store_turn(change, turn, settings)
+        path.unlink(missing_ok=True)
+
+
+@cache
+def _codec() -> TypeAdapter[Turn]:
+    return TypeAdapter(Turn)

@@ -1,0 +1,119 @@
+"""Reads that bypass the gate's check, for code that writes, forgets or replicates records.
+
+They return versions whatever their audience and state, forgotten text included. An import
+rule keeps this module from everything that answers a reader.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from ..model.people import Audience
+from ..model.records import Kind, Record, Status
+from ..model.time import to_micros
+from . import rows
+from .gate import Gate
+from .rows import LIST, as_list
+
+_PAGE = 200
+
+
+def head(gate: Gate, workspace: str, name: str) -> Record | None:
+    return rows.head(gate._db, workspace, name)
+
+
+def by_id(gate: Gate, version_id: int) -> Record | None:
+    return rows.first(gate._db, "id = ?", version_id)
+
+
+def by_version(gate: Gate, version: str) -> Record | None:
+    return rows.by_version(gate._db, version)
+
+
+def versions_of(gate: Gate, workspace: str, name: str) -> list[Record]:
+    return rows.versions_of(gate._db, workspace, name)
+
+
+def children(gate: Gate, versions: Iterable[str]) -> list[Record]:
+    """Return the versions that were derived from any of `versions`."""
+    return rows.children(gate._db, versions)
+
+
+def facts_worded_like(gate: Gate, text: str) -> list[Record]:
+    """Return every version of a fact whose normalised text has the same checksum as `text`."""
+    return rows.select(gate._db, "likeness = ?", rows.text_hash(text))
+
+
+def written_after(gate: Gate, version_id: int) -> list[Record]:
+    return rows.select(gate._db, "id > ? ORDER BY id", version_id)
+
+
+def inactive_facts(gate: Gate, workspace: str) -> list[Record]:
+    """Return the current facts that are not indexed: candidates, retracted ones and the like."""
+    inactive = ", ".join(f"'{status}'" for status in Status if status is not Status.ACTIVE)
+    where = f"kind <> 'message' AND kind = 'fact' AND standing = 0 AND status IN ({inactive})"
+    return rows.select(gate._db, f"{where} AND +workspace = ?", workspace)
+
+
+def replies_after(gate: Gate, session: str, version_id: int) -> list[Record]:
+    """Return the assistant's later messages in a session, except those that are forgotten."""
+    where = "session = ? AND kind = 'message' AND role = 'assistant' AND id > ? AND standing < 3"
+    return rows.select(gate._db, where, session, version_id)
+
+
+def latest_prompts(gate: Gate, session: str, limit: int) -> list[Record]:
+    where = "session = ? AND kind = 'message' AND role = 'user' AND standing = 0"
+    return rows.select(gate._db, f"{where} ORDER BY id DESC LIMIT ?", session, limit)
+
+
+def adjacent_message(gate: Gate, message: Record, *, later: bool) -> Record | None:
+    side = "id > ? ORDER BY id" if later else "id < ? ORDER BY id DESC"
+    where = f"session = ? AND kind = 'message' AND {side}"
+    return rows.first(gate._db, where, message.session, message.id)
+
+
+def forgotten_in(gate: Gate, session: str, limit: int) -> list[Record]:
+    """Return what was said in a session or shown to it, and is now forgotten but not erased."""
+    where = """standing = 3 AND text <> '' AND id IN (
+                   SELECT v.id FROM tombstones t CROSS JOIN versions v USING (workspace, name)
+                   WHERE t.session = ?1
+                   UNION ALL
+                   SELECT v.id FROM showings s CROSS JOIN versions v ON v.version = s.item
+                   WHERE s.session = ?1)
+               ORDER BY id DESC LIMIT ?2"""
+    return rows.select(gate._db, where, session, limit)
+
+
+def withdrawn_by(gate: Gate, events: Iterable[str]) -> list[Record]:
+    """Return every version of the records that these events forgot."""
+    where = f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {LIST})"
+    return rows.select(gate._db, where, as_list(events))
+
+
+def page_of_person(
+    gate: Gate, below: int, handles: Collection[str], workspace: str | None
+) -> list[Record]:
+    """Return the next page of what a person said, what is about them, and their direct chats."""
+    names, private = as_list(handles), as_list(map(Audience.person, handles))
+    where = f"""(author IN {LIST} OR subject IN {LIST} OR audience IN {LIST})
+                AND workspace = coalesce(?, workspace)"""
+    return _page(gate, below, where, names, names, private, workspace)
+
+
+def page_of_session(gate: Gate, below: int, session: str) -> list[Record]:
+    return _page(gate, below, "session = ?", session)
+
+
+def page_of_kinds(gate: Gate, below: int, kinds: Collection[Kind], workspace: str) -> list[Record]:
+    where = f"+kind IN {LIST} AND +workspace = ? AND text <> ''"
+    return _page(gate, below, where, as_list(kinds), workspace)
+
+
+def page_said_before(gate: Gate, below: int, session: str, cutoff: datetime) -> list[Record]:
+    where = "session = ? AND kind = 'message' AND at < ? AND text <> ''"
+    return _page(gate, below, where, session, to_micros(cutoff))
+
+
+def _page(gate: Gate, below: int, where: str, *values: object) -> list[Record]:
+    """Pages run from the newest version down, so that children come before their parents."""
+    query = f"id < ? AND {where} ORDER BY id DESC LIMIT {_PAGE}"
+    return rows.select(gate._db, query, below, *values)

@@ -1,0 +1,167 @@
+"""A forgetting reaches every machine, and wins."""
+
+import pytest
+
+from deltos.features.sync.postgres.log import Log
+
+STAMPS = "Collects triangular stamps"
+
+
+@pytest.fixture
+def shared(laptop, desk, meet):
+    fact = laptop.memory.remember(STAMPS)
+    meet(laptop, desk)
+    return fact.ref
+
+
+def test_an_erase_leaves_no_words_anywhere(laptop, desk, meet, database):
+    chat = laptop.chats.terminal(session_title="About triangular stamps")
+    chat.begin("I collect triangular stamps")
+    chat.tool("memory_conclude", content=STAMPS)
+    chat.end("Triangular stamps, lovely.")
+    chat.say("The van is grey")
+    meet(laptop, desk)
+    assert "riangular" in database.dump() and b"riangular" in laptop.files()
+    desk.memory.forget(desk.run("facts")[0]["ref"], erase=True, apply=True)
+    meet(desk, laptop)
+    assert "riangular" not in database.dump()
+    assert b"riangular" not in laptop.files() + desk.files()
+    assert laptop.recall("van") == ["The van is grey"]
+
+
+def test_it_takes_the_echoes_on_a_machine_that_was_shown_it(shared, laptop, desk, meet, database):
+    chat = desk.chats.terminal()
+    assert STAMPS in chat.say("Any gift ideas?", "You collect triangular stamps, so an album.")
+    chat.say("And for Bo?", "A kite.")
+    meet(desk, laptop)
+    laptop.memory.forget(shared, erase=True, apply=True)
+    meet(laptop, desk)
+    assert "angular" not in database.dump() and b"angular" not in laptop.files() + desk.files()
+    assert len(laptop.served()) == len(desk.served()) == 3
+
+
+def test_status_warns_until_it_has_left(shared, laptop):
+    laptop.memory.forget(shared, apply=True)
+    assert "A forgetting has not reached" in str(laptop.run("status")["concerns"])
+    laptop.sync()
+    assert "A forgetting has not reached" not in str(laptop.run("status")["concerns"])
+
+
+def test_what_is_forgotten_before_a_sync_never_leaves(laptop, database):
+    laptop.memory.forget(laptop.memory.remember(STAMPS).ref, apply=True)
+    laptop.sync()
+    assert database.execute("SELECT count(*) FROM deltos.log WHERE kind = 'version'") == [(1,)]
+    assert "stamps" not in database.dump()
+
+
+@pytest.mark.parametrize("forgetter_first", [True, False])
+def test_it_beats_what_was_built_on_it_meanwhile(
+    shared, laptop, desk, meet, database, forgetter_first
+):
+    laptop.memory.forget(shared, erase=True, apply=True)
+    desk.memory.put("Gift idea: stamps", derives=[shared])
+    desk.memory.correct(shared, "Collects round stamps")
+    meet(*([laptop, desk] if forgetter_first else [desk, laptop]))
+    assert laptop.served() == desk.served() == {}
+    assert "stamps" not in database.dump()
+    assert b"round stamps" not in laptop.files() + desk.files()
+
+
+def test_a_sender_that_is_overtaken_by_an_erase_does_not_send_the_words(
+    shared, laptop, desk, database, monkeypatch
+):
+    desk.memory.correct(shared, "Collects round stamps")
+    laptop.memory.forget(shared, erase=True, apply=True)
+    append, dumps = Log.append, []
+
+    def overtaken(log, parcel, marks):
+        if not dumps:
+            dumps.append("")
+            laptop.sync()
+        receipt = append(log, parcel, marks)
+        dumps.append(database.dump())
+        return receipt
+
+    monkeypatch.setattr(Log, "append", overtaken)
+    desk.sync()
+    assert len(dumps) > 2 and "stamps" not in "".join(dumps)
+
+
+def test_it_takes_a_copy_that_was_imported_separately(laptop, desk, meet, database, lines_file):
+    file = lines_file("The heron nests by the weir")
+    for each in (laptop, desk):
+        each.run("import jsonl", file=file, apply=True)
+    desk.sync()
+    laptop.memory.forget(laptop.memory.recall("heron").items[0].ref, erase=True, apply=True)
+    meet(laptop, desk)
+    assert laptop.served() == desk.served() == {} and "heron" not in database.dump()
+
+
+def test_it_holds_against_an_import_on_a_new_machine(laptop, desk, meet, lines_file):
+    file = lines_file("The heron nests by the weir")
+    laptop.run("import jsonl", file=file, apply=True)
+    laptop.memory.forget(laptop.memory.recall("heron").items[0].ref, apply=True)
+    meet(laptop, desk)
+    file.write_text(file.read_text().replace('"m0"', '"renumbered"'))
+    desk.run("import jsonl", file=file, apply=True)
+    assert desk.served() == {}
+
+
+def test_it_holds_against_an_older_backup(shared, laptop, desk, meet, tmp_path):
+    desk.memory.backup(tmp_path / "backup.db")
+    laptop.memory.forget(shared, apply=True)
+    meet(laptop, desk)
+    desk.memory.restore(tmp_path / "backup.db", apply=True)
+    assert desk.facts() == []
+    meet(desk, laptop)
+    assert laptop.facts() == desk.facts() == []
+
+
+def test_it_holds_when_the_server_is_lost(shared, laptop, desk, meet, database):
+    laptop.memory.forget(shared, erase=True, apply=True)
+    laptop.sync()
+    database.execute("DROP SCHEMA deltos CASCADE")
+    meet(desk, laptop)  # The desk has not heard, and sends the words again.
+    assert laptop.facts() == desk.facts() == [] and "stamps" not in database.dump()
+
+
+def test_what_is_said_anew_stays_though_its_clock_is_behind(
+    shared, laptop, desk, meet, clock_off_by
+):
+    laptop.memory.forget(shared, apply=True)
+    meet(laptop, desk)
+    with clock_off_by(hours=-6):
+        desk.memory.remember(STAMPS)
+    meet(desk, laptop)
+    assert laptop.facts() == desk.facts() == [STAMPS]
+
+
+def test_what_is_admitted_again_comes_back_everywhere(shared, laptop, desk, meet):
+    forgetting = laptop.memory.forget(shared, apply=True)
+    meet(laptop, desk)
+    laptop.memory.undo(forgetting.changeset, apply=True)
+    meet(laptop, desk)
+    assert laptop.facts() == desk.facts() == [STAMPS]
+
+
+def test_other_facts_from_the_same_words_survive_everywhere(laptop, desk, meet, machine):
+    chat = laptop.chats.terminal()
+    chat.begin("I collect stamps and I keep goats")
+    for fact in ("Collects stamps", "Keeps goats"):
+        chat.tool("memory_conclude", content=fact)
+    chat.end()
+    meet(laptop, desk)
+    [stamps] = [fact["ref"] for fact in desk.run("facts") if "stamps" in fact["content"]]
+    desk.memory.forget(stamps, apply=True)
+    late = machine("late")
+    meet(desk, laptop, late)
+    assert laptop.facts() == desk.facts() == late.facts() == ["Keeps goats"]
+
+
+def test_an_undone_turn_is_undone_everywhere(laptop, desk, meet):
+    chat = laptop.chats.terminal()
+    chat.say("The venue is Elm Hall")
+    meet(laptop, desk)
+    chat.provider.on_session_switch(chat.session, rewound=True)
+    meet(laptop, desk)
+    assert desk.recall("venue") == []

@@ -1,0 +1,118 @@
+"""The real `hermes` command, its loader and its gateway-shaped agents."""
+
+import json
+import shutil
+import subprocess
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+
+
+def test_what_one_run_was_told_reaches_the_next_without_a_tool_call(hermes, model):
+    hermes("-z", "My bicycle is locked behind the bakery on Quince Lane.")
+    assert "<memory-context>" not in model.last_prompt()
+
+    hermes("-z", "Where did I leave my bicycle?")
+
+    assert "behind the bakery on Quince Lane" in model.last_prompt()
+    assert "Deltos is your long-term memory" in model.requests[-1]["messages"][0]["content"]
+    status = json.loads(hermes("deltos", "status", "--json").stdout)
+    assert (status["counts"]["messages"], status["incidents"]) == (4, [])
+
+
+def test_tools_and_built_in_memory_work_in_a_real_turn(hermes, model, cli):
+    model.script = [
+        ("memory_conclude", {"content": "Is allergic to walnuts"}),
+        ("memory", {"action": "add", "target": "user", "content": "Rides a green tandem"}),
+        "I will remember.",
+    ]
+
+    hermes("-z", "I am allergic to walnuts, and I ride a green tandem.")
+
+    facts = {fact["content"]: fact for fact in cli.json("facts")}
+    messages = cli.json("messages")
+    assert [m["role"] for m in messages] == ["user", "assistant"]
+    assert facts["Is allergic to walnuts"]["evidence_message_ids"] == [messages[0]["id"]]
+    assert facts["Rides a green tandem"]["source"] == "hermes-memory"
+
+
+def test_a_gateway_keeps_people_apart(hermes, model):
+    hermes.python(
+        textwrap.dedent(f"""
+            from run_agent import AIAgent
+
+            def talk(text, user, chat, kind):
+                agent = AIAgent(
+                    model="fake", provider="custom", base_url={model.url!r}, api_key="x",
+                    enabled_toolsets=["memory"], quiet_mode=True,
+                    platform="telegram", user_id=user, chat_id=chat, chat_type=kind,
+                )
+                result = agent.run_conversation(text)
+                agent.shutdown_memory_provider(result["messages"])
+
+            talk("My locker is number 6271.", "1001", "1001", "dm")
+            talk("What is my locker number?", "1002", "1002", "dm")
+            talk("What is my locker number?", "1001", "-500", "group")
+            talk("What is my locker number?", "1001", "1001", "dm")
+        """)
+    )
+
+    knew = ["6271" in json.dumps(request["messages"]) for request in model.requests]
+    assert knew == [True, False, False, True]
+
+
+def test_hermes_own_manager_routes_turns_and_tools(hermes):
+    printed = hermes.python(
+        textwrap.dedent("""
+            import json, os, sys
+            from agent.memory_manager import MemoryManager
+            from plugins.memory import load_memory_provider
+
+            def manager(session, user):
+                made = MemoryManager()
+                made.add_provider(load_memory_provider("deltos"))
+                made.initialize_all(session, platform="slack", user_id=user, chat_type="dm",
+                                    hermes_home=os.environ["HERMES_HOME"])
+                return made
+
+            first = manager("one", "U1")
+            first.sync_all("The kiln is fired on Thursdays", "Noted.", session_id="one")
+            first.shutdown_all()
+            for made in (manager("two", "U1"), manager("three", "U2")):
+                found = json.loads(made.handle_tool_call("memory_search", {"query": "kiln"}))
+                block = made.prefetch_all("When is the kiln fired?")
+                print(len(found["results"]), "Thursdays" in block)
+            heavy = ("deltos", "numpy", "fastembed", "psycopg", "fastapi")
+            print([m for m in sys.modules if m in heavy or ".delivery" in m or ".policies" in m])
+        """)
+    ).stdout.splitlines()
+
+    assert [line.split()[1] for line in printed[:2]] == ["True", "False"]
+    assert printed[1].split()[0] == "0"
+    assert printed[2] == "[]"
+
+
+def test_hermes_deltos_passes_on_flags_and_exit_codes(hermes, tmp_path):
+    elsewhere = tmp_path / "other.db"
+
+    assert hermes("deltos", "--db", elsewhere, "peer", "add", "ines").returncode == 0
+    failed = hermes("deltos", "--db", elsewhere, "facts", "--peer", "nobody", check=False)
+
+    assert failed.returncode == 1
+    assert "nobody" in failed.stderr
+
+
+def test_hermes_installs_the_plugin_from_a_git_url(hermes, model, home, tmp_path):
+    shutil.rmtree(home.plugin)
+    repository = tmp_path / "repository"
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "src", repository / "src", ignore=ignored)
+    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add Deltos"]):
+        subprocess.run([*git, *command], check=True)
+
+    hermes("plugins", "install", f"{repository.as_uri()}#src/deltos")
+    hermes("-z", "The boat is called Marmalade.")
+
+    assert "Marmalade" in hermes("deltos", "recall", "boat").stdout

@@ -1,0 +1,226 @@
+"""The inspector in Chromium, with markup in everything that is stored."""
+
+import json
+import shutil
+from urllib.parse import urlencode
+
+import pytest
+
+from deltos.features.curation import questions
+from deltos.interfaces.inspector.pages import PAGES
+from deltos.model.records import Status
+from deltos.store.changeset import ChangeMeta
+from tests.support.doors import TOKEN
+from tests.support.needs import missing, need_module
+
+MARKUP = """<b id="stored">&amp;</b>"'></textarea><img src=x onerror="alert(1)">{{7*7}}"""
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need_module("playwright", "playwright")
+    from playwright.sync_api import expect, sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if program is None:
+        missing("install Chromium, and put it on PATH")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def expect(browser):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture
+def page(browser, served):
+    """Signed in by the link. No script may fail, and nothing may be refused or go elsewhere."""
+    troubles = []
+    with browser.new_context(base_url=served.url) as context:
+        opened = context.new_page()
+        opened.on("pageerror", lambda error: troubles.append(error))
+        opened.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        opened.on("console", lambda said: "Security Policy" in said.text and troubles.append(said))
+        opened.on("request", lambda r: r.url.startswith(served.url) or troubles.append(r.url))
+        opened.goto(served.link)
+        yield opened
+    assert troubles == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def test_the_link_signs_in_and_leaves_no_secret_behind(page, served, expect):
+    assert page.url == f"{served.url}/"
+    expect(page.get_by_role("heading", level=1)).to_have_text("What Hermes remembers")
+    assert page.evaluate("document.cookie") == ""
+    assert TOKEN not in json.dumps(page.context.cookies()) + page.content()
+    press(page, "Sign out")
+    page.get_by_label("Token").fill("wrong")
+    press(page, "Sign in")
+    expect(page.locator(".notice")).to_have_text("That is not the operator's token.")
+    page.get_by_label("Token").fill(TOKEN)
+    press(page, "Sign in")
+    expect(page).to_have_url(f"{served.url}/")
+
+
+def test_search_correct_undo_forget_and_erase(page, memory, chats, home, expect):
+    old, new = f"The kiln fires on Fridays {MARKUP}", f"The kiln fires\non Mondays {MARKUP}"
+    chat = chats.terminal()
+    chat.begin("I light the oven at the end of the week")
+    ref = chat.tool("memory_conclude", content=old)["fact"]["ref"]
+    chat.end()
+    memory.put("Load the shelves on Thursday", derives=[ref])
+
+    def served_facts():
+        return [fact["content"] for fact in memory.run("facts")]
+
+    page.goto("/search")
+    page.get_by_label("What to look for").fill("kiln")
+    expect(page.locator("mark")).to_have_text("kiln")
+    page.get_by_role("link", name=old).click()
+    expect(page.locator(".statement")).to_have_text(old)
+    expect(page.locator(".tree.up")).to_contain_text("I light the oven")
+    expect(page.locator(".tree.down")).to_contain_text("Load the shelves")
+
+    press(page, "Correct…")
+    expect(page.get_by_label("What is true instead?")).to_have_value(old)
+    page.get_by_label("What is true instead?").fill(new)
+    press(page, "Preview")
+    expect(page.locator("ins")).to_have_text(new)
+    expect(page.locator("main")).to_contain_text("Load the shelves")
+    assert served_facts() == [old]
+    press(page, "Correct")
+    expect(page.get_by_role("status")).to_contain_text("Corrected.")
+    assert served_facts() == [new]
+
+    page.get_by_role("link", name="Timeline").click()
+    press(page, "Undo…")
+    expect(page.locator("main")).to_contain_text(old)
+    assert served_facts() == [new]
+    press(page, "Undo")
+    expect(page.get_by_role("status")).to_contain_text("Undone.")
+    assert served_facts() == [old]
+
+    page.goto(f"/memories/{memory.run('facts')[0]['id']}")
+    press(page, "Forget…")
+    expect(page.locator("main")).to_contain_text("I light the oven")
+    assert served_facts() == [old]
+    press(page, "Forget")
+    expect(page.locator(".statement")).to_have_text("This was forgotten.")
+    assert "kiln" not in page.content()
+    assert memory.recall("kiln oven shelves").items == []
+
+    press(page, "Erase…")
+    press(page, "Erase for good")
+    expect(page.locator(".statement")).to_have_text("This was erased.")
+    assert b"Fridays" not in home.store.read_bytes()
+
+
+def test_review_singly_in_bulk_and_by_keyboard(page, memory, propose, expect):
+    propose(f"Likes tea {MARKUP}", Status.PENDING)
+    for drink in ("cocoa", "cider", "kefir", "lassi"):
+        propose(f"Likes {drink}")
+
+    def approved():
+        return sorted(fact["content"][6:9] for fact in memory.run("facts"))
+
+    page.keyboard.press("5")
+    expect(page.locator(".badge")).to_have_text("5")
+    expect(page.get_by_role("button", name="Approve selected")).to_be_disabled()
+    press(page, "Approve")
+    expect(page.locator(".badge")).to_have_text("4")
+    assert approved() == ["tea"]
+    page.wait_for_load_state()
+    for key in ("j", "Space", "j", "j", "Space"):
+        page.keyboard.press(key)
+    press(page, "Approve selected")
+    expect(page.locator(".badge")).to_have_text("2")
+    assert approved() == ["coc", "kef", "tea"]
+    page.wait_for_load_state()
+    page.get_by_label("Select all").check()
+    press(page, "Reject selected")
+    expect(page.locator("main")).to_contain_text("Nothing waits for you")
+    press(page, "Undo")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Undo change")
+    press(page, "Undo")
+    expect(page.locator(".badge")).to_have_text("2")
+
+
+def test_a_conversation_scrolls_both_ways_from_any_message(page, memory, tmp_path, expect):
+    at = "2030-01-01T00:00:00Z"
+    lines = [
+        {
+            "id": f"m{n}",
+            "session": "s",
+            "author": "user",
+            "role": "user",
+            "at": at,
+            "text": f"n{n}x",
+        }
+        for n in range(110)
+    ]
+    (tmp_path / "talk.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    memory.run("import jsonl", file=tmp_path / "talk.jsonl", apply=True)
+    page.goto("/search?q=n55x")
+    page.get_by_role("link", name="See the conversation").first.click()
+    expect(page.locator("#here .bubble")).to_have_text("n55x")
+    expect(page.locator("#here")).to_be_in_viewport()
+    page.wait_for_load_state()
+    for end, scroll in (("earlier", "scrollTo(0, 0)"), ("later", "scrollTo(0, 1e6)")):
+        page.evaluate(scroll)
+        expect(page.locator(f"[data-more={end}]")).to_have_count(0)
+    assert page.locator(".bubble").all_inner_texts() == [line["text"] for line in lines]
+
+
+def test_every_page_keeps_markup_as_text_and_fits_a_phone(page, memory, chats, store, propose):
+    wide = MARKUP + "w" * 150
+    chat = chats.group(wide, wide, wide, session=wide)
+    chat.begin(f"The kiln is lit {wide}")
+    ref = chat.tool("memory_conclude", content=f"Lit the kiln {wide}", kind=wide)["fact"]["ref"]
+    chat.tool("memory_profile", action="set", card=[wide])
+    chat.end(wide)
+    corrected = memory.correct(ref, f"Fired the kiln {wide}", reason=wide).ref
+    memory.put(wide, derives=[corrected])
+    propose(wide)
+    handle = f"telegram:{wide}"
+    with store.write(ChangeMeta("test", "ask")) as change:
+        questions.ask(change, handle, "user")
+    queries = {
+        "/search": {"q": f"kiln {wide}"},
+        "/prompt": {"q": "kiln", "peer": handle, "chat": handle},
+        "/person": {"id": handle},
+        "/conversation": {"id": wide},
+    }
+    page.set_viewport_size({"width": 360, "height": 740})
+    for each in PAGES:
+        path = each.path.format(ref=corrected.version)
+        assert page.goto(f"{path}?{urlencode(queries.get(path, {}))}").status == 200, path
+        assert '<b id="stored">&amp;</b>' in page.locator("main").inner_text(), path
+        assert page.locator("#stored, main img").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    press(page, "Switch between light and dark")
+    page.reload()
+    assert not is_dark()

@@ -1,0 +1,198 @@
+"""The inspector without a browser, which is also how it works without its script."""
+
+import html
+import json
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from deltos.features.curation import questions
+from deltos.interfaces.http.keyring import LINK_SECONDS
+from deltos.interfaces.inspector.actions import ACTIONS
+from deltos.interfaces.inspector.pages import PAGES
+from deltos.model.people import OPERATOR
+from deltos.operations import stats
+from deltos.store.changeset import ChangeMeta
+
+
+@pytest.fixture
+def browser(served):
+    client = served.client()
+    client.headers["origin"] = served.url
+    client.follow_redirects = True
+    client.get(served.link).raise_for_status()
+    return client
+
+
+def words(response):
+    """What the page says."""
+    main = response.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", main)).split())
+
+
+def confirm(browser, preview):
+    form = re.search(r'confirm" method="post" action="(.*?)">(.*?)</form>', preview.text, re.DOTALL)
+    fields = {}
+    for name, value in re.findall(r'name="(.*?)" value="(.*?)"', form[2]):
+        fields.setdefault(name, []).append(html.unescape(value))
+    return browser.post(form[1], data=fields).raise_for_status()
+
+
+def import_days(memory, tmp_path, moments):
+    lines = [
+        {"id": str(n), "session": f"s{n}", "author": "user", "role": "user", "text": f"Line {n}"}
+        | {"at": moment.isoformat()}
+        for n, moment in enumerate(moments)
+    ]
+    (tmp_path / "talk.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    memory.run("import jsonl", file=tmp_path / "talk.jsonl", apply=True)
+
+
+def test_nothing_is_shown_or_done_without_signing_in(served):
+    stranger = served.client()
+    stranger.headers["origin"] = served.url
+    assert stranger.get("/signin?code=wrong").cookies == {}
+    for path in [*(page.path for page in PAGES), "/nothing"]:
+        response = stranger.get(path)
+        assert response.status_code == 401
+        assert "Sign in" in words(response)
+        assert "default-src 'none'" in response.headers["content-security-policy"]
+    assert {stranger.post(f"/do/{action.name}").status_code for action in ACTIONS} == {401}
+
+
+def test_the_link_ends_after_an_hour_and_a_cookie_with_its_token(served, memory, monkeypatch):
+    visitor = served.client()
+    later = time.time() + LINK_SECONDS
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: later)
+        assert visitor.get(served.link, follow_redirects=True).status_code == 401
+    visitor.post("/signin", data={"token": memory.run("token add", name="phone")["token"]})
+    assert visitor.get("/").status_code == 200
+    assert visitor.get("/v1/status").status_code == 401
+    memory.run("token revoke", name="phone")
+    assert visitor.get("/").status_code == 401
+
+
+def test_another_site_cannot_use_the_cookie(browser, memory):
+    form = {"content": "Planted", "back": "//other.example"}
+    elsewhere = {"origin": "https://other.example"}
+    assert browser.post("/do/remember", data=form, headers=elsewhere).status_code == 403
+    unsigned = browser.build_request("POST", "/do/remember", data=form)
+    del unsigned.headers["origin"]
+    assert browser.send(unsigned).status_code == 403
+    assert browser.get("/do/remember", params=form).status_code == 404
+    assert memory.run("facts") == []
+    own = browser.post("/do/remember", data=form, follow_redirects=False)
+    assert own.headers["location"].startswith("/?done=remember")
+
+
+def test_an_empty_store_has_pages_and_a_bad_address_names_its_fault(browser):
+    for path in ("/", "/search", "/prompt", "/people", "/conversations", "/review", "/timeline"):
+        assert browser.get(path).status_code == 200, path
+    for address, status, cause in [
+        ("/memories/nothing", 404, "No memory has the ref"),
+        ("/person?id=nobody", 404, "No peer or alias"),
+        ("/conversation", 422, "Field required"),
+        ("/search?limit=many", 422, "valid integer"),
+        ("/timeline?before=" + "9" * 30, 422, "less than"),
+    ]:
+        response = browser.get(address)
+        assert (response.status_code, cause in words(response)) == (status, True), address
+    assert "Nothing was selected" in words(browser.post("/do/approve"))
+    assert browser.post("/do/remember", content=b"content=%ff").status_code == 400
+
+
+def test_a_damaged_store_is_named_on_every_page(home, memory, serve):
+    memory.close()
+    home.store.write_bytes(b"\0" * 4096)
+    served = serve()
+    for page in PAGES:
+        named = {"id": "user"} if "id" in page.params.model_fields else {}
+        response = served.http.get(page.path, params=named)
+        assert (response.status_code, "deltos restore" in words(response)) == (503, True), page.path
+
+
+def test_the_prompt_page_shows_the_exact_block_and_a_reason_for_each_line(browser, memory, chats):
+    chats.direct("1001", "Ana").say("The kiln fires on Fridays")
+    chats.group("-100", "1001", "Ana").say("The kiln is in the yard")
+    memory.run("card set", peer="telegram:1001", card=["Is a potter"])
+    for where, said in [({}, "Fridays"), ({"chat": "telegram:-100"}, "yard")]:
+        asked = {"peer": "telegram:1001", **where}
+        page = browser.get("/prompt", params={"q": "When does the kiln fire, and where?", **asked})
+        shown = re.search(r'<pre class="block">(.*?)</pre>', page.text, re.DOTALL)[1]
+        block = memory.context("When does the kiln fire, and where?", **asked).text
+        assert html.unescape(re.sub("<[^>]*>", "", shown)) == block
+        assert said in block
+        assert re.search(r"It bears on the prompt\..* shares words \+", words(page))
+        assert ("on the speaker's card" in words(page)) == (not where)
+
+
+def test_accounts_are_linked_after_a_preview_and_unlinked(browser, memory, chats, store):
+    chats.direct("1001", "Ana").say("The kiln fires on Fridays")
+    link = {"alias": "telegram:1001", "peer": "user", "back": "/person?id=user"}
+    preview = browser.post("/do/link", data=link)
+    assert "NowAna ThenYou" in words(preview)
+    assert not memory.recall("kiln", peer="user").items
+    assert "telegram:1001" in words(confirm(browser, preview))
+    assert memory.recall("kiln", peer="user").items
+    browser.post("/do/unlink", data={"alias": "telegram:1001"})
+    assert not memory.recall("kiln", peer="user").items
+
+    with store.write(ChangeMeta("test", "ask")) as change:
+        questions.ask(change, "telegram:1001", "user")
+    assert "the same person as" in words(browser.get("/people"))
+    browser.post("/do/approve", data={"ids": memory.run("questions")[0]["id"]})
+    assert memory.recall("kiln", peer="user").items
+
+
+def test_retracting_and_sharing_wait_for_confirmation(browser, memory):
+    ref = memory.remember("The kiln fires on Fridays").ref
+    preview = browser.post("/do/share", data={"ref": ref, "audience": "everyone"})
+    assert "NowOnly you ThenEveryone" in words(preview)
+    assert memory.run("facts")[0]["audience"] == "person:user"
+    assert "Who may knowEveryone" in words(confirm(browser, preview))
+    shared = memory.run("facts")[0]["ref"]
+    preview = browser.post("/do/retract", data={"ref": shared, "dry_run": "false"})
+    assert memory.read(shared).allowed
+    assert "retracted" in words(confirm(browser, preview))
+    assert memory.run("facts") == []
+
+
+def test_a_preview_that_is_overtaken_is_refused(browser, memory):
+    ref = memory.remember("Standup is at 9").ref
+    memory.correct(ref, "Standup is at 10")
+    late = browser.post("/do/correct", data={"ref": ref, "text": "At 11", "confirmed": "yes"})
+    assert late.status_code == 409
+    assert memory.run("facts")[0]["content"] == "Standup is at 10"
+
+
+def test_an_import_is_one_row_of_the_timeline_and_is_undone_whole(
+    browser, memory, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("deltos.store.store._BATCH_SECONDS", 0)
+    import_days(memory, tmp_path, [datetime(2030, 1, 1, tzinfo=UTC)] * 9)
+    assert len(memory.history()) > 1
+    page = browser.get("/timeline")
+    (run,) = re.findall(r'name="changeset" value="(.*?)"', page.text)
+    confirm(browser, browser.post("/do/undo", data={"changeset": run}))
+    assert memory.run("messages") == []
+
+
+def test_activity_counts_what_can_be_recalled_by_when_it_was_said(browser, memory, store, tmp_path):
+    noon = datetime(2021, 3, 10, 12).astimezone()
+    import_days(memory, tmp_path, [noon, noon, noon - timedelta(days=1), noon - timedelta(days=60)])
+
+    def latest(unit):
+        with store.read(OPERATOR) as gate:
+            return [(p.start.day, p.messages, p.memories) for p in stats.activity(gate, unit)[-3:]]
+
+    assert latest("day") == [(8, 0, 0), (9, 1, 0), (10, 2, 0)]
+    assert latest("week") == [(22, 0, 0), (1, 0, 0), (8, 3, 0)]
+    bar = re.findall(r'href="(/conversations\?since.*?)"', browser.get("/").text)[-1]
+    assert re.findall(r"Line \d", words(browser.get(html.unescape(bar)))) == ["Line 0", "Line 1"]
+    memory.forget(session="s0", apply=True)
+    assert latest("day")[-1] == (10, 1, 0)
+    memory.remember("The kiln fires on Fridays")
+    assert latest("month")[-1] == (1, 0, 1)
