@@ -1,8 +1,8 @@
-"""Fit the ranking and the gate, and write their files in src/deltos/recall.
+"""Fit the ranking and the classifier, and write their files in src/deltos/retrieval.
 
     ./dev bench fit CASES.jsonl.xz ... [--write]
 
-The ranking is one linear score under a listwise softmax loss; the gate is a logistic
+The ranking is one linear score under a listwise softmax loss; the classifier is a logistic
 regression. Both are cross-validated by conversation, in five folds.
 """
 
@@ -21,11 +21,13 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
-from deltos.retrieval import features, relevance
+from deltos.model.records import Kind
 from deltos.retrieval import ranking as weights
+from deltos.retrieval import relevance
 from deltos.retrieval.prompt import read_prompt
 from deltos.retrieval.ranking import Ranking, rank
 from deltos.runtime.engine import Engine
+from deltos.store.gate import Selection
 from deltos.store.index_reader import NO_FILTERS
 from deltos.text.terms import terms
 
@@ -38,7 +40,7 @@ Array = NDArray[np.float64]
 
 FOLDS = 5
 _LEAST_COMMON = 6.0  # in nats: one message in 400
-_RANKING_PENALTY, _GATE_PENALTY = 2e-4, 2e-4
+_RANKING_PENALTY, _RELEVANCE_PENALTY = 2e-4, 2e-4
 #: Silence when memory was needed costs most. Asking about something that the store lacks should
 #: be silent too, but matters least.
 _WEIGHTS = {"questions": 2.0, "off-topic": 1.0, "unanswerable": 0.03}
@@ -47,10 +49,11 @@ _OFF_TOPIC_PER_SET, _UNANSWERABLE_PER_SET, _FEWEST_EXAMPLES = 1200, 400, 60
 
 @dataclass(frozen=True)
 class Example:
-    """One question's candidates, or one prompt's evidence for the gate."""
+    """One question's candidates, or one prompt's evidence for the classifier."""
 
     data_set: str
     fold: int
+    names: tuple[str, ...]
     rows: Array
     labels: Array
     weight: float = 1.0
@@ -62,9 +65,9 @@ def rankings(
     with loaded(case, folder, semantic=semantic):
         engine = Engine(folder / case.name / "memory.db")
         with engine.store().read(Viewer(case.asker), case.now) as gate:
-            source_ids = dict(gate.db.execute("SELECT id, source_id FROM versions"))
+            source_ids = {r.id: r.source_id for r in gate.scan(Selection(kinds=[Kind.MESSAGE]))}
             for prompt in prompts:
-                ranking = rank(read_prompt(prompt), gate, NO_FILTERS, engine.meaning(), 10)
+                ranking = rank(read_prompt(prompt), gate, NO_FILTERS, engine.retriever(), 10)
                 if semantic == bool(ranking.embedding):
                     yield ranking, source_ids
         engine.close()
@@ -84,7 +87,9 @@ def ranking_examples(
                     -1, len(ranking.model.names)
                 )
                 labels = np.array([ids[each.entry.id] in evidence for each in ranking.scored])
-                yield Example(name, number % FOLDS, rows, labels / len(evidence), weight)
+                yield Example(
+                    name, number % FOLDS, ranking.model.names, rows, labels / len(evidence), weight
+                )
 
 
 def fit_ranking(examples: Sequence[Example]) -> Array:
@@ -110,7 +115,9 @@ def recall_at_ten(example: Example, w: Array) -> float:
     return float(example.labels[np.argsort(-example.rows @ w)[:10]].sum())
 
 
-def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> Iterator[Example]:
+def relevance_examples(
+    sets: dict[str, list[Case]], folder: Path, semantic: bool
+) -> Iterator[Example]:
     """In each set, each kind of prompt that finds any candidate has a fixed total weight."""
     rng, off_topic = random.Random(0), off_topic_prompts(held_out=False)
     for name, cases in sets.items():
@@ -131,9 +138,7 @@ def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> 
             kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
             for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
                 if found := relevance.relevance_features(ranking):
-                    row = [
-                        found[clue] for clue in relevance.LEXICAL + relevance.SEMANTIC * semantic
-                    ]
+                    names, row = tuple(found), list(found.values())
                     rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
         for kind, found in rows.items():
             label, weight = (
@@ -141,12 +146,12 @@ def gate_examples(sets: dict[str, list[Case]], folder: Path, semantic: bool) -> 
                 _WEIGHTS[kind] / max(len(found), _FEWEST_EXAMPLES),
             )
             yield from (
-                Example(f"{name}, {kind}", fold, np.array([row]), label, weight)
+                Example(f"{name}, {kind}", fold, names, np.array([row]), label, weight)
                 for fold, row in found
             )
 
 
-def fit_gate(examples: Sequence[Example]) -> Array:
+def fit_relevance(examples: Sequence[Example]) -> Array:
     rows = np.concatenate([example.rows for example in examples])
     labels = np.concatenate([example.labels for example in examples])
     shares = np.array([example.weight for example in examples])
@@ -157,7 +162,7 @@ def fit_gate(examples: Sequence[Example]) -> Array:
         slope = shares * (1 / (1 + np.exp(-scores)) - labels)
         return shares @ (np.logaddexp(0, scores) - labels * scores), slope @ rows
 
-    return _minimise(loss, rows.shape[1], _GATE_PENALTY)
+    return _minimise(loss, rows.shape[1], _RELEVANCE_PENALTY)
 
 
 def is_right(example: Example, w: Array) -> float:
@@ -246,19 +251,20 @@ def main() -> None:
             name: f"{sum(len(c.questions) for c in cases)} questions"
             for name, cases in sets.items()
         },
-        "gate": "those, benchmarks/everyday.py, and half of benchmarks/off_topic.txt",
+        "relevance": "those, benchmarks/everyday.py, and half of benchmarks/off_topic.txt",
     }
-    for_the_gate = {**sets, "young stores": young_stores(), "old stores": old_stores(sets)}
+    for_relevance = {**sets, "young stores": young_stores(), "old stores": old_stores(sets)}
     results = []
     with scratch() as temporary:
         folder = arguments.stores or temporary
-        # The gate is fitted on the new ranking and the new frequencies.
+        # The classifier is fitted on the new ranking and the new frequencies.
         weights.WEIGHTS_FILE = temporary / "weights.json"
         weights.COMMON_TERMS_FILE = temporary / "common_terms.json"
+        weights.WEIGHTS_FILE.write_text(json.dumps(fitted))
         counted = {"counted_in": list(sets), "by_surprise": common_terms(sets)}
         weights.COMMON_TERMS_FILE.write_text(json.dumps(counted, indent=2) + "\n")
 
-        def insert_remote(model: str, names: Sequence[str], w: Array) -> None:
+        def save(model: str, names: Sequence[str], w: Array) -> None:
             fitted[model] = dict(zip(names, w.round(2).tolist(), strict=True))
             weights.WEIGHTS_FILE.write_text(
                 json.dumps(dict(sorted(fitted.items())), indent=2) + "\n"
@@ -268,23 +274,17 @@ def main() -> None:
         for model, semantic in (("lexical", False), ("semantic", True)):
             if arguments.only not in (None, model):
                 continue
-            names = features.LEXICAL + features.SEMANTIC * semantic
-            insert_remote(model, names, np.zeros(len(names)))
             examples = list(ranking_examples(sets, folder, semantic))
-            insert_remote(model, names, fit_ranking(examples))
+            save(model, examples[0].names, fit_ranking(examples))
             results += [
                 (model, "recall@10", *each)
                 for each in cross_validate(examples, fit_ranking, recall_at_ten).items()
             ]
-            examples = list(gate_examples(for_the_gate, folder, semantic))
-            insert_remote(
-                f"{model}_gate",
-                relevance.LEXICAL + relevance.SEMANTIC * semantic,
-                fit_gate(examples),
-            )
+            examples = list(relevance_examples(for_relevance, folder, semantic))
+            save(f"{model}_relevance", examples[0].names, fit_relevance(examples))
             results += [
-                (model, "gate is right", *each)
-                for each in cross_validate(examples, fit_gate, is_right).items()
+                (model, "relevance is right", *each)
+                for each in cross_validate(examples, fit_relevance, is_right).items()
             ]
         if arguments.write:
             for file in (weights.WEIGHTS_FILE, weights.COMMON_TERMS_FILE):

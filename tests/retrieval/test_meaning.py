@@ -117,7 +117,7 @@ def test_embedding_resumes_after_a_kill(filled, memory, home):
 import os, sys
 from deltos.runtime.engine import Engine
 from pathlib import Path
-Engine(Path(sys.argv[1])).meaning().work(lambda size: os._exit(9))
+Engine(Path(sys.argv[1])).retriever().work(lambda size: os._exit(9))
 """
     assert subprocess.run([sys.executable, "-c", script, home.store]).returncode == 9
 

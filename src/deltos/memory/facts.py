@@ -18,7 +18,6 @@ from ..model.records import (
     VersionState,
 )
 from ..model.refs import DEFAULT_WORKSPACE
-from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import ANY_STATUS, Gate
 from ..text.folding import normalise, storable
@@ -88,9 +87,7 @@ def identical(
 ) -> Record | None:
     """A fact about `subject` in the same words, which all of `audience` may know already."""
     text = remove_secrets(storable(text))
-    alike = rows.select(
-        gate.db, "likeness = ? AND standing = 0 AND +workspace = ?", rows.text_hash(text), workspace
-    )
+    alike = gate.facts_worded_like(text, workspace)
     found = [
         fact
         for fact in alike

@@ -12,11 +12,10 @@ from functools import partial
 from ..model.errors import InvalidInput, NotFound
 from ..model.people import OPERATOR
 from ..model.records import CONVERSATIONAL, Kind, Record, VersionState
-from ..retrieval import candidates
 from ..store import impressions, ungated
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.index_reader import Filters, Scope, any_of
+from ..store.index_reader import Filters, IndexReader, Speakers, any_of
 from ..store.store import Store
 from ..text.terms import terms
 from .facts import fact_behind
@@ -116,8 +115,8 @@ def described(gate: Gate, description: str, workspace: str) -> list[Record]:
 
 
 def _proposed(gate: Gate, statement: TopicTerms, workspace: str) -> list[Record]:
-    scope = Scope(gate, Filters(workspace=workspace))
-    if not scope.spaces:
+    index = IndexReader(gate, Filters(workspace=workspace))
+    if not index.spaces:
         return []
     rarest = statement.rarest[:6]
     expressions = [
@@ -127,8 +126,8 @@ def _proposed(gate: Gate, statement: TopicTerms, workspace: str) -> list[Record]
     ids = {
         i
         for each in expressions
-        for voice in candidates.Speakers
-        for i in candidates.newest(scope, each, MAX_MATCHES + 1, voice)
+        for speakers in Speakers
+        for i in index.matching(each, MAX_MATCHES + 1, speakers)
     }
     return list(gate.serve(ids).values())
 

@@ -11,7 +11,7 @@ from ..model.records import Content, Kind, Record
 from ..retrieval.prompt import FILLER_EMPHASIS, read_prompt
 from ..store import ungated
 from ..store.gate import Gate
-from ..store.rows import LIST, as_list
+from ..store.index_reader import NO_FILTERS, IndexReader
 from ..text.sentences import sentences
 from ..text.terms import terms
 
@@ -36,10 +36,8 @@ class TopicTerms:
         skip = _FRAME_TERMS.union(*(terms(name) for name in names))
         topics = [w.term for w in read_prompt(text).words if w.emphasis > FILLER_EMPHASIS]
         topics = [term for term in topics if term not in skip] or topics
-        counts = dict(
-            gate.db.execute(f"SELECT * FROM vocabulary WHERE term IN {LIST}", (as_list(topics),))
-        )
-        (size,) = gate.db.execute("SELECT total(entries) FROM spaces").fetchone()
+        index = IndexReader(gate, NO_FILTERS)
+        counts, size = index.frequencies(topics), index.corpus
         # A term in few entries counts as rare: those entries are this statement and its echoes.
         return cls({t: math.log((size + 50) / max(5, counts.get(t, 0))) for t in topics})
 

@@ -16,7 +16,7 @@ from ..model.people import OPERATOR
 from ..model.records import TYPED, Kind, Record, VersionState
 from ..model.refs import Ref
 from ..session.turns import replay_spool
-from ..store import rows
+from ..store import ungated
 from ..store.backup import back_up_automatically
 from ..store.changeset import Changeset
 from ..store.gate import Gate
@@ -135,11 +135,7 @@ def _plan(
 def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
     """Erasing what was forgotten earlier erases all that went with it then."""
     tombstone_refs = (change.tombstones.of(r.workspace, r.name) for r in records)
-    return rows.select(
-        change.db,
-        f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {rows.LIST})",
-        rows.as_list({tombstone.event for tombstone in tombstone_refs if tombstone}),
-    )
+    return ungated.withdrawn_by(change.gate, {each.event for each in tombstone_refs if each})
 
 
 def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:

@@ -21,10 +21,10 @@ from ..model.release import VERSION
 from ..model.results import Concern, Finding
 from ..model.time import iso
 from ..retrieval import embedding_models
-from ..retrieval.dense import backlog, is_installed
+from ..retrieval.dense import is_installed
 from ..runtime import incidents
 from ..session import turns, undo
-from ..store import index, integrity, meta
+from ..store import index, integrity, meta, vectors
 from ..store.backup import Salvaged, salvage
 from ..store.gate import Gate
 from ..store.migrations import FORMAT
@@ -152,7 +152,7 @@ def semantic(ctx: RequestContext) -> Finding:
     """Found out without loading the model."""
     settings = ctx.settings
     with ctx.read() as gate:
-        waiting, used = backlog(gate.db), meta.get(gate.db, "embedder")
+        waiting, used = vectors.backlog(gate), vectors.model_name(gate)
     if settings.semantic == "off":
         return Finding({"on": False, "reason": "the setting `semantic` is off"})
     if not is_installed(settings):

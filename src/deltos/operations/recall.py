@@ -49,14 +49,14 @@ def recall(ctx: RequestContext, params: RecallParams) -> Recalled:
         until=params.until,
     )
     try:
-        meaning = ctx.engine.meaning()
+        retriever = ctx.engine.retriever()
         with ctx.as_peer(params.peer).read(params.now) as gate:
             if params.about and ctx.viewer.is_operator:
                 gate.people.require(params.about)
             return search.recall(
                 gate,
                 params.query,
-                meaning,
+                retriever,
                 limit=params.limit,
                 filters=filters,
                 explain=params.explain,
@@ -78,7 +78,7 @@ class ContextParams(QueryParams):
 def context(ctx: RequestContext, params: ContextParams) -> Block:
     """Show what Hermes would be told on a first turn with this prompt."""
     try:
-        meaning = ctx.engine.meaning()
+        retriever = ctx.engine.retriever()
         may_be_anywhere, ctx = ctx.viewer.is_operator, ctx.as_peer(params.peer)
         with ctx.read(params.now) as gate:
             if params.chat:
@@ -94,7 +94,7 @@ def context(ctx: RequestContext, params: ContextParams) -> Block:
                 ),
                 explain=params.explain,
             )
-            return compose(gate, params.query, meaning, request).block
+            return compose(gate, params.query, retriever, request).block
     except Unavailable as error:
         return Block(status=SearchStatus.UNAVAILABLE, items=[], text="", reason=str(error))
 

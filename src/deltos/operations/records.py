@@ -209,7 +209,7 @@ def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
         with_refs=params.with_refs,
     )
     try:
-        meaning = ctx.engine.meaning()
+        meaning = ctx.engine.retriever()
         with ctx.as_peer(params.peer).read(params.as_of) as gate:
             return typed.search(gate, params.query, meaning, terms)
     except Unavailable as error:

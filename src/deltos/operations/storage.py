@@ -9,10 +9,10 @@ from pydantic import Field
 from ..model.errors import AuthorityMismatch, LedgerTampered, MissingExtra
 from ..model.people import OPERATOR
 from ..retrieval import embedding_models
-from ..retrieval.dense import ModelRetriever, backlog
+from ..retrieval.dense import ModelRetriever
 from ..store import backup as backups
 from ..store import index as lexical
-from ..store import meta
+from ..store import meta, vectors
 from ..store.integrity import problems
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
@@ -144,7 +144,7 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
     if params.rebuild:
         with store.write(ctx.intent("index")) as change:
             lexical.rebuild(change.db)
-    meaning = ctx.engine.meaning()
+    meaning = ctx.engine.retriever()
     if not isinstance(meaning, ModelRetriever):
         if settings.semantic == "off":
             return Indexed(None, 0, "search by meaning is off (the setting `semantic`)")
@@ -162,7 +162,7 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
         done += size
         if total is None:  # only now, since a change of model queues everything again
             with store.read(OPERATOR) as gate:
-                total = done + backlog(gate.db)
+                total = done + vectors.backlog(gate)
         ctx.progress("Embedding", done, max(done, total))
         return True
 

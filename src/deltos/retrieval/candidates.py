@@ -1,20 +1,14 @@
 """Gathering the couple of hundred index entries that are worth scoring for a query."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
-from enum import IntEnum
 from heapq import nlargest
-from itertools import filterfalse, islice, starmap
+from itertools import filterfalse, islice
 from operator import attrgetter
-from sqlite3 import Connection
 
 from ..model.time import to_micros
-from ..store.gate import Gate
-from ..store.index import ASSISTANT_RANGE
-from ..store.index_reader import Scope, any_of
-from ..store.rows import LIST, as_list
+from ..store.index_reader import IndexEntry, IndexReader, Speakers, any_of
 from ..text.dates import Period
 from ..text.sentences import Trait
 from .dense import QueryEmbedding
@@ -30,13 +24,6 @@ _VOICE_SHARE = 0.3
 _CONJUNCTIONS = 3
 _CONJUNCTION_REACH = 15_000
 _CONJUNCTION_HITS = 400
-
-
-class Speakers(IntEnum):
-    """Each has its own range of the postings, which starts at this number."""
-
-    PEOPLE = 0  # and everything that is not a message
-    ASSISTANT = ASSISTANT_RANGE
 
 
 class Matches:
@@ -83,7 +70,9 @@ class Matches:
         return best
 
 
-def match(terms: Sequence[Term], scope: Scope, voice: Speakers, *, in_depth: bool) -> Matches:
+def match(
+    terms: Sequence[Term], index: IndexReader, speakers: Speakers, *, in_depth: bool
+) -> Matches:
     matches = Matches()
     known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.prefix_matches]
     known.sort(key=lambda pair: pair[1].entries)
@@ -93,116 +82,63 @@ def match(terms: Sequence[Term], scope: Scope, voice: Speakers, *, in_depth: boo
         may_fit = term.entries * _VOICE_SHARE < left // min(2, remaining)
         share = left // min(2, remaining) if may_fit else left // (4 * remaining)
         limit = max(share, _LEAST_PER_TERM)
-        found = newest(scope, expression, limit, voice)
+        found = index.matching(expression, limit, speakers)
         left = max(0, left - len(found))
         if len(found) == limit:
             matches.complete, conjunctions = False, conjunctions - 1
             # Whatever holds this word and a rarer one is worth having, however old it is.
             for other_bit, other in known[: min(rank, 2)] if conjunctions >= 0 else ():
                 both = f"{any_of(other.forms or other.prefix_matches)} AND {expression}"
-                together = newest(scope, both, _CONJUNCTION_HITS, voice, _floor(other, scope))
+                together = index.matching(both, _CONJUNCTION_HITS, speakers, _floor(other, index))
                 matches.add_together(bit | other_bit, together)
         matches.add(bit, found)
     return matches
 
 
-def newest(
-    scope: Scope,
-    expression: str,
-    limit: int,
-    voice: Speakers = Speakers.PEOPLE,
-    floor: int = 0,
-    during: tuple[int, int] | None = None,
-) -> list[int]:
-    """The newest entries in scope, from the id `floor` on, that match an FTS5 expression."""
-    join, where, values = "", "", []
-    if scope.is_narrowed or during:
-        join = f"CROSS JOIN entries e ON e.id = p.rowid - {voice:d}"
-        where, values = f"AND {scope.where}", scope.values
-    if during:
-        where, values = f"{where} AND e.at BETWEEN ? AND ?", [*values, *during]
-    (found,) = scope.db.execute(
-        f"""SELECT json_group_array(id) FROM (
-                SELECT p.rowid - {voice:d} AS id FROM postings p {join}
-                WHERE postings MATCH ? AND p.rowid BETWEEN ? AND ? {where}
-                ORDER BY p.rowid DESC LIMIT ?)""",
-        (scope.match(expression), voice + floor, voice + ASSISTANT_RANGE - 1, *values, limit),
-    ).fetchone()
-    ids: list[int] = json.loads(found)
-    return ids
-
-
-def _floor(term: Term, scope: Scope) -> int:
+def _floor(term: Term, index: IndexReader) -> int:
     """The id above which about `_CONJUNCTION_REACH` of the term's postings lie."""
-    visible = term.entries * scope.entries / scope.corpus
+    visible = term.entries * index.entries / index.corpus
     if visible <= _CONJUNCTION_REACH:
         return 0
-    (top,) = scope.db.execute("SELECT max(id) FROM entries").fetchone()
-    return int(top * (1 - _CONJUNCTION_REACH / visible))
+    return int(index.gate.newest_id * (1 - _CONJUNCTION_REACH / visible))
 
 
 _MAX_RESULTS = 12
 _LOOKED_THROUGH = 400
-_ASSISTANT, _FIRST_PERSON, _ASKS = (
-    trait.value for trait in (Trait.ASSISTANT, Trait.FIRST_PERSON, Trait.ASKS)
-)
+_ASSISTANT, _FIRST_PERSON = Trait.ASSISTANT.value, Trait.FIRST_PERSON.value
+_ASKS, _ONLY_ASKS = Trait.ASKS.value, Trait.ONLY_ASKS.value
 
 
-def direct_lookup(query: Query, gate: Gate, scope: Scope) -> list[int]:
-    """In the order in which to give them."""
+def direct_lookup(query: Query, index: IndexReader) -> list[int]:
+    """Return, best first, the entries that a query asks for by name or as an overview."""
     if query.exact_name:
-        return newest(scope, any_of([query.exact_name]), 8)
+        return index.matching(any_of([query.exact_name]), 8)
     if query.period is None and query.prompt.overview is Overview.LAST_CONVERSATION:
-        return _last_conversation(gate, scope)
+        return _last_conversation(index)
     if query.prompt.overview is Overview.THE_SPEAKER:
-        return _about_speaker(query, gate, scope)
+        return _about_speaker(query, index)
     return []
 
 
-def _last_conversation(gate: Gate, scope: Scope) -> list[int]:
-    """Its summary, how it began and how it ended. Of the assistant's side, only the last word."""
-    current = scope.filters.in_prompt[0] if scope.filters.in_prompt else None
-    latest = _newest(gate, scope, "e.kind = 'message' AND e.session IS NOT ?", current, limit=1)
-    if not latest:
+def _last_conversation(index: IndexReader) -> list[int]:
+    """Return its summary, its first and last prompts, and its last message."""
+    current = index.filters.in_prompt[0] if index.filters.in_prompt else None
+    if (session := index.latest_session(other_than=current)) is None:
         return []
-    session = max(latest)[2]
-    said = gate.db.execute(
-        "SELECT id, traits FROM entries WHERE session = ? AND position >= 0 ORDER BY position",
-        (session,),
-    ).fetchall()
-    theirs = [entry for entry, traits in said if not traits & _ASSISTANT]
-    summary = gate.db.execute(
-        "SELECT id FROM versions WHERE session = ? AND kind = 'summary' ORDER BY id DESC LIMIT 1",
-        (session,),
-    )
-    return [*(entry for (entry,) in summary), *theirs[:3], *theirs[4 - _MAX_RESULTS :], said[-1][0]]
+    said = index.messages_of(session)
+    theirs = [entry.id for entry in said if not entry.traits & _ASSISTANT]
+    summary = [found.id] if (found := index.gate.latest_summary(session)) else []
+    return [*summary, *theirs[:3], *theirs[4 - _MAX_RESULTS :], said[-1].id]
 
 
-def _about_speaker(query: Query, gate: Gate, scope: Scope) -> list[int]:
-    """The newest facts about them, then what they last said of themselves."""
-    recent = _newest(gate, scope, f"NOT e.traits & {_ASSISTANT | _ASKS}", limit=_LOOKED_THROUGH)
+def _about_speaker(query: Query, index: IndexReader) -> list[int]:
+    """Return the newest facts about the speaker, then what they last said of themselves."""
     telling = [
-        (kind != "message", at, entry)
-        for at, entry, _, kind, who, traits in recent
-        if who in query.about and (kind in ("fact", "card") or traits & _FIRST_PERSON)
+        (e.kind != "message", e.at, e.id)
+        for e in index.latest(_LOOKED_THROUGH, without_traits=_ASSISTANT | _ASKS)
+        if e.who in query.about and (e.kind in ("fact", "card") or e.traits & _FIRST_PERSON)
     ]
     return [entry for *_, entry in sorted(telling, reverse=True)[:_MAX_RESULTS]]
-
-
-def _newest(
-    gate: Gate, scope: Scope, condition: str, *values: object, limit: int
-) -> list[tuple[int, int, str | None, str, str, int]]:
-    """Up to `limit` in each space, so that the index by time gives the order."""
-    query = f"""SELECT e.at, e.id, e.session, e.kind, e.who, e.traits
-                FROM entries e INDEXED BY entries_by_time
-                WHERE e.space = ? AND e.at <= ? AND {condition} AND {scope.where}
-                ORDER BY e.at DESC LIMIT {limit}"""
-    now = to_micros(gate.now)
-    return [
-        row
-        for space in scope.spaces
-        for row in gate.db.execute(query, (space, now, *values, *scope.values))
-    ]
 
 
 _POOL, _POOL_OF_OTHER_VOICE = 190, 40
@@ -211,34 +147,6 @@ _NEAREST, _BY_MEANING, _MEANING_SEEDS = 120, 30, 8
 _QUESTIONS_AS_SEEDS = 6
 _SESSIONS_OPENED, _SESSIONS_READ, _SESSION_REACH = 12, 4, 10
 K1, B = 1.2, 0.6
-
-_LIGHT = (
-    "e.id, e.kind, e.who, e.session, e.position, e.at, e.first_day, e.last_day, e.traits, e.length"
-)
-_ONLY_ASKS, _ASSISTANT = Trait.ONLY_ASKS.value, Trait.ASSISTANT.value
-
-
-@dataclass(slots=True)
-class IndexEntry:
-    """A row of the index, and what one query has found out about it."""
-
-    id: int
-    kind: str
-    who: str
-    session: str | None
-    position: int | None
-    at: int
-    first_day: int | None
-    last_day: int | None
-    traits: int
-    length: int
-    terms: str = ""  # between spaces; read only for candidates
-    stated: int = 0
-    mask: int = 0  # a bit for each query term that it holds
-    asked_mask: int = 0  # the same, for its questions
-    stated_mask: int = 0  # and for the rest of it
-    bm25: float = 0.0
-    cosine: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,7 +172,7 @@ class MaskWeights(dict[int, float]):
 
 def gather(
     query: Query,
-    scope: Scope,
+    index: IndexReader,
     embedding: QueryEmbedding | None,
     wanted: int,
     direct: Collection[int],
@@ -272,32 +180,32 @@ def gather(
     """`wanted` widens the net for a caller who asks for more than a screenful."""
     weights = MaskWeights(query)
     first, second = reversed(Speakers) if query.prompt.about_assistant else Speakers
-    matches = match(query.terms, scope, first, in_depth=True)
-    others = match(query.terms, scope, second, in_depth=False)
+    matches = match(query.terms, index, first, in_depth=True)
+    others = match(query.terms, index, second, in_depth=False)
     pool = matches.best(weights.__getitem__, _POOL + wanted)
     pool |= others.best(weights.__getitem__, _POOL_OF_OTHER_VOICE + wanted)
-    extra = _in_period(query, scope, matches.complete)
-    nearest = embedding.nearest(scope, _NEAREST) if embedding else []
-    seen = _fetch(scope, {*pool, *extra})
+    extra = _in_period(query, index, matches.complete)
+    nearest = embedding.nearest(index, _NEAREST) if embedding else []
+    seen = index.fetch({*pool, *extra})
     for entry in seen.values():
         entry.mask = pool.get(entry.id) or matches.mask(entry.id)
-        entry.bm25 = weights[entry.mask] * saturation(1, entry.length, scope)
+        entry.bm25 = weights[entry.mask] * saturation(1, entry.length, index)
     by_words = sorted(seen.values(), key=attrgetter("bm25", "id"), reverse=True)
     seeds = _seeds(query, by_words, max(_BY_WORDS, wanted))
     chosen = {*extra[:_BY_PERIOD], *direct}
     if embedding:
         cosines = embedding.cosines(nearest)
         close = nlargest(2 * _BY_MEANING, cosines, key=cosines.__getitem__)
-        seen.update(_fetch(scope, set(close) - seen.keys()))
+        seen.update(index.fetch(set(close) - seen.keys()))
         by_meaning = [seen[i] for i in close if i in seen]
         theirs = [entry for entry in by_meaning if entry.who in query.about]
         seeds += by_meaning[:_MEANING_SEEDS] + theirs[:_MEANING_SEEDS]
         chosen.update(entry.id for entry in by_meaning[:_BY_MEANING] + theirs[: _BY_MEANING // 2])
     chosen.update(entry.id for entry in seeds)
-    chosen.update(_around(scope, seeds))
-    chosen.update(_same_sessions(query, scope, seeds))
-    candidates = list(_fetch(scope, chosen, whole=True).values())
-    _match_exactly(query, scope, candidates)
+    chosen.update(index.near({(s.session, s.position) for s in seeds if s.position is not None}, 2))
+    chosen.update(_same_sessions(query, index, seeds))
+    candidates = list(index.fetch(chosen, with_terms=True).values())
+    _match_exactly(query, index, candidates)
     seen.update({entry.id: entry for entry in candidates})
     if embedding:
         for entry_id, cosine in embedding.cosines(
@@ -310,8 +218,8 @@ def gather(
     )
 
 
-def saturation(count: int, length: int, scope: Scope) -> float:
-    return count * (K1 + 1) / (count + K1 * (1 - B + B * length / scope.mean_length))
+def saturation(count: int, length: int, index: IndexReader) -> float:
+    return count * (K1 + 1) / (count + K1 * (1 - B + B * length / index.mean_length))
 
 
 def _seeds(query: Query, by_words: list[IndexEntry], count: int) -> list[IndexEntry]:
@@ -342,80 +250,35 @@ def _told_between(period: Period) -> tuple[int, int]:
     return to_micros(start), to_micros(end) + timedelta(days=4) // timedelta(microseconds=1)
 
 
-def _in_period(query: Query, scope: Scope, complete: bool) -> list[int]:
+def _in_period(query: Query, index: IndexReader, complete: bool) -> list[int]:
     """What the person asked about said in the period asked about, whatever its words."""
-    if query.period is None or not scope.spaces:
+    if query.period is None or not index.spaces:
         return []
     start, end = _told_between(query.period)
-    said = scope.db.execute(
-        f"""SELECT e.id, e.who, e.traits, e.length FROM entries e INDEXED BY entries_by_time
-            WHERE e.space IN {LIST} AND e.at BETWEEN ? AND ? AND {scope.where} LIMIT 150""",
-        (as_list(scope.spaces), start, end, *scope.values),
-    ).fetchall()
-    ids = [row[0] for row in said]
+    said = index.said_between(start, end, 150)
+    ids = [entry.id for entry in said]
     said.sort(
-        key=lambda row: (row[1] in query.about, not row[2] & _ASSISTANT, row[3]), reverse=True
+        key=lambda e: (e.who in query.about, not e.traits & _ASSISTANT, e.length), reverse=True
     )
-    found = [row[0] for row in said[:_BY_PERIOD]]
+    found = [entry.id for entry in said[:_BY_PERIOD]]
     known = sorted((term for term in query.terms if term.forms), key=lambda term: term.entries)
     if ids and known and not complete and known[0].entries < 5000:
-        found += newest(scope, any_of(known[0].forms), 30, floor=min(ids), during=(start, end))
+        found += index.matching(any_of(known[0].forms), 30, floor=min(ids), during=(start, end))
     return found
 
 
-def _fetch(scope: Scope, ids: Iterable[int], *, whole: bool = False) -> dict[int, IndexEntry]:
-    rows = scope.db.execute(
-        f"""SELECT {_LIGHT} {", e.terms, e.stated" if whole else ""}
-            FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {scope.where}""",
-        (as_list(sorted(ids)), *scope.values),
-    )
-    return {entry.id: entry for entry in starmap(IndexEntry, rows.fetchall())}
-
-
-def entries_by_id(db: Connection, ids: Iterable[int]) -> list[IndexEntry]:
-    """The entries of records that have passed the gate already, the newest first."""
-    query = f"SELECT {_LIGHT}, e.terms, e.stated FROM entries e WHERE id IN {LIST} ORDER BY id DESC"
-    return [IndexEntry(*row) for row in db.execute(query, (as_list(ids),))]
-
-
-def _around(scope: Scope, seeds: list[IndexEntry]) -> list[int]:
-    """The two turns on each side of each seed."""
-    places = {(seed.session, seed.position) for seed in seeds if seed.position is not None}
-    rows = scope.db.execute(
-        """SELECT e.id FROM json_each(?) j CROSS JOIN entries e
-           ON e.session = json_extract(j.value, '$[0]')
-          AND e.position BETWEEN json_extract(j.value, '$[1]') - 2
-                             AND json_extract(j.value, '$[1]') + 2""",
-        (json.dumps(list(places)),),
-    )
-    return [entry_id for (entry_id,) in rows]
-
-
-def _same_sessions(query: Query, scope: Scope, seeds: list[IndexEntry]) -> list[int]:
-    """More from the people asked about in the best sessions: an answer may share no word."""
-    best: dict[str | None, IndexEntry] = {}
+def _same_sessions(query: Query, index: IndexReader, seeds: list[IndexEntry]) -> list[int]:
+    """Return more of the best sessions, since an answer may share no word with the query."""
+    best: dict[str | None, int] = {}
     for seed in sorted(seeds, key=lambda seed: seed.bm25, reverse=True):
         if seed.position is not None:
-            best.setdefault(seed.session, seed)
-    places = [
-        (seed.session, seed.position, rank < _SESSIONS_READ)
-        for rank, seed in enumerate(best.values())
-    ]
-    rows = scope.db.execute(
-        f"""SELECT e.id FROM json_each(?1) j CROSS JOIN entries e
-              ON e.session = json_extract(j.value, '$[0]') AND e.position = 0
-            UNION ALL
-            SELECT e.id FROM json_each(?1) j CROSS JOIN entries e
-              ON e.session = json_extract(j.value, '$[0]')
-             AND e.position BETWEEN json_extract(j.value, '$[1]') - {_SESSION_REACH}
-                                AND json_extract(j.value, '$[1]') + {_SESSION_REACH}
-            WHERE json_extract(j.value, '$[2]') AND e.who IN (SELECT value FROM json_each(?2))""",
-        (json.dumps(places[:_SESSIONS_OPENED]), as_list(query.about)),
-    )
-    return [entry_id for (entry_id,) in rows]
+            best.setdefault(seed.session, seed.position)
+    positions = list(best.items())
+    openings = index.near([(session, 0) for session, _ in positions[:_SESSIONS_OPENED]], 0)
+    return openings + index.near(positions[:_SESSIONS_READ], _SESSION_REACH, by=query.about)
 
 
-def _match_exactly(query: Query, scope: Scope, candidates: list[IndexEntry]) -> None:
+def _match_exactly(query: Query, index: IndexReader, candidates: list[IndexEntry]) -> None:
     """Postings may have been cut short and know no counts. The entries' own terms do."""
     forms = [
         (f" {form} ", 1 << i, term.weight)
@@ -427,7 +290,7 @@ def _match_exactly(query: Query, scope: Scope, candidates: list[IndexEntry]) -> 
         for form, bit, weight in forms:
             if form in terms and not entry.mask & bit:
                 entry.mask |= bit
-                entry.bm25 += weight * saturation(terms.count(form), entry.length, scope)
+                entry.bm25 += weight * saturation(terms.count(form), entry.length, index)
                 if terms.find(form) < entry.stated:
                     entry.stated_mask |= bit
                 if terms.find(form, entry.stated) >= 0:

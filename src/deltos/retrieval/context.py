@@ -9,13 +9,12 @@ from ..model.records import MIRROR_SOURCE, Kind, Record
 from ..model.results import Block, Item
 from ..store.gate import Gate, Selection, Served
 from ..store.impressions import Impression
-from ..store.index_reader import NO_FILTERS, Filters
+from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader
 from ..text import block as wording
 from ..text.block import TITLE, Heading
 from ..text.folding import normalise
 from ..text.quoting import shorten
 from . import items
-from .candidates import IndexEntry, entries_by_id
 from .dense import DenseRetriever
 from .items import present
 from .prompt import read_prompt
@@ -99,8 +98,10 @@ class Composed:
     impressions: list[Impression]
 
 
-def compose(gate: Gate, prompt: str, meaning: DenseRetriever, request: ContextRequest) -> Composed:
-    return _Composer(gate, request).compose(prompt, meaning)
+def compose(
+    gate: Gate, prompt: str, retriever: DenseRetriever, request: ContextRequest
+) -> Composed:
+    return _Composer(gate, request).compose(prompt, retriever)
 
 
 class _Composer:
@@ -116,9 +117,9 @@ class _Composer:
         self._marks: dict[str, bool] = {}  # what was shown, and whether as a notice
         self._placed: set[int] = {record.id for record in served}
 
-    def compose(self, prompt: str, meaning: DenseRetriever) -> Composed:
+    def compose(self, prompt: str, retriever: DenseRetriever) -> Composed:
         s = self._request
-        ranking, likelihood = self._search(prompt, meaning) if s.with_history else (None, 0.0)
+        ranking, likelihood = self._search(prompt, retriever) if s.with_history else (None, 0.0)
         relevant = ranking is not None and likelihood >= 0.5
         identity = self._identity()
         self._packer.reserved = len(identity[1]) + len(Heading.IDENTITY) + 2 if identity else 0
@@ -129,7 +130,7 @@ class _Composer:
         self._packer.reserved = 0
         if identity and self._packer.lines and self._packer.add(Heading.IDENTITY, identity[1]):
             self._marks[identity[0]] = False
-        reason = meaning.degraded_reason(self._gate.db)
+        reason = retriever.degraded_reason(self._gate)
         block = Block(
             status=search_status(self._items, reason),
             items=self._items,
@@ -146,12 +147,12 @@ class _Composer:
             ],
         )
 
-    def _search(self, text: str, meaning: DenseRetriever) -> tuple[Ranking, float]:
+    def _search(self, text: str, retriever: DenseRetriever) -> tuple[Ranking, float]:
         s = self._request
         prompt = read_prompt(text)
         if s.previous_prompt and prompt.is_follow_up:
             prompt = read_prompt(f"{read_prompt(s.previous_prompt).text} {text}")
-        ranking = rank(prompt, self._gate, s.filters, meaning, _MAX_LINES)
+        ranking = rank(prompt, self._gate, s.filters, retriever, _MAX_LINES)
         return ranking, relevance(ranking)
 
     def _identity(self) -> tuple[str, str] | None:
@@ -200,7 +201,9 @@ class _Composer:
             )
         )
         by_id = {fact.id: fact for fact in recent if fact.source != MIRROR_SOURCE}
-        groups = group_repeats(entries_by_id(self._gate.db, by_id), _STANDING_FACTS)
+        index = IndexReader(self._gate, Filters(workspace=self._request.filters.workspace))
+        entries = reversed(index.fetch(by_id, with_terms=True).values())
+        groups = group_repeats(entries, _STANDING_FACTS)
         return [by_id[group.entries[0].id] for group in groups[:_STANDING_FACTS]]
 
     def _add_history(self, ranking: Ranking) -> None:

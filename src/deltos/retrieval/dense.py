@@ -4,25 +4,27 @@ import importlib.util
 import threading
 import time
 from collections.abc import Callable, Sequence
-from sqlite3 import Connection
 from typing import TYPE_CHECKING, Protocol
 
 from ..model.errors import ModelUnavailable
 from ..model.people import OPERATOR
 from ..model.settings import DEFAULT_MODEL, Settings
-from ..store import meta
-from ..store.index_reader import Scope
+from ..store import vectors
+from ..store.gate import Gate
+from ..store.index_reader import IndexReader
 from ..store.store import Store
 from .embedding_models import embedder_for
 
 if TYPE_CHECKING:
+    from .embedders import Embedder
     from .query import Query
+    from .vectors import Calibration, VectorCache
 
 
 class QueryEmbedding(Protocol):
     """One query's view of the vectors."""
 
-    def nearest(self, scope: Scope, count: int) -> list[int]:
+    def nearest(self, index: IndexReader, count: int) -> list[int]:
         """Roughly the `count` closest entries in the viewer's spaces."""
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
@@ -45,26 +47,21 @@ class QueryEmbedding(Protocol):
 
 
 class DenseRetriever:
-    """Search on words alone. `SemanticSearch` is the other kind."""
+    """Turns a query into its embedding. This base class has no model, so search is by words."""
 
     def __init__(self, why_not: str | None = None) -> None:
         self._why_not = why_not
 
-    def embedding(self, query: "Query", db: Connection) -> QueryEmbedding | None:
+    def embedding(self, query: "Query", gate: Gate) -> QueryEmbedding | None:
         return None
 
-    def degraded_reason(self, db: Connection) -> str | None:
-        """Why results are worse than the user has reason to expect."""
+    def degraded_reason(self, gate: Gate) -> str | None:
+        """Say why results are worse than the user has reason to expect, if they are."""
         return self._why_not
 
 
 WORDS_ONLY = DenseRetriever()
 
-
-if TYPE_CHECKING:
-    from .embedders import Embedder
-    from .query import Query
-    from .vectors import Calibration, VectorCache
 
 #: A backlog up to this size is only the last few turns, and no cause for complaint.
 _NORMAL_BACKLOG = 16
@@ -80,13 +77,8 @@ def is_installed(settings: Settings) -> bool:
     return importlib.util.find_spec(needed) is not None
 
 
-def backlog(db: Connection, limit: int = -1) -> int:
-    counted = db.execute("SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)", (limit,))
-    return int(counted.fetchone()[0])
-
-
 class ModelRetriever(DenseRetriever):
-    """Every failure falls back to words, and is reported by `shortfall`.
+    """A retriever with an embedding model. On any failure, search falls back to words.
 
     With `wait`, a search loads the model itself. Without, it is left to `work`.
     """
@@ -104,7 +96,7 @@ class ModelRetriever(DenseRetriever):
         self._failed_at = -_PAUSE_AFTER_FAILURE
         self._lock = threading.Lock()
 
-    def embedding(self, query: "Query", db: Connection) -> QueryEmbedding | None:
+    def embedding(self, query: "Query", gate: Gate) -> QueryEmbedding | None:
         if not query.prompt.words or time.monotonic() - self._failed_at < _PAUSE_AFTER_FAILURE:
             return None
         try:
@@ -114,38 +106,38 @@ class ModelRetriever(DenseRetriever):
         english_only = embedder.name == DEFAULT_MODEL
         if english_only and query.prompt.is_foreign:
             return None
-        if meta.get(db, "embedder") != embedder.name or self._has_no_vectors(db):
+        if vectors.model_name(gate) != embedder.name or not vectors.last_sketch(gate):
             return None
         cache = self._vectors()
-        if not self._wait and cache.unread(db) > _QUICK_LOAD:
+        if not self._wait and cache.unread(gate) > _QUICK_LOAD:
             return None
 
         from .vectors import Calibration, EmbeddedQuery
 
         try:
             self._calibration = self._calibration or Calibration.of(embedder)
-            embedding = EmbeddedQuery(query, db, embedder, cache, self._calibration)
+            embedding = EmbeddedQuery(query, gate, embedder, cache, self._calibration)
         except ModelUnavailable as error:
             self._why_not, self._failed_at = str(error), time.monotonic()
             return None
         self._why_not = None
         return embedding
 
-    def degraded_reason(self, db: Connection) -> str | None:
+    def degraded_reason(self, gate: Gate) -> str | None:
         try:
             embedder = self._load(self._wait)
         except ModelUnavailable as error:
             return f"searched by words alone: {error}"
         if self._why_not:
             return f"searched by words alone: {self._why_not}"
-        if meta.get(db, "embedder") not in (None, embedder.name):
+        if vectors.model_name(gate) not in (None, embedder.name):
             return "searched by words alone: the model has changed; `deltos index` catches up"
-        if (waiting := backlog(db, _COUNTED_BACKLOG)) > _NORMAL_BACKLOG or (
-            waiting and self._has_no_vectors(db)
+        if (waiting := vectors.backlog(gate, _COUNTED_BACKLOG)) > _NORMAL_BACKLOG or (
+            waiting and not vectors.last_sketch(gate)
         ):
             more = " or more" if waiting == _COUNTED_BACKLOG else ""
             return f"{waiting:,}{more} records are not embedded yet; `deltos index` finishes them"
-        if not self._wait and self._vectors().unread(db) > _QUICK_LOAD:
+        if not self._wait and self._vectors().unread(gate) > _QUICK_LOAD:
             return "searched by words alone: the vectors are still loading"
         return None
 
@@ -171,14 +163,8 @@ class ModelRetriever(DenseRetriever):
 
     def _warm(self, embedder: "Embedder") -> None:
         with self._store.read(OPERATOR) as gate:
-            if (
-                meta.get(gate.db, "embedder") == embedder.name
-                and self._vectors().unread(gate.db) > 0
-            ):
-                self._vectors().refresh(gate.db, words=-(-len(embedder.embed(["a"])[0]) // 64))
-
-    def _has_no_vectors(self, db: Connection) -> bool:
-        return db.execute("SELECT 1 FROM sketches LIMIT 1").fetchone() is None
+            if vectors.model_name(gate) == embedder.name and self._vectors().unread(gate) > 0:
+                self._vectors().refresh(gate, words=-(-len(embedder.embed(["a"])[0]) // 64))
 
     def _load(self, wait: bool) -> "Embedder":
         return self._embedder or embedder_for(*self._model, wait=wait)

@@ -7,63 +7,14 @@ from heapq import nlargest
 from itertools import pairwise
 
 from ..model.time import DAY
+from ..store.index_reader import IndexEntry
 from ..text.sentences import Trait
-from .candidates import CandidateSet, IndexEntry
+from .candidates import CandidateSet
 from .dense import QueryEmbedding
 from .query import Query
 
-#: Names of the features, as the weights file and `--explain` give them.
-LEXICAL = (
-    "words",
-    "words_covered",
-    "word_pair",
-    "kindred_words",
-    "any_word",
-    "words_before",
-    "words_two_before",
-    "words_after",
-    "words_two_after",
-    "exchange_covered",
-    "window_covered",
-    "session_covered",
-    "session_best",
-    "session_density",
-    "answers_match",
-    "words_in_its_question",
-    "words_in_question_before",
-    "question_and_answer_covered",
-    "first_match_in_session",
-    "by_person_asked",
-    "by_someone_else",
-    "names_person_asked",
-    "assistant_unasked",
-    "assistant_asked",
-    "said_in_period",
-    "tells_of_period",
-    "time_wanted",
-    "amount_wanted",
-    "name_wanted",
-    "asks",
-    "only_asks",
-    "follows_question",
-    "length",
-    "opens_session",
-    "place_in_session",
-    "first_person",
-    "past_tense",
-)
-SEMANTIC = (
-    "meaning",
-    "meaning_of_a_sentence",
-    "meaning_before",
-    "meaning_after",
-    "meaning_two_away",
-    "answers_meaning",
-    "session_meaning",
-    "soft_words",
-    "soft_exchange",
-    "soft_window",
-)
+#: Each feature's value for every candidate, under the name that weights.json and `--explain` use.
+Columns = dict[str, list[float]]
 
 _ASKS, _ONLY_ASKS, _FIRST, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
     trait.value for trait in Trait
@@ -90,6 +41,8 @@ class _SessionMatch:
 
 
 class Features:
+    """The ranking features of one query's candidates."""
+
     def __init__(
         self, query: Query, candidate_set: CandidateSet, embedding: QueryEmbedding | None
     ) -> None:
@@ -112,16 +65,13 @@ class Features:
             at((session, position + 2), _NOBODY),
         )
 
-    def table(self) -> list[list[float]]:
-        """One row for each candidate, in the order of `LEXICAL`, then of `SEMANTIC`."""
-        candidates = self._candidate_set.candidates
-        around = [self.neighbours(entry) for entry in candidates]
-        rows = self._words(around)
-        for row, entry, near in zip(rows, candidates, around, strict=True):
-            row += self._circumstances(entry, near[1])
-        if self._embedding and candidates:
-            self._add_meaning(self._embedding, rows, around)
-        return rows
+    def columns(self) -> Columns:
+        """Compute every feature. Those of meaning are there only if the query has an embedding."""
+        around = [self.neighbours(entry) for entry in self._candidate_set.candidates]
+        columns = self._of_words(around) | self._of_circumstances(around)
+        if self._embedding:
+            columns |= self._of_meaning(self._embedding, around)
+        return columns
 
     def _match_sessions(self) -> dict[str | None, _SessionMatch]:
         """Only for the sessions that have a candidate."""
@@ -150,93 +100,108 @@ class Features:
             return _SessionMatch(entry.mask, entry.bm25, entry.bm25**2, entry.cosine)
         return self._sessions[entry.session]
 
-    def _words(self, around: list[Neighbours]) -> list[list[float]]:
-        terms, weights, best = self._query.terms, self._candidate_set.weights, self._best
-        whole = sum(term.weight for term in terms if term.forms) or 1.0
+    def _of_words(self, around: list[Neighbours]) -> Columns:
+        candidates, weights = self._candidate_set.candidates, self._candidate_set.weights
+        best = self._best
+        whole = sum(term.weight for term in self._query.terms if term.forms) or 1.0
         densest = max((match.total for match in self._sessions.values()), default=0.0) or 1.0
-        word_pairs = [
+        sessions = list(map(self._session, candidates))
+        before = [near[1] for near in around]
+        exchanges = list(zip(candidates, before, strict=True))
+        return {
+            "words": [e.bm25 / best for e in candidates],
+            "words_covered": [weights[e.mask] / whole for e in candidates],
+            "word_pair": self._word_pairs(),
+            "prefix_matches": self._prefix_matches(),
+            "any_word": [e.mask != 0 for e in candidates],
+            "words_before": [b.bm25 / best for b in before],
+            "words_two_before": [near[0].bm25 / best for near in around],
+            "words_after": [near[2].bm25 / best for near in around],
+            "words_two_after": [near[3].bm25 / best for near in around],
+            "exchange_covered": [weights[e.mask | b.mask] / whole for e, b in exchanges],
+            "window_covered": [
+                weights[e.mask | a.mask | b.mask | c.mask | d.mask] / whole
+                for e, (a, b, c, d) in zip(candidates, around, strict=True)
+            ],
+            "session_covered": [weights[s.mask] / whole for s in sessions],
+            "session_best": [s.best / best for s in sessions],
+            "session_density": [math.sqrt(min(1.0, s.total / densest)) for s in sessions],
+            "answers_match": [b.bm25 / best if b.traits & _ASKS else 0.0 for b in before],
+            "words_in_its_question": [weights[e.asked_mask] / whole for e in candidates],
+            "words_in_question_before": [weights[b.asked_mask] / whole for b in before],
+            "question_and_answer_covered": [
+                weights[b.asked_mask | e.stated_mask] / whole for e, b in exchanges
+            ],
+            "first_match_in_session": [
+                s.best / best if e.position == s.first else 0.0
+                for e, s in zip(candidates, sessions, strict=True)
+            ],
+        }
+
+    def _word_pairs(self) -> list[float]:
+        """Say for each candidate whether it has two of the query's words side by side."""
+        pairs = [
             (3 << i, f" {a.forms[0]} {b.forms[0]} ")
-            for i, (a, b) in enumerate(pairwise(terms))
+            for i, (a, b) in enumerate(pairwise(self._query.terms))
             if a.forms and b.forms
         ]
-        prefix_matches = [
-            (1 << i, t.weight / self._query.weight, [f" {k} " for k in t.prefix_matches])
-            for i, t in enumerate(terms)
-            if t.prefix_matches
-        ]
-        rows = []
-        for e, (two_before, before, after, two_after) in zip(
-            self._candidate_set.candidates, around, strict=True
-        ):
-            mask, session, text = e.mask, self._session(e), e.terms
-            paired = mask & mask >> 1 and any(
-                mask & bits == bits and pair in text for bits, pair in word_pairs
-            )
-            kindred = 0.0
-            for bit, share, forms in prefix_matches:
-                if not mask & bit:
-                    for form in forms:
-                        if form in text:
-                            kindred += share
-                            break
-            exchange = mask | before.mask
-            rows.append(
-                [
-                    e.bm25 / best,
-                    weights[mask] / whole,
-                    1.0 if paired else 0.0,
-                    kindred,
-                    1.0 if mask else 0.0,
-                    before.bm25 / best,
-                    two_before.bm25 / best,
-                    after.bm25 / best,
-                    two_after.bm25 / best,
-                    weights[exchange] / whole,
-                    weights[exchange | two_before.mask | after.mask | two_after.mask] / whole,
-                    weights[session.mask] / whole,
-                    session.best / best,
-                    math.sqrt(min(1.0, session.total / densest)),
-                    before.bm25 / best if before.traits & _ASKS else 0.0,
-                    weights[e.asked_mask] / whole,
-                    weights[before.asked_mask] / whole,
-                    weights[before.asked_mask | e.stated_mask] / whole,
-                    session.best / best if e.position == session.first else 0.0,
-                ]
-            )
-        return rows
-
-    def _circumstances(self, e: IndexEntry, before: IndexEntry) -> list[float]:
-        query, prompt, traits = self._query, self._query.prompt, e.traits
-        assistant = traits & _ASSISTANT
-        theirs = e.who in query.about
-        named = query.names and not theirs and any(f" {name} " in e.terms for name in query.names)
-        said, told = self._closeness_in_time(e) if query.period else (0.0, 0.0)
-        position = 1 if e.position is None else e.position
         return [
-            1.0 if theirs and not prompt.about_assistant else 0.0,
-            1.0 if query.names_someone and not theirs else 0.0,
-            1.0 if named else 0.0,
-            (1.0 if query.about else _NOBODY_ASKED)
-            if assistant and not prompt.about_assistant
-            else 0.0,
-            1.0 if assistant and prompt.about_assistant else 0.0,
-            said,
-            told,
-            1.0 if prompt.wants_time and traits & _TIME else 0.0,
-            1.0 if prompt.wants_amount and traits & _NUMBER else 0.0,
-            1.0 if prompt.wants_name and traits & _NAMES else 0.0,
-            1.0 if traits & _ASKS else 0.0,
-            1.0 if traits & _ONLY_ASKS else 0.0,
-            1.0 if before.traits & _ASKS else 0.0,
-            math.log1p(min(e.length, 40)) / 3.7,
-            1.0 if position == 0 else 0.0,
-            1 / (1 + position / 4),
-            1.0 if traits & _FIRST else 0.0,
-            1.0 if traits & _PAST else 0.0,
+            e.mask & e.mask >> 1
+            and any(e.mask & bits == bits and pair in e.terms for bits, pair in pairs)
+            for e in self._candidate_set.candidates
         ]
+
+    def _prefix_matches(self) -> list[float]:
+        """Give the share of the query that each candidate has only as words that begin alike."""
+        candidates = self._candidate_set.candidates
+        shares = [0.0] * len(candidates)
+        for place, term in enumerate(self._query.terms):
+            forms = [f" {form} " for form in term.prefix_matches]
+            for i in {i for form in forms for i, e in enumerate(candidates) if form in e.terms}:
+                if not candidates[i].mask >> place & 1:
+                    shares[i] += term.weight / self._query.weight
+        return shares
+
+    def _of_circumstances(self, around: list[Neighbours]) -> Columns:
+        query, prompt = self._query, self._query.prompt
+        candidates = self._candidate_set.candidates
+        zeros, names = [0.0] * len(candidates), [f" {name} " for name in query.names]
+        theirs: list[float] = [e.who in query.about for e in candidates]
+        positions = [1 if e.position is None else e.position for e in candidates]
+        times = list(map(self._closeness_in_time, candidates)) if query.period else []
+
+        def having(trait: int, value: float = 1.0) -> list[float]:
+            return [value if e.traits & trait else 0.0 for e in candidates] if value else zeros
+
+        unasked = 0.0 if prompt.about_assistant else 1.0 if query.about else _NOBODY_ASKED
+        return {
+            "by_person_asked": zeros if prompt.about_assistant else theirs,
+            "by_someone_else": [not each for each in theirs] if query.names_someone else zeros,
+            "names_person_asked": [
+                e.who not in query.about and any(name in e.terms for name in names)
+                for e in candidates
+            ]
+            if names
+            else zeros,
+            "assistant_unasked": having(_ASSISTANT, unasked),
+            "assistant_asked": having(_ASSISTANT, prompt.about_assistant),
+            "said_in_period": [said for said, _ in times] or zeros,
+            "tells_of_period": [told for _, told in times] or zeros,
+            "time_wanted": having(_TIME, prompt.wants_time),
+            "amount_wanted": having(_NUMBER, prompt.wants_amount),
+            "name_wanted": having(_NAMES, prompt.wants_name),
+            "asks": having(_ASKS),
+            "only_asks": having(_ONLY_ASKS),
+            "follows_question": [near[1].traits & _ASKS != 0 for near in around],
+            "length": [math.log1p(min(e.length, 40)) / 3.7 for e in candidates],
+            "opens_session": [position == 0 for position in positions],
+            "place_in_session": [1 / (1 + position / 4) for position in positions],
+            "first_person": having(_FIRST),
+            "past_tense": having(_PAST),
+        }
 
     def _closeness_in_time(self, e: IndexEntry) -> tuple[float, float]:
-        """Of when it was said to the period asked about, and of the period that it tells of."""
+        """Score how close the entry's date, and any date that it mentions, are to the query's."""
         period = self._query.period
         assert period is not None
         first, last = period.first.toordinal(), period.last.toordinal()
@@ -250,9 +215,7 @@ class Features:
             return said, 0.0
         return said, math.exp(-max(0, first - e.last_day, e.first_day - last) / 2)
 
-    def _add_meaning(
-        self, embedding: QueryEmbedding, rows: list[list[float]], around: list[Neighbours]
-    ) -> None:
+    def _of_meaning(self, embedding: QueryEmbedding, around: list[Neighbours]) -> Columns:
         candidates = self._candidate_set.candidates
         place = {entry.id: i for i, entry in enumerate(candidates)}
         windows = [[place.get(near.id, i) for near in four] for i, four in enumerate(around)]
@@ -267,17 +230,16 @@ class Features:
             [e.mask for e in candidates],
             windows,
         )
-        for row, e, (two_before, before, after, two_after), words in zip(
-            rows, candidates, around, soft, strict=True
-        ):
-            alone = e.position is None
-            row += (
-                e.cosine,
-                by_sentence.get(e.id, e.cosine),
-                e.cosine if alone else before.cosine,
-                e.cosine if alone else after.cosine,
-                max(two_before.cosine, two_after.cosine),
-                before.cosine if before.traits & _ASKS else 0.0,
-                self._session(e).cosine,
-                *words,
-            )
+        near = list(zip(candidates, around, strict=True))
+        return {
+            "meaning": [e.cosine for e in candidates],
+            "meaning_of_a_sentence": [by_sentence.get(e.id, e.cosine) for e in candidates],
+            "meaning_before": [(e if e.position is None else n[1]).cosine for e, n in near],
+            "meaning_after": [(e if e.position is None else n[2]).cosine for e, n in near],
+            "meaning_two_away": [max(n[0].cosine, n[3].cosine) for n in around],
+            "answers_meaning": [n[1].cosine if n[1].traits & _ASKS else 0.0 for n in around],
+            "session_meaning": [self._session(e).cosine for e in candidates],
+            "soft_words": [alone for alone, _, _ in soft],
+            "soft_exchange": [exchange for _, exchange, _ in soft],
+            "soft_window": [window for _, _, window in soft],
+        }

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from ..model.people import ASSISTANT, OWNER
 from ..store.gate import Gate
 from ..store.index import name_term
-from ..store.index_reader import Scope
-from ..store.rows import LIST, as_list
+from ..store.index_reader import IndexReader
 from ..text.dates import Period, find_period
 from ..text.terms import is_unspaced, terms
 from .prompt import FILLER_EMPHASIS, Language, Prompt, Word
@@ -64,8 +63,8 @@ class Query:
         return sum(term.weight for term in self.terms) or 1.0
 
 
-def build_query(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
-    about, names = _people_named(prompt, gate, scope)
+def build_query(prompt: Prompt, gate: Gate, index: IndexReader) -> Query:
+    about, names = _people_named(prompt, gate, index)
     words = [word for word in prompt.words if word.term not in names]
     if not any(word.emphasis > FILLER_EMPHASIS for word in words):
         words = prompt.words  # "Who is Ines?"
@@ -74,22 +73,17 @@ def build_query(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
         about = set(gate.people.handles(asker))
         names = set() if gate.people.person(asker) == OWNER else set(terms(gate.people.name(asker)))
     exact = name_term(prompt.text)
-    counts = dict(
-        gate.db.execute(
-            f"SELECT term, entries FROM vocabulary WHERE term IN {LIST}",
-            (as_list([exact, *(word.term for word in words)]),),
-        )
-    )
+    counts = index.frequencies([exact, *(word.term for word in words)])
 
     def usefulness(word: Word) -> tuple[bool, float]:
-        rarity = _rarity(counts[word.term], scope) if word.term in counts else 0.0
+        rarity = _rarity(counts[word.term], index) if word.term in counts else 0.0
         return word.emphasis >= FILLER_EMPHASIS, word.emphasis * rarity
 
     if len(words) > MAX_TERMS:
         words = sorted(words, key=usefulness, reverse=True)[:MAX_TERMS]
     return Query(
         prompt=prompt,
-        terms=[_term(word, counts.get(word.term, 0), prompt.language, scope) for word in words],
+        terms=[_term(word, counts.get(word.term, 0), prompt.language, index) for word in words],
         about=frozenset(about),
         names=tuple(sorted(names)),
         names_someone=names_someone,
@@ -98,41 +92,37 @@ def build_query(prompt: Prompt, gate: Gate, scope: Scope) -> Query:
     )
 
 
-def _rarity(entries: int, scope: Scope) -> float:
-    return math.log((scope.corpus + _PRIOR_ENTRIES) / (entries + 0.5))
+def _rarity(entries: int, index: IndexReader) -> float:
+    return math.log((index.corpus + _PRIOR_ENTRIES) / (entries + 0.5))
 
 
-def _term(word: Word, entries: int, language: Language, scope: Scope) -> Term:
+def _term(word: Word, entries: int, language: Language, index: IndexReader) -> Term:
     forms = [word.term] if entries else []
     inflects = language is Language.OTHER or (language is Language.UNKNOWN and not entries)
     is_topic = word.emphasis > FILLER_EMPHASIS
-    prefix_matches = _prefix_matches(word.term, scope, inflects) if is_topic else {}
-    if inflects:  # No stemmer knows this word's endings, so its kin are its other forms.
+    prefix_matches = _prefix_matches(word.term, index, inflects) if is_topic else {}
+    if inflects:  # No stemmer knows this word's endings, so terms that begin alike are its forms.
         forms += prefix_matches
         entries += sum(prefix_matches.values())
         prefix_matches = {}
     # Without spaces, an unknown pair most often straddles two words.
     doubt = 0.35 if not entries and is_unspaced(word.term) else 1.0
-    weight = word.emphasis * doubt * _rarity(min(entries, int(scope.corpus)), scope)
+    weight = word.emphasis * doubt * _rarity(min(entries, int(index.corpus)), index)
     return Term(
         word.written, word.term, tuple(forms), tuple(prefix_matches), entries, weight, is_topic
     )
 
 
-def _prefix_matches(term: str, scope: Scope, inflects: bool) -> dict[str, int]:
+def _prefix_matches(term: str, index: IndexReader, inflects: bool) -> dict[str, int]:
     """Indexed terms that differ from `term` only towards the end."""
     if len(term) < (3 if inflects else 4) or is_unspaced(term) or not term[-1].isalpha():
         return {}
     start = term[: max(3, min(5, len(term) - 2)) if inflects else 5]
     shorter = [term[:n] for n in range(2 if inflects else 4, len(start))]
-    found = scope.db.execute(
-        f"""SELECT * FROM (SELECT * FROM vocabulary WHERE term >= ? AND term < ? LIMIT 120)
-            UNION ALL SELECT term, entries FROM vocabulary WHERE term IN {LIST}""",
-        (start, start + "\U0010ffff", as_list(shorter)),
-    )
+    found = index.terms_starting(start, 120) | index.frequencies(shorter)
     alike = [
         (shared, other, entries)
-        for other, entries in found
+        for other, entries in found.items()
         if other != term and other.isalpha() == term.isalpha()
         if _share_prefix(term, other, shared := _shared_start(term, other), inflects)
     ]
@@ -155,19 +145,12 @@ def _share_prefix(term: str, other: str, shared: int, inflects: bool) -> bool:
     return shared >= max(3 if long <= 4 else 4, short - 3) and shared >= 0.55 * short
 
 
-def _people_named(prompt: Prompt, gate: Gate, scope: Scope) -> tuple[set[str], set[str]]:
+def _people_named(prompt: Prompt, gate: Gate, index: IndexReader) -> tuple[set[str], set[str]]:
     """The handles and name terms of those who speak in the scope and are named in the prompt."""
     said = {word.term for word in prompt.words if word.emphasis > FILLER_EMPHASIS}
-    speakers = gate.db.execute(
-        f"""SELECT DISTINCT handle, coalesce(p.display_name, handle)
-            FROM speakers LEFT JOIN aliases a ON a.alias = handle
-            LEFT JOIN peers p ON p.id = coalesce(a.peer_id, handle)
-            WHERE space IN {LIST} AND p.kind IS NOT 'ai'""",
-        (as_list(scope.spaces),),
-    )
     handles: set[str] = set()
     names: set[str] = set()
-    for handle, name in speakers.fetchall():
+    for handle, name in index.speakers():
         if name.lower() in (OWNER, ASSISTANT, "assistant"):
             continue
         first, *rest = terms(name) or [""]

@@ -8,11 +8,11 @@ from operator import mul
 from pathlib import Path
 
 from ..store.gate import Gate
-from ..store.index_reader import Filters, Scope
+from ..store.index_reader import Filters, IndexEntry, IndexReader
 from ..text.sentences import Trait
-from .candidates import CandidateSet, IndexEntry, direct_lookup, gather
+from .candidates import CandidateSet, direct_lookup, gather
 from .dense import DenseRetriever, QueryEmbedding
-from .features import LEXICAL, SEMANTIC, Features
+from .features import Features
 from .prompt import Prompt
 from .query import Query, build_query
 
@@ -22,6 +22,8 @@ COMMON_TERMS_FILE = Path(__file__).with_name("common_terms.json")
 
 @dataclass(frozen=True, slots=True)
 class LinearModel:
+    """A weight for each named feature."""
+
     names: tuple[str, ...]
     weights: tuple[float, ...]
 
@@ -38,8 +40,9 @@ class LinearModel:
 
 @cache
 def fitted(model: str, names: tuple[str, ...]) -> LinearModel:
+    """Return a model of weights.json, for rows whose columns have these names."""
     weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))[model]
-    return LinearModel(names, tuple(weights[name] for name in names))
+    return LinearModel(names, tuple(weights.get(name, 0.0) for name in names))
 
 
 @cache
@@ -62,8 +65,10 @@ _ASKS = Trait.ASKS.value
 
 @dataclass(slots=True)
 class Scored:
+    """A candidate with its features and its score."""
+
     entry: IndexEntry
-    features: list[float]
+    features: Sequence[float]
     score: float
     is_echo: bool
     is_direct: bool
@@ -71,47 +76,55 @@ class Scored:
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
+    """One query's candidates in order, and all that went into scoring them."""
+
     query: Query
-    scope: Scope
+    index: IndexReader
     candidate_set: CandidateSet
     features: Features
     model: LinearModel
     embedding: QueryEmbedding | None
     scored: list[Scored]  # the best first
 
+    def feature(self, scored: Scored, name: str) -> float:
+        return scored.features[self.model.names.index(name)]
+
     def why(self, scored: Scored) -> dict[str, float]:
+        """Return what each feature adds to a candidate's score, for `--explain`."""
         rest = round(scored.score - self.model.score(scored.features), 2)
         kind = scored.entry.kind
         name = "holds_every_word" if kind == "message" else f"is_a_{kind}"
         name = "repeats_the_question" if scored.is_echo else name
-        name = "asked_for_outright" if scored.is_direct else name
+        name = "direct_lookup" if scored.is_direct else name
         return self.model.parts(scored.features) | ({name: rest} if rest else {})
 
 
 def rank(
-    prompt: Prompt, gate: Gate, filters: Filters, meaning: DenseRetriever, wanted: int
+    prompt: Prompt, gate: Gate, filters: Filters, retriever: DenseRetriever, wanted: int
 ) -> Ranking:
-    scope = Scope(gate, filters)
-    query = build_query(prompt, gate, scope) if scope.spaces else None
+    index = IndexReader(gate, filters)
+    query = build_query(prompt, gate, index) if index.spaces else None
     if query is None:
         query = Query(prompt, [], frozenset(), (), False, None, None)
-    embedding = meaning.embedding(query, gate.db) if scope.spaces else None
-    outright = list(dict.fromkeys(direct_lookup(query, gate, scope)))
-    candidate_set = gather(query, scope, embedding, wanted, outright)
+    embedding = retriever.embedding(query, gate) if index.spaces else None
+    direct = list(dict.fromkeys(direct_lookup(query, index)))
+    candidate_set = gather(query, index, embedding, wanted, direct)
     features = Features(query, candidate_set, embedding)
-    model = fitted("semantic", LEXICAL + SEMANTIC) if embedding else fitted("lexical", LEXICAL)
+    columns = features.columns()
+    model = fitted("semantic" if embedding else "lexical", tuple(columns))
+    rows = zip(*columns.values(), strict=True)
     asked = {word.term for word in prompt.words}
     scored = []
-    for entry, row in zip(candidate_set.candidates, features.table(), strict=True):
-        is_direct = entry.id in outright
+    for entry, row in zip(candidate_set.candidates, rows, strict=True):
+        is_direct = entry.id in direct
         echo = bool(entry.traits & _ASKS) and not is_direct and _is_echo(entry, asked)
         bonus = _ECHO_PENALTY if echo else _KIND_BONUS.get(entry.kind, _TYPED_BONUS)
-        score = _DIRECT_SCORE - outright.index(entry.id) if is_direct else model.score(row) + bonus
+        score = _DIRECT_SCORE - direct.index(entry.id) if is_direct else model.score(row) + bonus
         scored.append(Scored(entry, row, score, echo, is_direct))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
-    if not outright:
+    if not direct:
         _keep_exact_match_near_the_top(scored, query.topics)
-    return Ranking(query, scope, candidate_set, features, model, embedding, scored)
+    return Ranking(query, index, candidate_set, features, model, embedding, scored)
 
 
 def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:

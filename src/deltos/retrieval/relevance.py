@@ -10,31 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from ..text.sentences import Trait
 from ..text.terms import words
-from . import features
 from .query import Query, Term
 from .ranking import Ranking, Scored, fitted, surprises
-
-LEXICAL = (
-    "bias",
-    "line_covers",
-    "rare_words_covered",
-    "impersonal_covers",
-    "surprise",
-    "share_of_the_line",
-    "known_thing_matched",
-    "name_matched",
-    "name_missed",
-    "rare_word_unknown",
-    "names_someone",
-    "names_a_period",
-    "first_person",
-    "personal_question",
-    "general_question",
-    "points_at_the_prompt",
-    "young_store",
-    "store_size",
-)
-SEMANTIC = ("meaning", "soft_words", "impersonal_meaning")
 
 _LOOKED_AT = 5
 #: Chance matches grow with the store. Past the sizes that were fitted, assume no more.
@@ -53,12 +30,12 @@ _POINTERS = frozenset({"this", "these", "that", "it", "below"})
 
 
 def relevance_features(ranking: Ranking) -> dict[str, float] | None:
-    """By the names in `LEXICAL` and `SEMANTIC`, or `None` if there is nothing to weigh."""
+    """Return the features of the relevance classifier, or `None` if nothing was found."""
     query, prompt = ranking.query, ranking.query.prompt
     best = [each for each in ranking.scored[:_LOOKED_AT] if not each.is_echo]
     if not best or not (query.topics or query.period):
         return None
-    size = math.log(min(ranking.scope.entries, _LARGEST_FITTED) + 50)
+    size = math.log(min(ranking.index.entries, _LARGEST_FITTED) + 50)
     found = _of_wording(query) | _of_matches(query, best, size)
     of_the_past = prompt.about_the_past or prompt.about_assistant
     personal = prompt.possessive or found["personal_question"]
@@ -67,7 +44,7 @@ def relevance_features(ranking: Ranking) -> dict[str, float] | None:
         "bias": 1.0,
         "impersonal_covers": impersonal * found["line_covers"],
         "names_a_period": _highest(ranking, best, "said_in_period"),
-        "young_store": 50 / (50 + ranking.scope.entries),
+        "young_store": 50 / (50 + ranking.index.entries),
         "store_size": size / 10,
     }
     if ranking.embedding:
@@ -127,9 +104,7 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
 def _credit(scored: Scored, bit: int, term: Term) -> float:
     if scored.entry.mask & bit:
         return 1.0
-    return _PREFIX_CREDIT * any(
-        f" {prefix_matches} " in scored.entry.terms for prefix_matches in term.prefix_matches
-    )
+    return _PREFIX_CREDIT * any(f" {form} " in scored.entry.terms for form in term.prefix_matches)
 
 
 def _trust(query: Query, scored: Scored) -> float:
@@ -138,8 +113,7 @@ def _trust(query: Query, scored: Scored) -> float:
 
 
 def _highest(ranking: Ranking, best: Sequence[Scored], feature: str) -> float:
-    column = ranking.model.names.index(feature)
-    return max(scored.features[column] for scored in best)
+    return max(ranking.feature(scored, feature) for scored in best)
 
 
 #: A line may score this much below the best one.
@@ -147,11 +121,7 @@ _SCORE_RANGE = 6.5
 _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
-_KINDRED, _IN_PERIOD = map(features.LEXICAL.index, ("kindred_words", "said_in_period"))
-_MEANINGS = [
-    (features.LEXICAL + features.SEMANTIC).index(name)
-    for name in ("meaning", "meaning_of_a_sentence", "soft_words")
-]
+_MEANINGS = ("meaning", "meaning_of_a_sentence", "soft_words")
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 
@@ -163,11 +133,8 @@ def relevance(ranking: Ranking) -> float:
         return 0.0
     if (found := relevance_features(ranking)) is None:
         return 0.0
-    if ranking.embedding:
-        model = fitted("semantic_gate", LEXICAL + SEMANTIC)
-    else:
-        model = fitted("lexical_gate", LEXICAL)
-    score = model.score([found[name] for name in model.names])
+    name = "semantic_relevance" if ranking.embedding else "lexical_relevance"
+    score = fitted(name, tuple(found)).score(list(found.values()))
     likelihood = 1 / (1 + math.exp(-score))
     if ranking.query.prompt.is_foreign:
         return max(likelihood, min(1.0, 0.5 * found["line_covers"] / _FOREIGN_COVERAGE))
@@ -190,9 +157,12 @@ def _is_relevant(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
     if entry.mask & topics or scored.is_direct:
         return True
-    if ranking.embedding and max(scored.features[i] for i in _MEANINGS) >= _CLOSE_IN_MEANING:
+    if (
+        ranking.embedding
+        and max(ranking.feature(scored, name) for name in _MEANINGS) >= _CLOSE_IN_MEANING
+    ):
         return True
-    if scored.features[_KINDRED] or scored.features[_IN_PERIOD] > 0.3:
+    if ranking.feature(scored, "prefix_matches") or ranking.feature(scored, "said_in_period") > 0.3:
         return True
     _, before, after, _ = ranking.features.neighbours(entry)
     if before.mask & topics and before.traits & _ASKS:

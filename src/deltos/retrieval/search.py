@@ -7,11 +7,10 @@ from functools import cache
 from ..model.errors import UnknownRef
 from ..model.results import Item, Recalled, SearchStatus
 from ..store.gate import Gate, Served
-from ..store.index_reader import NO_FILTERS, Filters
+from ..store.index_reader import NO_FILTERS, Filters, IndexEntry
 from ..text.sentences import Trait
 from ..text.stopwords import FILLER
 from ..text.terms import terms_of
-from .candidates import IndexEntry
 from .dense import DenseRetriever
 from .items import EXCERPT_CHARS, excerpt, present
 from .prompt import read_prompt
@@ -115,7 +114,7 @@ class Hit:
 def recall(
     gate: Gate,
     text: str,
-    meaning: DenseRetriever,
+    retriever: DenseRetriever,
     *,
     limit: int = 10,
     filters: Filters = NO_FILTERS,
@@ -123,14 +122,14 @@ def recall(
     why_not: str | None = None,
 ) -> Recalled:
     """The best `limit` matches, with no threshold of relevance."""
-    ranking = rank(read_prompt(text), gate, filters, meaning, limit)
+    ranking = rank(read_prompt(text), gate, filters, retriever, limit)
     matched = any(
         s.entry.mask or s.is_direct or s.entry.cosine > _LEAST_COSINE for s in ranking.scored
     )
     matched = matched or not ranking.embedding
     hits = serve(gate, ranking, ranking.scored if matched else [], limit)
     items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]
-    reason = meaning.degraded_reason(gate.db)
+    reason = retriever.degraded_reason(gate)
     return Recalled(
         status=search_status(items, reason),
         items=items,
@@ -207,7 +206,7 @@ def _representatives(entries: list[IndexEntry]) -> list[IndexEntry]:
 
 def _why_not(gate: Gate, ranking: Ranking, hits: list[Hit], ref: str) -> str:
     try:
-        record = gate.locate(ref, ranking.scope.filters.workspace)
+        record = gate.locate(ref, ranking.index.filters.workspace)
     except UnknownRef:
         return "no memory that this viewer may see has that ref"
     if refusal := gate.refusal(record):

@@ -55,17 +55,21 @@ class Found:
     reason: str | None = None
 
 
-def search(gate: Gate, query: str, meaning: DenseRetriever, terms: SearchLimits) -> Found:
+def search(gate: Gate, query: str, retriever: DenseRetriever, terms: SearchLimits) -> Found:
     """Validity is judged at the gate's time."""
     ranking = rank(
-        read_prompt(query), gate, Filters(workspace=terms.workspace), meaning, terms.candidate_limit
+        read_prompt(query),
+        gate,
+        Filters(workspace=terms.workspace),
+        retriever,
+        terms.candidate_limit,
     )
     matches = _matches(ranking)
     # The kinds asked for come first, so that talk cannot use up the candidates.
     matches.sort(key=lambda each: bool(terms.kinds) and each.entry.kind not in terms.kinds)
     if terms.kinds and ranking.candidate_set.truncated:
         narrow = Filters(workspace=terms.workspace, kinds=terms.kinds)
-        ranking = rank(ranking.query.prompt, gate, narrow, meaning, terms.candidate_limit)
+        ranking = rank(ranking.query.prompt, gate, narrow, retriever, terms.candidate_limit)
         others = [each for each in matches if each.entry.kind not in terms.kinds]
         matches = _matches(ranking) + others
     truncated = ranking.candidate_set.truncated or len(matches) > terms.candidate_limit
@@ -90,7 +94,7 @@ def search(gate: Gate, query: str, meaning: DenseRetriever, terms: SearchLimits)
                 parts.append(part)
                 continue
         exclusions.append(Exclusion(record.ref, reason or "context_budget"))
-    degraded_reason = meaning.degraded_reason(gate.db)
+    degraded_reason = retriever.degraded_reason(gate)
     return Found(
         status=search_status(items, degraded_reason),
         items=items,

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, repeat
-from sqlite3 import Connection
 from typing import Self
 
 import numpy as np
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 
 from ..model.people import OPERATOR
 from ..model.settings import DEFAULT_MODEL
-from ..store import index, meta
-from ..store.index_reader import Scope
-from ..store.rows import LIST, as_list
+from ..store import vectors as stored_vectors
+from ..store.gate import Gate
+from ..store.index_reader import IndexReader
 from ..store.store import Store
+from ..store.vectors import Column, EntryVectors
 from ..text.sentences import PASSAGE_CHARS, passages, spans, stated_and_asked
 from ..text.terms import terms, terms_of, words
 from .embedders import Embedder, Vectors
@@ -77,17 +77,16 @@ class VectorCache:
         self._term_rows: dict[str, int] = {}
         self._term_vectors = np.empty((0, 0), np.int8)
 
-    def unread(self, db: Connection) -> int:
+    def unread(self, gate: Gate) -> int:
         """Roughly how many sketches `refresh` would have to read."""
-        newest: int = db.execute("SELECT coalesce(max(id), 0) FROM sketches").fetchone()[0]
-        return newest - (self._last if meta.get(db, "generation") == self._generation else 0)
+        is_current = stored_vectors.generation(gate) == self._generation
+        return stored_vectors.last_sketch(gate) - (self._last if is_current else 0)
 
-    def refresh(self, db: Connection, words: int) -> None:
+    def refresh(self, gate: Gate, words: int) -> None:
         with self._lock:
-            if (generation := meta.get(db, "generation")) != self._generation:
+            if (generation := stored_vectors.generation(gate)) != self._generation:
                 self._reset(generation)
-            query = "SELECT id, entry, space, bits FROM sketches WHERE id > ? ORDER BY id LIMIT ?"
-            while rows := db.execute(query, (self._last, _LOAD_BATCH)).fetchall():
+            while rows := stored_vectors.sketches_after(gate, self._last, _LOAD_BATCH):
                 ids, entries, spaces, blobs = zip(*rows, strict=True)
                 bits = np.frombuffer(b"".join(blobs), np.uint64).reshape(-1, words)
                 counts = [len(blob) // (8 * words) for blob in blobs]
@@ -121,7 +120,7 @@ class VectorCache:
         return list(dict.fromkeys(owners[0][best].tolist()))[:count]
 
     def term_vectors(
-        self, db: Connection, terms: Sequence[str], dimensions: int
+        self, gate: Gate, terms: Sequence[str], dimensions: int
     ) -> tuple[Quantized, NDArray[np.intp]]:
         """The distinct vectors of `terms`, and each term's row. One without any has zeros."""
         with self._lock:
@@ -130,9 +129,9 @@ class VectorCache:
                 # Untouched pages of a zeroed array cost no memory. When it is full, start again.
                 self._term_rows, missing = {}, set(terms)
                 self._term_vectors = np.zeros((_MAX_TERMS_KEPT + len(missing), dimensions), np.int8)
-            rows, query = self._term_rows, f"SELECT * FROM term_vectors WHERE term IN {LIST}"
-            if found := db.execute(query, (as_list(missing),)).fetchall():
-                names, blobs = zip(*found, strict=True)
+            rows = self._term_rows
+            if found := stored_vectors.of_terms(gate, missing):
+                names, blobs = found.keys(), found.values()
                 new = range(len(rows) + 1, len(rows) + 1 + len(found))
                 self._term_vectors[new.start : new.stop] = np.frombuffer(
                     b"".join(blobs), np.int8
@@ -170,42 +169,26 @@ def embed_batch(store: Store, embedder: Embedder) -> int:
     """Embed and commit one batch, and return its size. No lock is held while the model runs."""
     _claim(store, embedder.name)
     with store.read(OPERATOR) as gate:
-        generation = meta.get(gate.db, "generation")
-        queued = gate.db.execute(
-            """SELECT u.entry, v.text, v.role
-               FROM unembedded u CROSS JOIN versions v ON v.id = u.entry
-               ORDER BY u.entry DESC LIMIT ?""",
-            (_BATCH,),
-        ).fetchall()
-        new_words = _new_words(gate.db, [text for _, text, _ in queued])
+        generation = stored_vectors.generation(gate)
+        queued = stored_vectors.queued(gate, _BATCH)
+        new_words = _new_words(gate, [each.text for each in queued])
     if not queued:
         return 0
     pieces = [each for _, text, role in queued for each in _pieces(text, role)]
     texts = [piece for each in pieces for piece in each] + list(new_words.values())
     vectors = np.concatenate([embedder.embed(texts[i : i + 64]) for i in range(0, len(texts), 64)])
     *by_piece, by_word = np.split(vectors, np.cumsum([len(each) for each in pieces]))
-    with store.database.writing() as db:
-        if (meta.get(db, "generation"), meta.get(db, "embedder")) != (
-            generation,
-            embedder.name,
-        ):
-            return len(queued)  # The index was replaced meanwhile. The next batch sees it.
-        for (entry, *_), own, single in zip(queued, by_piece[::2], by_piece[1::2], strict=True):
-            # What was forgotten, or embedded by another process, has left the queue.
-            if db.execute("DELETE FROM unembedded WHERE entry = ?", (entry,)).rowcount:
-                db.execute(
-                    "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)",
-                    (entry, quantize(own).tobytes(), quantize(single).tobytes()),
-                )
-                db.execute(
-                    """INSERT OR REPLACE INTO sketches (entry, space, bits)
-                       SELECT id, space, ? FROM entries WHERE id = ?""",
-                    (sketch(own).tobytes(), entry),
-                )
-        db.executemany(
-            "INSERT OR IGNORE INTO term_vectors SELECT term, ? FROM vocabulary WHERE term = ?",
-            zip(map(bytes, quantize(by_word).view(np.uint8)), new_words, strict=True),
+    entries = [
+        EntryVectors(
+            entry, quantize(own).tobytes(), quantize(single).tobytes(), sketch(own).tobytes()
         )
+        for (entry, *_), own, single in zip(queued, by_piece[::2], by_piece[1::2], strict=True)
+    ]
+    of_words = dict(zip(new_words, map(bytes, quantize(by_word).view(np.uint8)), strict=True))
+    with store.write_state() as writer:
+        now = stored_vectors.generation(writer.gate), stored_vectors.model_name(writer.gate)
+        if now == (generation, embedder.name):  # Else the index was replaced, and is queued anew.
+            stored_vectors.save(writer, entries, of_words)
     return len(queued)
 
 
@@ -222,16 +205,13 @@ def _pieces(text: str, role: str | None) -> tuple[list[str], list[str]]:
 def _claim(store: Store, name: str) -> None:
     """Make the store's vectors those of this model, dropping any other's."""
     with store.read(OPERATOR) as gate:
-        if meta.get(gate.db, "embedder") == name:
+        if stored_vectors.model_name(gate) == name:
             return
-    with store.database.writing() as db:
-        if (previous := meta.get(db, "embedder")) != name:
-            if previous is not None:
-                index.drop_vectors(db)
-            meta.put(db, "embedder", name)
+    with store.write_state() as writer:
+        stored_vectors.use_model(writer, name)
 
 
-def _new_words(db: Connection, texts: list[str]) -> dict[str, str]:
+def _new_words(gate: Gate, texts: list[str]) -> dict[str, str]:
     """Terms without a vector, each with a word that it stands for: stems embed badly."""
     found: dict[str, str] = {}
     for text in texts:
@@ -239,9 +219,7 @@ def _new_words(db: Connection, texts: list[str]) -> dict[str, str]:
             for part in word.removesuffix("'s").split("-"):
                 if part.isalpha() and len(part) > 2 and len(keys := terms_of(part)) == 1:
                     found.setdefault(keys[0], part)
-    for (term,) in db.execute(
-        f"SELECT term FROM term_vectors WHERE term IN {LIST}", (as_list(found),)
-    ):
+    for term in stored_vectors.of_terms(gate, found):
         del found[term]
     return found
 
@@ -279,12 +257,12 @@ class EmbeddedQuery:
     def __init__(
         self,
         query: Query,
-        db: Connection,
+        gate: Gate,
         embedder: Embedder,
         cache: VectorCache,
         calibration: Calibration,
     ) -> None:
-        self._db = db
+        self._gate = gate
         self._cache = cache
         self._calibration = calibration
         heaviest = sorted(enumerate(query.terms), key=lambda pair: -pair[1].weight)[
@@ -294,20 +272,15 @@ class EmbeddedQuery:
         self._bits = np.array([1 << place for place, _ in heaviest])
         self._cosines: dict[int, float] = {}
         self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
-        cache.refresh(db, words=-(-len(self._vector) // 64))
+        cache.refresh(gate, words=-(-len(self._vector) // 64))
         self._words = self._word_vectors(embedder)
 
-    def nearest(self, scope: Scope, count: int) -> list[int]:
-        spaces = None if scope.is_everything else scope.spaces
-        if not scope.is_narrowed:
+    def nearest(self, index: IndexReader, count: int) -> list[int]:
+        spaces = None if index.is_everything else index.spaces
+        if not index.is_narrowed:
             return self._cache.nearest(self._vector, spaces, count)
         rough = self._cache.nearest(self._vector, spaces, 20 * count)
-        kept = self._db.execute(
-            f"""SELECT e.id FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value
-                WHERE {scope.where} LIMIT ?""",
-            (as_list(rough), *scope.values, count),
-        )
-        return [entry for (entry,) in kept]
+        return index.first_passing(rough, count)
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
         missing = {entry for entry in ids if entry not in self._cosines}
@@ -322,17 +295,14 @@ class EmbeddedQuery:
         found, _, values = self._compare("passages", [entry] if len(pieces) > 1 else [])
         return sum(pieces[min(int(values.argmax()), len(pieces) - 1)]) // 2 if found else None
 
-    def _closest(self, column: str, ids: Iterable[int]) -> dict[int, float]:
+    def _closest(self, column: Column, ids: Iterable[int]) -> dict[int, float]:
         found, starts, values = self._compare(column, ids)
         best = np.maximum.reduceat(values, starts).tolist() if found else []
         return dict(zip(found, best, strict=True))
 
-    def _compare(self, column: str, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
+    def _compare(self, column: Column, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
         """The entries with vectors in `column`, where each one's begin, and all their cosines."""
-        rows = self._db.execute(
-            f"SELECT entry, {column} FROM vectors WHERE entry IN {LIST} AND length({column})",
-            (as_list(ids),),
-        ).fetchall()
+        rows = stored_vectors.of_entries(self._gate, column, ids)
         size, blobs = len(self._vector), [blob for _, blob in rows]
         stored = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)
         values = _rescaled(cosines(stored, self._vector[None])[:, 0], self._calibration.texts)
@@ -342,11 +312,11 @@ class EmbeddedQuery:
     def soft_words(
         self, terms: Sequence[str | None], masks: Sequence[int], windows: Sequence[Sequence[int]]
     ) -> list[list[float]]:
-        if not self._terms:
+        if not (self._terms and terms):
             return [[0.0, 0.0, 0.0] for _ in terms]
         lists = [own[:_SOFT_ENTRY_CHARS].split() if own else [""] for own in terms]
         flat = list(chain.from_iterable(lists))
-        vectors, places = self._cache.term_vectors(self._db, flat, len(self._vector))
+        vectors, places = self._cache.term_vectors(self._gate, flat, len(self._vector))
         alike = _rescaled(cosines(vectors, self._words), self._calibration.words)
         starts = [0, *accumulate(map(len, lists[:-1]))]
         own = np.maximum.reduceat(alike[places], starts)
@@ -361,7 +331,7 @@ class EmbeddedQuery:
     def _word_vectors(self, embedder: Embedder) -> Vectors:
         """Words that the store knows have their vectors there. Only the others are embedded."""
         known = [term.forms[0] if term.forms else "" for term in self._terms]
-        distinct, places = self._cache.term_vectors(self._db, known, len(self._vector))
+        distinct, places = self._cache.term_vectors(self._gate, known, len(self._vector))
         vectors = unit(distinct[places])
         missing = [
             i

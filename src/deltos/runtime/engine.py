@@ -13,7 +13,7 @@ from ..model.people import OPERATOR
 from ..model.settings import Settings
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
 from ..retrieval.embedding_models import is_present
-from ..store import meta
+from ..store import vectors
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
@@ -81,7 +81,7 @@ class Engine:
         self._lock = threading.RLock()
         self._store: Store | None = None
         self._settings: tuple[object, Settings] | None = None
-        self._meaning: tuple[Settings, DenseRetriever] | None = None
+        self._retriever: tuple[Settings, DenseRetriever] | None = None
         self._stopping = False
 
     @property
@@ -105,22 +105,22 @@ class Engine:
                 )
             return self._store
 
-    def meaning(self) -> DenseRetriever:
+    def retriever(self) -> DenseRetriever:
         settings = self.settings
         with self._lock:
-            if self._meaning is None or self._meaning[0] is not settings:
-                self._meaning = settings, self._choose_meaning(settings)
-            return self._meaning[1]
+            if self._retriever is None or self._retriever[0] is not settings:
+                self._retriever = settings, self._choose_retriever(settings)
+            return self._retriever[1]
 
     def embed_soon(self) -> None:
         """Have the model loaded and new records embedded, without waiting for either."""
-        meaning, settings = self.meaning(), self.settings
-        if isinstance(meaning, ModelRetriever) and (
+        retriever, settings = self.retriever(), self.settings
+        if isinstance(retriever, ModelRetriever) and (
             settings.embedding_url or is_present(settings.embedding_model)
         ):
             _embedding.add(self)
             self._stopping = False
-            self.background.start(EMBEDDING, partial(self._embed, meaning))
+            self.background.start(EMBEDDING, partial(self._embed, retriever))
 
     def release(self) -> None:
         """Close idle connections. Other holders of the engine, and its background work, go on."""
@@ -134,22 +134,22 @@ class Engine:
         with self._lock:
             if self._store:
                 self._store.close()
-            self._store = self._meaning = None
+            self._store = self._retriever = None
 
-    def _embed(self, meaning: ModelRetriever) -> None:
+    def _embed(self, retriever: ModelRetriever) -> None:
         try:
             if not self._stopping:
-                meaning.work(lambda _: not self._stopping)
+                retriever.work(lambda _: not self._stopping)
         except ModelUnavailable:
-            return  # `shortfall` reports it with every search.
+            return  # `degraded_reason` reports it with every search.
 
-    def _choose_meaning(self, settings: Settings) -> DenseRetriever:
+    def _choose_retriever(self, settings: Settings) -> DenseRetriever:
         if settings.semantic == "off":
             return WORDS_ONLY
         if is_installed(settings):
             return ModelRetriever(self.store(), settings, wait=not self.resident)
         with self.store().read(OPERATOR) as gate:
-            expected = settings.semantic == "on" or meta.get(gate.db, "embedder") is not None
+            expected = settings.semantic == "on" or vectors.model_name(gate) is not None
         if not expected:
             return WORDS_ONLY
         return DenseRetriever(

@@ -157,7 +157,7 @@ class Session:
         from ..retrieval.context import ContextRequest, compose  # A host may load us to list us.
 
         engine = self.engine
-        store, retriever = engine.store(create=True), engine.meaning()
+        store, retriever = engine.store(create=True), engine.retriever()
         with store.read(self.viewer) as gate:
             in_prompt = self.id, impressions.compacted_through(gate, self.id)
             request = ContextRequest(

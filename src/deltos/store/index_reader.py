@@ -1,15 +1,18 @@
-"""The part of the index that one search may draw on."""
+"""Reading the lexical index for one viewer. It proposes ids; only the gate serves records."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from enum import IntEnum
+from itertools import starmap
 
 from ..model.people import Audience
 from ..model.records import Kind
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
 from .gate import Gate
-from .index import space_term
+from .index import ASSISTANT_RANGE, space_term
 from .rows import LIST, as_list
 
 
@@ -36,35 +39,187 @@ _PROJECT = {
                  OR EXISTS (SELECT 1 FROM sessions s WHERE s.id = e.session AND s.{column} = ?))"""
     for column in ("id", "directory", "repository")
 }
+_COLUMNS = (
+    "e.id, e.kind, e.who, e.session, e.position, e.at, e.first_day, e.last_day, e.traits, e.length"
+)
+_WITH_TERMS = f"{_COLUMNS}, e.terms, e.stated"
+
+#: A message's session and its position there.
+Position = tuple[str | None, int]
 
 
-class Scope:
-    """The viewer's spaces, and the filters as SQL on `entries e`."""
+class Speakers(IntEnum):
+    """Whose entries to search. The value is where their range of the postings starts."""
+
+    PEOPLE = 0  # and everything that is not a message
+    ASSISTANT = ASSISTANT_RANGE
+
+
+@dataclass(slots=True)
+class IndexEntry:
+    """A row of the index, and what one query has found out about it."""
+
+    id: int
+    kind: str
+    who: str
+    session: str | None
+    position: int | None
+    at: int
+    first_day: int | None
+    last_day: int | None
+    traits: int
+    length: int
+    terms: str = ""  # between spaces; read only for candidates
+    stated: int = 0
+    mask: int = 0  # a bit for each query term that it holds
+    asked_mask: int = 0  # the same, for its questions
+    stated_mask: int = 0  # and for the rest of it
+    bm25: float = 0.0
+    cosine: float = 0.0
+
+
+class IndexReader:
+    """The part of the index that a gate's viewer may search, narrowed by `filters`.
+
+    It lives as long as the gate's transaction. A space is one audience in one workspace.
+    """
 
     def __init__(self, gate: Gate, filters: Filters) -> None:
-        self.db = gate._db
+        self._db = gate._db
+        self._now = to_micros(gate.now)
+        self.gate = gate
         self.filters = filters
         spaces = self._spaces(gate)
         self.spaces = [space for space, _, _ in spaces]
         self.entries: int = sum(entries for _, entries, _ in spaces)
         self.mean_length = max(1.0, sum(length for _, _, length in spaces) / max(1, self.entries))
         #: Term statistics are kept for the whole store, so this is what they are out of.
-        self.corpus: int = self.db.execute("SELECT total(entries) FROM spaces").fetchone()[0]
+        self.corpus: int = self._db.execute("SELECT total(entries) FROM spaces").fetchone()[0]
         self.is_everything = self.entries == self.corpus
         narrowing = self._narrowing(gate)
         self.is_narrowed = bool(narrowing)
         conditions: dict[str, object] = {f"+e.space IN {LIST}": as_list(self.spaces), **narrowing}
-        self.where = " AND ".join(conditions)
-        self.values = list(conditions.values())
+        self._where = " AND ".join(conditions)
+        self._values = list(conditions.values())
         if filters.in_prompt:
-            self.where += " AND NOT (e.session IS ? AND e.id > ? AND e.kind = 'message')"
-            self.values += filters.in_prompt
+            self._where += " AND NOT (e.session IS ? AND e.id > ? AND e.kind = 'message')"
+            self._values += filters.in_prompt
 
-    def match(self, expression: str) -> str:
-        """An FTS5 expression, confined to the viewer's spaces."""
-        if self.is_everything:
-            return expression
-        return f"({expression}) AND {any_of([space_term(space) for space in self.spaces])}"
+    # Terms
+
+    def frequencies(self, terms: Iterable[str]) -> dict[str, int]:
+        """Return how many entries of the whole store hold each term, for those that any does."""
+        query = f"SELECT term, entries FROM vocabulary WHERE term IN {LIST}"
+        return dict(self._db.execute(query, (as_list(terms),)))
+
+    def terms_starting(self, prefix: str, limit: int) -> dict[str, int]:
+        """Return the frequencies of the first `limit` terms that begin with `prefix`."""
+        query = "SELECT term, entries FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
+        return dict(self._db.execute(query, (prefix, prefix + "\U0010ffff", limit)))
+
+    def speakers(self) -> list[tuple[str, str]]:
+        """Return the handle and name of each human who speaks, or is a subject, in the spaces."""
+        return self._db.execute(
+            f"""SELECT DISTINCT handle, coalesce(p.display_name, handle)
+                FROM speakers LEFT JOIN aliases a ON a.alias = handle
+                LEFT JOIN peers p ON p.id = coalesce(a.peer_id, handle)
+                WHERE space IN {LIST} AND p.kind IS NOT 'ai'""",
+            (as_list(self.spaces),),
+        ).fetchall()
+
+    # Finding entries
+
+    def matching(
+        self,
+        expression: str,
+        limit: int,
+        speakers: Speakers = Speakers.PEOPLE,
+        floor: int = 0,
+        during: tuple[int, int] | None = None,
+    ) -> list[int]:
+        """Return the newest entries, from the id `floor` on, that match an FTS5 expression."""
+        join, where, values = "", "", []
+        if self.is_narrowed or during:
+            join = f"CROSS JOIN entries e ON e.id = p.rowid - {speakers:d}"
+            where, values = f"AND {self._where}", self._values
+        if during:
+            where, values = f"{where} AND e.at BETWEEN ? AND ?", [*values, *during]
+        if not self.is_everything:
+            expression = f"({expression}) AND {any_of([space_term(s) for s in self.spaces])}"
+        (found,) = self._db.execute(
+            f"""SELECT json_group_array(id) FROM (
+                    SELECT p.rowid - {speakers:d} AS id FROM postings p {join}
+                    WHERE postings MATCH ? AND p.rowid BETWEEN ? AND ? {where}
+                    ORDER BY p.rowid DESC LIMIT ?)""",
+            (expression, speakers + floor, speakers + ASSISTANT_RANGE - 1, *values, limit),
+        ).fetchone()
+        ids: list[int] = json.loads(found)
+        return ids
+
+    def said_between(self, start: int, end: int, limit: int) -> list[IndexEntry]:
+        found = self._db.execute(
+            f"""SELECT {_COLUMNS} FROM entries e INDEXED BY entries_by_time
+                WHERE e.space IN {LIST} AND e.at BETWEEN ? AND ? AND {self._where} LIMIT ?""",
+            (as_list(self.spaces), start, end, *self._values, limit),
+        )
+        return list(starmap(IndexEntry, found))
+
+    def latest(self, limit: int, *, without_traits: int) -> list[IndexEntry]:
+        """Return the latest `limit` entries of each space that have none of these traits."""
+        return self._latest("NOT e.traits & ?", without_traits, limit)
+
+    def latest_session(self, other_than: str | None) -> str | None:
+        found = self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
+        return max(found, key=lambda entry: (entry.at, entry.id)).session if found else None
+
+    def messages_of(self, session: str) -> list[IndexEntry]:
+        query = f"SELECT {_COLUMNS} FROM entries e WHERE session = ? AND position >= 0"
+        return list(starmap(IndexEntry, self._db.execute(f"{query} ORDER BY position", (session,))))
+
+    def near(
+        self, positions: Iterable[Position], reach: int, by: Collection[str] | None = None
+    ) -> list[int]:
+        """Return the messages within `reach` of any position, or only those `by` some people."""
+        found = self._db.execute(
+            """SELECT e.id FROM json_each(?1) j CROSS JOIN entries e
+               ON e.session = json_extract(j.value, '$[0]')
+              AND e.position BETWEEN json_extract(j.value, '$[1]') - ?2
+                                 AND json_extract(j.value, '$[1]') + ?2
+               WHERE ?3 IS NULL OR e.who IN (SELECT value FROM json_each(?3))""",
+            (json.dumps(list(positions)), reach, None if by is None else as_list(by)),
+        )
+        return [entry for (entry,) in found]
+
+    # Reading entries
+
+    def fetch(self, ids: Iterable[int], *, with_terms: bool = False) -> dict[int, IndexEntry]:
+        """Return those of the entries that are in the viewer's spaces and pass the filters."""
+        found = self._db.execute(
+            f"""SELECT {_WITH_TERMS if with_terms else _COLUMNS}
+                FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value WHERE {self._where}""",
+            (as_list(sorted(ids)), *self._values),
+        )
+        return {entry.id: entry for entry in starmap(IndexEntry, found.fetchall())}
+
+    def first_passing(self, ids: Iterable[int], limit: int) -> list[int]:
+        """Return the first `limit` of `ids` that `fetch` would return, in their order."""
+        kept = self._db.execute(
+            f"""SELECT e.id FROM json_each(?) j CROSS JOIN entries e ON e.id = j.value
+                WHERE {self._where} LIMIT ?""",
+            (as_list(ids), *self._values, limit),
+        )
+        return [entry for (entry,) in kept]
+
+    def _latest(self, condition: str, value: object, limit: int) -> list[IndexEntry]:
+        """Each space is read alone, so that the index by time gives the order."""
+        query = f"""SELECT {_COLUMNS} FROM entries e INDEXED BY entries_by_time
+                    WHERE e.space = ? AND e.at <= ? AND {condition} AND {self._where}
+                    ORDER BY e.at DESC LIMIT {limit:d}"""
+        return [
+            IndexEntry(*row)
+            for space in self.spaces
+            for row in self._db.execute(query, (space, self._now, value, *self._values))
+        ]
 
     def _spaces(self, gate: Gate) -> list[tuple[int, int, int]]:
         workspace = self.filters.workspace
@@ -72,9 +227,9 @@ class Scope:
             return []
         query = "SELECT id, entries, length FROM spaces WHERE workspace = ? AND entries > 0"
         if gate.audiences is None:
-            return self.db.execute(query, (workspace,)).fetchall()
+            return self._db.execute(query, (workspace,)).fetchall()
         audiences: Collection[Audience] = gate.audiences
-        return self.db.execute(
+        return self._db.execute(
             f"{query} AND audience IN {LIST}", (workspace, as_list(audiences))
         ).fetchall()
 
@@ -95,5 +250,5 @@ class Scope:
 
 
 def any_of(terms: Collection[str]) -> str:
-    """Terms never hold a quotation mark, so quoting makes any of them plain text to FTS5."""
+    """Return an FTS5 expression for any of `terms`. They hold no quotation marks to escape."""
     return "(" + " OR ".join(f'"{term}"' for term in terms) + ")"

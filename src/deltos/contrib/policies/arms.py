@@ -11,10 +11,10 @@ from pydantic import Field, field_validator
 from ...model.errors import MissingExtra, ModelUnavailable
 from ...model.people import OPERATOR
 from ...model.settings import Settings
-from ...retrieval.dense import backlog, is_installed
+from ...retrieval.dense import is_installed
 from ...retrieval.embedding_models import embedder_for
 from ...runtime.engine import Engine
-from ...store import index, meta
+from ...store import index, vectors
 from ...store.database import connect, create_private
 from ...store.erasure import backups_folder
 from ...store.ledger import LedgerPlacement
@@ -95,7 +95,7 @@ def _is_embedded(store: Store, settings: Settings) -> bool:
     except ModelUnavailable:
         return False
     with store.read(OPERATOR) as gate:
-        return meta.get(gate.db, "embedder") == name and not backlog(gate.db, 1)
+        return vectors.model_name(gate) == name and not vectors.backlog(gate, 1)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ _FEATURES = {
     r".*_(before|after|two_away)|.*(exchange|window).*": "the turns around it match",
     r"answers_.*|follows_question": "answers a matching question",
     r"session_.*|.*_session": "its conversation matches",
-    r"meaning.*|soft_.*|kindred_words": "similar in meaning",
+    r"meaning.*|soft_.*|prefix_matches": "similar in meaning",
     r".*word.*": "shares words",
     r".*person_asked|by_someone_else": "who is asked about",
     r"assistant_.*": "said by the assistant",

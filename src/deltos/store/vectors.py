@@ -1,0 +1,102 @@
+"""The stored vectors, and the queue of entries that have none yet. Vectors are bytes here."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from . import index, meta
+from .gate import Gate
+from .rows import LIST, as_list
+from .state import StateWriter
+
+Column = Literal["passages", "sentences"]
+
+
+class Unembedded(NamedTuple):
+    """An entry that waits for its vectors."""
+
+    entry: int
+    text: str
+    role: str | None
+
+
+class EntryVectors(NamedTuple):
+    """A signed byte a dimension for each passage and sentence, and a bit a dimension to scan."""
+
+    entry: int
+    passages: bytes
+    sentences: bytes
+    sketches: bytes
+
+
+def model_name(gate: Gate) -> str | None:
+    """Return the name of the embedder that made the stored vectors, if any has run."""
+    return meta.get(gate._db, "embedder")
+
+
+def generation(gate: Gate) -> str | None:
+    """Return a token that changes whenever copies of the vectors in memory must be dropped."""
+    return meta.get(gate._db, "generation")
+
+
+def backlog(gate: Gate, limit: int = -1) -> int:
+    """Count the entries that wait to be embedded, up to `limit`."""
+    query = "SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)"
+    return int(gate._db.execute(query, (limit,)).fetchone()[0])
+
+
+def queued(gate: Gate, limit: int) -> list[Unembedded]:
+    """Return the newest entries that wait. Their text is for the embedder, not for a reader."""
+    found = gate._db.execute(
+        """SELECT u.entry, v.text, v.role FROM unembedded u CROSS JOIN versions v ON v.id = u.entry
+           ORDER BY u.entry DESC LIMIT ?""",
+        (limit,),
+    )
+    return list(map(Unembedded._make, found))
+
+
+def last_sketch(gate: Gate) -> int:
+    """Return the id of the newest row of sketches, or 0 if nothing is embedded."""
+    return int(gate._db.execute("SELECT coalesce(max(id), 0) FROM sketches").fetchone()[0])
+
+
+def sketches_after(gate: Gate, last: int, limit: int) -> list[tuple[int, int, int, bytes]]:
+    """Return the id, entry, space and bits of the rows of sketches that follow `last`."""
+    query = "SELECT id, entry, space, bits FROM sketches WHERE id > ? ORDER BY id LIMIT ?"
+    return gate._db.execute(query, (last, limit)).fetchall()
+
+
+def of_entries(gate: Gate, column: Column, ids: Iterable[int]) -> list[tuple[int, bytes]]:
+    query = f"SELECT entry, {column} FROM vectors WHERE entry IN {LIST} AND length({column})"
+    return gate._db.execute(query, (as_list(ids),)).fetchall()
+
+
+def of_terms(gate: Gate, terms: Iterable[str]) -> dict[str, bytes]:
+    query = f"SELECT term, vector FROM term_vectors WHERE term IN {LIST}"
+    return dict(gate._db.execute(query, (as_list(terms),)))
+
+
+def use_model(writer: StateWriter, name: str) -> None:
+    """Make `name` the store's embedder. Another model's vectors are dropped and queued again."""
+    if (previous := model_name(writer.gate)) != name:
+        if previous is not None:
+            index.drop_vectors(writer._db)
+        meta.put(writer._db, "embedder", name)
+
+
+def save(writer: StateWriter, entries: Iterable[EntryVectors], terms: Mapping[str, bytes]) -> None:
+    """Store vectors, except for what was forgotten or embedded elsewhere in the meantime."""
+    db = writer._db
+    for entry, passages, sentences, sketches in entries:
+        if db.execute("DELETE FROM unembedded WHERE entry = ?", (entry,)).rowcount:
+            db.execute(
+                "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", (entry, passages, sentences)
+            )
+            db.execute(
+                """INSERT OR REPLACE INTO sketches (entry, space, bits)
+                   SELECT id, space, ? FROM entries WHERE id = ?""",
+                (sketches, entry),
+            )
+    db.executemany(
+        "INSERT OR IGNORE INTO term_vectors SELECT term, ?2 FROM vocabulary WHERE term = ?1",
+        terms.items(),
+    )
