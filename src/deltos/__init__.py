@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from .model.release import VERSION
 
 if TYPE_CHECKING:
-    from .contrib.delivery.api import Delivery, Feed
-    from .contrib.delivery.sinks import FileSink, HttpSink
-    from .contrib.policies.api import Registry
+    from .contrib.delivery.admission import Delivery, FileSink, HttpSink
+    from .contrib.delivery.feed import Feed
+    from .contrib.policies.commands import Registry
     from .interfaces.http.client import Client
     from .interfaces.python import Memory
     from .model import errors
@@ -41,11 +41,11 @@ __version__ = VERSION
 
 _HOMES = {
     "Client": ".interfaces.http.client",
-    "Delivery": ".contrib.delivery.api",
-    "Feed": ".contrib.delivery.api",
-    "FileSink": ".contrib.delivery.sinks",
-    "HttpSink": ".contrib.delivery.sinks",
-    "Registry": ".contrib.policies.api",
+    "Delivery": ".contrib.delivery.admission",
+    "Feed": ".contrib.delivery.feed",
+    "FileSink": ".contrib.delivery.admission",
+    "HttpSink": ".contrib.delivery.admission",
+    "Registry": ".contrib.policies.commands",
     "DeltosError": ".model.errors",
     "Item": ".model.results",
     "Memory": ".interfaces.python",

@@ -83,6 +83,11 @@ def use_model(writer: StateWriter, name: str) -> None:
         meta.put(writer._db, "embedder", name)
 
 
+def drop_all(writer: StateWriter) -> None:
+    """Drop every vector, and queue all entries for embedding again."""
+    index.drop_vectors(writer._db)
+
+
 def save(writer: StateWriter, entries: Iterable[EntryVectors], terms: Mapping[str, bytes]) -> None:
     """Store vectors, except for what was forgotten or embedded elsewhere in the meantime."""
     db = writer._db

@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from deltos import Delivery
-from deltos.contrib.delivery.language import languages
-from deltos.contrib.delivery.results import Decision
+from deltos.contrib.delivery.model import Decision
+from deltos.contrib.delivery.renderer import languages
 from deltos.operations.base import to_json
 
 

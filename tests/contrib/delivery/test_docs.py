@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from deltos.contrib.delivery.language import languages
-from deltos.contrib.delivery.results import Decision, RenderStatus
+from deltos.contrib.delivery.model import Decision, RenderStatus
+from deltos.contrib.delivery.renderer import languages
 
 DOCS = Path(__file__).parents[3] / "docs"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -9,10 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deltos import Delivery, Memory
-from deltos.contrib.delivery.language import languages
-from deltos.contrib.delivery.repair import Line, choose, count_words
-from deltos.contrib.delivery.requests import Contract
-from deltos.contrib.delivery.results import Unrenderable
+from deltos.contrib.delivery.model import Unrenderable, WordContract
+from deltos.contrib.delivery.renderer import LineLengths, choose_forms, count_words, languages
 
 
 def test_a_fact_is_tied_to_its_source_and_to_its_place_in_the_body(delivery, fact, memory, manual):
@@ -237,11 +235,13 @@ class TestWordContract:
     st.integers(0, 3),
 )
 def test_repair_finds_a_fit_whenever_one_exists(shapes, least, slack):
-    lines = [Line({"compact": c, "expanded": c + more}, needed) for c, more, needed in shapes]
+    lines = [
+        LineLengths({"compact": c, "expanded": c + more}, needed) for c, more, needed in shapes
+    ]
     options = ([*line.words.values(), *([] if line.required else [0])] for line in lines)
     exists = any(least <= sum(words) <= least + slack for words in product(*options))
     try:
-        choice, _ = choose(lines, Contract(min_words=least, max_words=least + slack))
+        choice, _ = choose_forms(lines, WordContract(min_words=least, max_words=least + slack))
     except Unrenderable as refusal:
         assert (exists, refusal.result.status) == (False, "constraint_unsatisfied")
     else:

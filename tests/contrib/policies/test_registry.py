@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 
 from deltos import Registry, errors
-from deltos.contrib.policies.assessment import sign_test
+from deltos.contrib.policies.model import sign_test
 from deltos.contrib.policies.registry import MAX_LINKED_RUNS
 
 

@@ -26,8 +26,6 @@ def show(result: object) -> None:
         "sharing",
     ):
         load(f"interfaces.cli.views.{name}")  # importing them registers their views
-    for name in ("delivery", "policies"):
-        load(f"contrib.{name}.views")
     view(result)
     if getattr(result, "mode", None) == "dry-run":
         note("This was a preview; nothing was changed.")

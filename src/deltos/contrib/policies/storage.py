@@ -1,5 +1,6 @@
 """The registry's own SQLite file, and its rows as values."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -15,9 +16,7 @@ from pydantic import TypeAdapter
 from ...model import time
 from ...model.errors import InvalidInput, NewerStore, NotAStore, NotFound, StoreDamaged
 from ...store.database import Database, create_private, named_failures
-from ...store.rows import LIST, as_list
-from .assessment import Assessment
-from .values import Policy, Run
+from .model import Assessment, PairedRun, Policy
 
 SHORT_LENGTH = 12
 
@@ -25,8 +24,56 @@ _APPLICATION_ID = int.from_bytes(b"DltP")
 _FORMAT = 1
 _SHORTEST_PREFIX = 6
 
+_SCHEMA = """
+-- Rows are only ever added. They hold refs, and never the text of a record or a question.
 
-class State(StrEnum):
+CREATE TABLE policies (
+    id       TEXT PRIMARY KEY,  -- the SHA-256 of the document
+    document TEXT NOT NULL
+);
+
+CREATE TABLE runs (
+    id       INTEGER PRIMARY KEY,
+    policy   TEXT NOT NULL,
+    document TEXT NOT NULL
+);
+CREATE INDEX runs_by_policy ON runs (policy);
+
+CREATE TABLE amendments (
+    id      INTEGER PRIMARY KEY,
+    run     INTEGER NOT NULL,
+    at      INTEGER NOT NULL,
+    side    TEXT,     -- the side that was relabelled; NULL where the run was withdrawn
+    success INTEGER
+);
+CREATE INDEX amendments_by_run ON amendments (run);
+
+CREATE TABLE moves (
+    policy     TEXT NOT NULL,
+    seq        INTEGER NOT NULL,
+    state      TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    automatic  INTEGER NOT NULL,
+    reason     TEXT,
+    assessment TEXT,
+    PRIMARY KEY (policy, seq)
+) WITHOUT ROWID;
+
+-- The runs that an assessment linked.
+CREATE TABLE links (
+    policy     TEXT NOT NULL,
+    seq        INTEGER NOT NULL,
+    run        INTEGER NOT NULL,
+    observed   INTEGER NOT NULL,
+    amendments INTEGER NOT NULL,  -- how many the run had then
+    PRIMARY KEY (policy, seq, run)
+) WITHOUT ROWID;
+"""
+
+
+class PolicyState(StrEnum):
+    """Where a policy is in its life."""
+
     PROPOSED = "proposed"
     EVALUATED = "evaluated"
     ADMITTED = "admitted"
@@ -34,9 +81,11 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class Transition:
+    """One change of a policy's state, numbered by `seq`."""
+
     seq: int
-    state: State
+    state: PolicyState
     at: datetime
     automatic: bool
     reason: str | None
@@ -48,28 +97,30 @@ class StoredRun:
 
     id: int
     policy: str
-    run: Run
+    run: PairedRun
     withdrawn: bool
     amendments: int
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class LinkedRun:
+    """A run as an assessment found it: whether it counted, and how often it had been amended."""
+
     run: int
     observed: bool
     amendments: int
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["Book"]:
-    """One transaction, holding the write lock. The file is created if need be."""
+def open_tables(path: Path) -> Iterator["RegistryTables"]:
+    """Open one transaction that holds the write lock. The file is created if need be."""
     with named_failures(path):
         create_private(path)
     with closing(Database(path)) as database:
         try:
             with database.writing() as db:
                 _prepare(db, path)
-                yield Book(db)
+                yield RegistryTables(db)
         except StoreDamaged as error:
             if not isinstance(error.__cause__, sqlite3.DatabaseError):
                 raise
@@ -81,7 +132,7 @@ def opened(path: Path) -> Iterator["Book"]:
 def _prepare(db: Connection, path: Path) -> None:
     if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
         statement = ""  # `executescript` would commit, and give up the lock
-        for line in Path(__file__).with_name("schema.sql").read_text("utf-8").splitlines(True):
+        for line in _SCHEMA.splitlines(True):
             statement += line
             if sqlite3.complete_statement(statement):
                 db.execute(statement)
@@ -94,20 +145,20 @@ def _prepare(db: Connection, path: Path) -> None:
         raise NewerStore(f"{path} was written by a newer Deltos; upgrade this one")
 
 
-class Book:
-    """Knows no rules. `Registry` does."""
+class RegistryTables:
+    """Reads and appends rows within one transaction. The rules are in `PolicyRegistry`."""
 
     def __init__(self, db: Connection) -> None:
         self._db = db
 
     def ids(self) -> list[str]:
-        """The newest first."""
+        """Return the ids of all policies, the newest first."""
         return [
             found for (found,) in self._db.execute("SELECT id FROM policies ORDER BY rowid DESC")
         ]
 
     def find(self, start: str) -> str:
-        """The id of the one policy whose id begins so."""
+        """Return the id of the one policy whose id begins with `start`."""
         is_hex = len(start) >= _SHORTEST_PREFIX and not start.strip("0123456789abcdef")
         matching = "SELECT id FROM policies WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2"
         found = self._db.execute(matching, (start,)).fetchall() if is_hex else []
@@ -120,7 +171,7 @@ class Book:
     def add_policy(self, policy: Policy) -> str:
         row = policy.digest(), policy.canonical()
         if self._db.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", row).rowcount:
-            self.add_move(row[0], State.PROPOSED)
+            self.add_transition(row[0], PolicyState.PROPOSED)
         return row[0]
 
     def policy(self, policy_id: str) -> Policy:
@@ -130,18 +181,23 @@ class Book:
             raise StoreDamaged(f"the policy {policy_id[:SHORT_LENGTH]} was altered in the registry")
         return policy
 
-    def moves(self, policy_id: str) -> list[Move]:
+    def moves(self, policy_id: str) -> list[Transition]:
         found = self._db.execute(
             "SELECT seq, state, at, automatic, reason FROM moves WHERE policy = ? ORDER BY seq",
             (policy_id,),
         )
         return [
-            Move(seq, State(state), time.from_micros(at), bool(automatic), reason)
+            Transition(seq, PolicyState(state), time.from_micros(at), bool(automatic), reason)
             for seq, state, at, automatic, reason in found
         ]
 
-    def add_move(
-        self, policy_id: str, state: State, reason: str | None = None, *, automatic: bool = False
+    def add_transition(
+        self,
+        policy_id: str,
+        state: PolicyState,
+        reason: str | None = None,
+        *,
+        automatic: bool = False,
     ) -> int:
         seq = len(self.moves(policy_id)) + 1
         self._db.execute(
@@ -150,8 +206,10 @@ class Book:
         )
         return seq
 
-    def add_assessment(self, policy_id: str, assessment: Assessment, links: Iterable[Link]) -> None:
-        seq = self.add_move(policy_id, State.EVALUATED)
+    def add_assessment(
+        self, policy_id: str, assessment: Assessment, links: Iterable[LinkedRun]
+    ) -> None:
+        seq = self.add_transition(policy_id, PolicyState.EVALUATED)
         self._db.execute(
             "UPDATE moves SET assessment = ? WHERE policy = ? AND seq = ?",
             (_assessments().dump_json(assessment).decode(), policy_id, seq),
@@ -161,8 +219,8 @@ class Book:
             [(policy_id, seq, link.run, link.observed, link.amendments) for link in links],
         )
 
-    def assessment(self, policy_id: str) -> tuple[Assessment | None, list[Link]]:
-        """The latest one."""
+    def assessment(self, policy_id: str) -> tuple[Assessment | None, list[LinkedRun]]:
+        """Return a policy's latest assessment, if it has one, and the runs that it linked."""
         row = self._db.execute(
             """SELECT seq, assessment FROM moves WHERE policy = ? AND assessment IS NOT NULL
                ORDER BY seq DESC""",
@@ -174,9 +232,9 @@ class Book:
             "SELECT run, observed, amendments FROM links WHERE policy = ? AND seq = ?",
             (policy_id, row[0]),
         )
-        return _assessments().validate_json(row[1]), [Link(r, bool(o), n) for r, o, n in links]
+        return _assessments().validate_json(row[1]), [LinkedRun(r, bool(o), n) for r, o, n in links]
 
-    def add_run(self, policy_id: str, run: Run) -> int:
+    def add_run(self, policy_id: str, run: PairedRun) -> int:
         row = policy_id, run.canonical()
         return self._db.execute("INSERT INTO runs VALUES (NULL, ?, ?)", row).lastrowid or 0
 
@@ -186,7 +244,8 @@ class Book:
 
     def runs(self, run_ids: Iterable[int]) -> list[StoredRun]:
         wanted = list(run_ids)
-        found = self._db.execute(f"SELECT * FROM runs WHERE id IN {LIST}", (as_list(wanted),))
+        query = "SELECT * FROM runs WHERE id IN (SELECT value FROM json_each(?))"
+        found = self._db.execute(query, (json.dumps(wanted),))
         by_id = {row[0]: self._amended(*row) for row in found.fetchall()}
         for run_id in wanted:
             if run_id not in by_id:
@@ -194,13 +253,14 @@ class Book:
         return [by_id[run_id] for run_id in wanted]
 
     def amend(self, run_id: int, side: str | None, success: bool | None) -> None:
+        """Relabel one side of a run, or withdraw the run if `side` is `None`."""
         self._db.execute(
             "INSERT INTO amendments VALUES (NULL, ?, ?, ?, ?)",
             (run_id, time.to_micros(time.now()), side, success),
         )
 
     def _amended(self, run_id: int, policy_id: str, document: str) -> StoredRun:
-        run = Run.model_validate_json(document)
+        run = PairedRun.model_validate_json(document)
         amendments = self._db.execute(
             "SELECT side, success FROM amendments WHERE run = ? ORDER BY id", (run_id,)
         ).fetchall()
