@@ -10,10 +10,9 @@ import pytest
 
 from deltos.features.curation import questions
 from deltos.interfaces.http.keyring import LINK_SECONDS
-from deltos.interfaces.inspector.actions import ACTIONS
 from deltos.interfaces.inspector.pages import PAGES
-from deltos.model.people import OPERATOR
-from deltos.operations import stats
+from deltos.interfaces.inspector.routes import ACTIONS
+from deltos.operations import browsing
 from deltos.store.changeset import ChangeMeta
 
 
@@ -180,13 +179,13 @@ def test_an_import_is_one_row_of_the_timeline_and_is_undone_whole(
     assert memory.run("messages") == []
 
 
-def test_activity_counts_what_can_be_recalled_by_when_it_was_said(browser, memory, store, tmp_path):
+def test_activity_counts_what_can_be_recalled_by_when_it_was_said(browser, memory, tmp_path):
     noon = datetime(2021, 3, 10, 12).astimezone()
     import_days(memory, tmp_path, [noon, noon, noon - timedelta(days=1), noon - timedelta(days=60)])
 
     def latest(unit):
-        with store.read(OPERATOR) as gate:
-            return [(p.start.day, p.messages, p.memories) for p in stats.activity(gate, unit)[-3:]]
+        periods = browsing.activity(memory._ctx, by=unit)
+        return [(p.start.day, p.messages, p.memories) for p in periods[-3:]]
 
     assert latest("day") == [(8, 0, 0), (9, 1, 0), (10, 2, 0)]
     assert latest("week") == [(22, 0, 0), (1, 0, 0), (8, 3, 0)]

@@ -1,71 +1,74 @@
-"""What each page shows. Its parameters are those of its address."""
+"""What each page shows, gathered from operations. A page's parameters are those of its address."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 from pydantic import Field
 
 from ...model.people import OWNER
-from ...model.records import Kind, Status
-from ...model.refs import DEFAULT_WORKSPACE
-from ...operations import history, maintenance, recall, stats
-from ...operations.base import Name, Params, RequestContext, Timestamp
+from ...model.records import Kind
+from ...model.refs import DEFAULT_WORKSPACE, Ref
+from ...operations import browsing, maintenance, recall
+from ...operations.base import Name, Params, RequestContext
+from ...operations.browsing import ActivityPeriod
 from ...operations.health import status
+from ...operations.history import Relative
+from ...operations.people import peers
 from ...operations.recall import require_search_ran
-from ...retrieval.items import present
-from ...store.gate import Selection
-from . import figures, reasons
+from .rendering import explain_block
 
-Values = dict[str, Any]
+TemplateValues = dict[str, Any]
 P = TypeVar("P", bound=Params)
-Id = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 _ROWS = 30
-_MESSAGES = 40
+_PREVIEW_ROWS = 4
 _REVIEWED_AT_ONCE = 100
+#: One fact among a thousand messages should still be seen. In hundredths of the chart's height.
+_THINNEST_BAR = 1.5
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class InspectorPage:
+    """One address of the inspector, with the function that gathers what its template shows."""
+
     path: str
     #: Which entry of the navigation it belongs to.
     section: str
     template: str
     params: type[Params]
-    build: Callable[[RequestContext, Any], Values]
+    build: Callable[[RequestContext, Any], TemplateValues]
 
 
-PAGES: list[Page] = []
+PAGES: list[InspectorPage] = []
 
 
-def _page(path: str, section: str) -> Callable[[Callable[[RequestContext, P], Values]], Page]:
-    """Declare `build(call, params)`, whose template has its name."""
+def _page(
+    path: str, section: str
+) -> Callable[[Callable[[RequestContext, P], TemplateValues]], InspectorPage]:
+    """Declare a page, built by the decorated function and by the template of the same name."""
 
-    def declare(build: Callable[[RequestContext, P], Values]) -> Page:
+    def declare(build: Callable[[RequestContext, P], TemplateValues]) -> InspectorPage:
         params = get_type_hints(build)["params"]
-        PAGES.append(Page(path, section, f"{build.__name__}.html", params, build))
+        PAGES.append(InspectorPage(path, section, f"{build.__name__}.html", params, build))
         return PAGES[-1]
 
     return declare
 
 
-class Overview(Params):
-    by: stats.Unit = "day"
-
-
 @_page("/", "overview")
-def overview(ctx: RequestContext, params: Overview) -> Values:
-    with ctx.read() as gate:
-        periods = stats.activity(gate, params.by)
-        talks = stats.conversations(gate, limit=4)
-        latest = gate.select(Selection(kinds=[Kind.FACT], newest_first=True, limit=4))
-        facts = [present(gate, fact) for fact in latest]
-    return {"report": status(ctx), "chart": figures.chart(periods), "talks": talks, "facts": facts}
+def overview(ctx: RequestContext, params: browsing.ActivityParams) -> TemplateValues:
+    return {
+        "report": status(ctx),
+        "chart": _chart(browsing.activity(ctx, by=params.by)),
+        "talks": browsing.conversations(ctx, limit=_PREVIEW_ROWS),
+        "facts": browsing.latest(ctx, kinds=[Kind.FACT], limit=_PREVIEW_ROWS),
+    }
 
 
-class Search(Params):
+class SearchPageParams(Params):
+    """A query, and the filters of the search page."""
+
     q: str = ""
     peer: Name | None = None
     kind: Kind | None = None
@@ -74,40 +77,28 @@ class Search(Params):
 
 
 @_page("/search", "search")
-def search(ctx: RequestContext, params: Search) -> Values:
-    """With nothing to search for, it lists the latest memories."""
+def search(ctx: RequestContext, params: SearchPageParams) -> TemplateValues:
+    """Show the matches for a query, or the latest memories if there is no query."""
     kinds = [params.kind] if params.kind else []
-    with ctx.as_peer(params.peer).read() as gate:
-        values: Values = {"peers": gate.people.peers(), "workspaces": stats.workspaces(gate)}
-        if not params.q.strip():
-            latest = Selection(
-                kinds=kinds or set(Kind) - {Kind.MESSAGE, Kind.CARD},
-                workspace=params.workspace,
-                newest_first=True,
-                limit=params.limit,
-            )
-            return values | {"items": [present(gate, r) for r in gate.select(latest)], "note": None}
-    found = recall.recall(
-        ctx,
-        query=params.q,
-        peer=params.peer,
-        kind=kinds,
-        workspace=params.workspace,
-        limit=params.limit,
-        explain=True,
-    )
+    scope = params.model_dump(include={"peer", "workspace", "limit"})
+    values = {"peers": peers(ctx), "workspaces": browsing.workspaces(ctx)}
+    if not params.q.strip():
+        return values | {"items": browsing.latest(ctx, kinds=kinds, **scope), "note": None}
+    found = recall.recall(ctx, query=params.q, kind=kinds, explain=True, **scope)
     require_search_ran(ctx, found)
     return values | {"items": found.items, "note": found.reason}
 
 
-class Prompt(Params):
+class PromptPageParams(Params):
+    """A first message, with who says it and in which chat."""
+
     q: str = ""
     peer: Name = OWNER
     chat: Name | None = None
 
 
 @_page("/prompt", "search")
-def prompt(ctx: RequestContext, params: Prompt) -> Values:
+def prompt(ctx: RequestContext, params: PromptPageParams) -> TemplateValues:
     # As at the terminal, the operator may imagine anyone in any chat.
     block = recall.context(
         replace(ctx, actor="operator"),
@@ -117,141 +108,127 @@ def prompt(ctx: RequestContext, params: Prompt) -> Values:
         explain=True,
     )
     require_search_ran(ctx, block)
-    with ctx.read() as gate:
-        return {
-            "block": block,
-            "lines": reasons.of_block(block),
-            "budget": ctx.settings.context_budget,
-            "peers": gate.people.peers(),
-            "speaker": gate.people.person(params.peer),
-            "chats": stats.chats(gate),
-        }
+    return {
+        "block": block,
+        "lines": explain_block(block),
+        "budget": ctx.settings.context_budget,
+        "peers": peers(ctx),
+        "speaker": browsing.resolve(ctx, handles=[params.peer])[params.peer].peer_id,
+        "chats": browsing.chats(ctx),
+    }
 
 
 @_page("/people", "people")
-def people(ctx: RequestContext, params: Params) -> Values:
-    with ctx.read() as gate:
-        return {"people": stats.people(gate), "questions": maintenance.questions(ctx)}
-
-
-class Person(Params):
-    id: Name
-    limit: int = Field(50, ge=1, le=5000)
+def people(ctx: RequestContext, params: Params) -> TemplateValues:
+    found = browsing.people(ctx)
+    return {
+        "people": found,
+        "peers": [each.peer for each in found],
+        "questions": maintenance.questions(ctx),
+    }
 
 
 @_page("/person", "people")
-def person(ctx: RequestContext, params: Person) -> Values:
-    with ctx.read() as gate:
-        peer = gate.people.person(gate.people.require(params.id))
-        about = Selection(
-            kinds=[Kind.FACT], subject=peer, newest_first=True, limit=params.limit + 1
-        )
-        return {
-            "peer": peer,
-            "is_owner": gate.people.same(peer, OWNER),
-            "card": gate.card(peer, DEFAULT_WORKSPACE),
-            "facts": gate.select(about),
-            "aliases": [alias for alias in gate.people.aliases(of=peer) if alias.alias != peer],
-            "others": [other for other in gate.people.peers() if other.id != peer],
-            "talks": stats.conversations(gate, peer=peer, limit=4),
-            "questions": [
-                question
-                for question in maintenance.questions(ctx)
-                if peer in (question.peer_id, question.suggested_peer_id)
-            ],
-        }
-
-
-class Conversations(Params):
-    peer: Name | None = None
-    since: Timestamp | None = None
-    until: Timestamp = datetime(8999, 1, 1, tzinfo=UTC)
-    skip: Id = 0
+def person(ctx: RequestContext, params: browsing.PersonParams) -> TemplateValues:
+    details = browsing.person(ctx, **dict(params))
+    return {
+        "details": details,
+        "peer": details.id,
+        "others": [other for other in peers(ctx) if other.id != details.id],
+        "talks": browsing.conversations(ctx, peer=details.id, limit=_PREVIEW_ROWS),
+        "questions": [
+            question
+            for question in maintenance.questions(ctx)
+            if details.id in (question.peer_id, question.suggested_peer_id)
+        ],
+    }
 
 
 @_page("/conversations", "conversations")
-def conversations(ctx: RequestContext, params: Conversations) -> Values:
-    during = (params.since, params.until) if params.since else None
-    with ctx.read() as gate:
-        found = stats.conversations(
-            gate, peer=params.peer, during=during, skip=params.skip, limit=_ROWS + 1
-        )
-        return {"talks": found[:_ROWS], "more": len(found) > _ROWS, "peers": gate.people.peers()}
-
-
-class Conversation(Params):
-    id: Name
-    #: A message's ref to centre on, or the number of one to go on from.
-    at: str | None = None
-    before: Id | None = None
-    after: Id = 0
+def conversations(ctx: RequestContext, params: browsing.ConversationFilter) -> TemplateValues:
+    found = browsing.conversations(ctx, **dict(params), limit=_ROWS + 1)
+    return {"talks": found[:_ROWS], "more": len(found) > _ROWS, "peers": peers(ctx)}
 
 
 @_page("/conversation", "conversations")
-def conversation(ctx: RequestContext, params: Conversation) -> Values:
-    with ctx.read() as gate:
-        session = gate.session(params.id)
-        centre = gate.locate(params.at).id if params.at else None
-        if centre:
-            window = centre, _MESSAGES // 2, _MESSAGES // 2
-        elif params.before:
-            window = params.before, _MESSAGES, 0
-        else:
-            window = params.after + 1, 0, _MESSAGES
-        return {
-            "talk": stats.conversation(gate, session),
-            "transcript": stats.transcript(gate, session.id, *window),
-            "summary": gate.latest_summary(session.id),
-            "centre": centre,
-        }
-
-
-class Memory(Params):
-    ref: str
+def conversation(ctx: RequestContext, params: browsing.TranscriptParams) -> TemplateValues:
+    return {"transcript": browsing.transcript(ctx, **dict(params))}
 
 
 @_page("/memories/{ref}", "search")
-def memory(ctx: RequestContext, params: Memory) -> Values:
-    traced = history.explain(ctx, ref=params.ref)
-    with ctx.read() as gate:
-        record = gate.locate(traced.record.ref)
-        head = gate.head(record)
-        return {
-            "traced": traced,
-            "details": record.details,
-            "newer": head.ref if head and head.version != record.version else None,
-            "erased": gate.is_erased(record),
-            "waits": head == record and record.status in (Status.CANDIDATE, Status.PENDING),
-            "session": gate.people.session(traced.session) if traced.session else None,
-            "evidence": [present(gate, message) for message in gate.evidence(record)],
-            "sources": figures.branches(traced.record.ref, traced.parents),
-            "dependents": figures.branches(traced.record.ref, traced.dependents),
-            "shown_in": list(map(gate.session, traced.shown_in[:5])),
-            "peers": gate.people.peers(),
-            "chats": stats.chats(gate),
-        }
+def memory(ctx: RequestContext, params: browsing.MemoryDetailsParams) -> TemplateValues:
+    details = browsing.memory(ctx, ref=params.ref)
+    traced = details.explanation
+    return {
+        "details": details,
+        "traced": traced,
+        "sources": _branches(traced.record.ref, traced.parents),
+        "dependents": _branches(traced.record.ref, traced.dependents),
+        "peers": peers(ctx),
+        "chats": browsing.chats(ctx),
+    }
 
 
 @_page("/review", "review")
-def review(ctx: RequestContext, params: Params) -> Values:
+def review(ctx: RequestContext, params: Params) -> TemplateValues:
     found = maintenance.pending(ctx, limit=_REVIEWED_AT_ONCE + 1)
-    matters = [each for each in found[:_REVIEWED_AT_ONCE] if each.state != "question"]
-    with ctx.read() as gate:
-        sources = {each.id: gate.evidence(gate.locate(each.ref)) for each in matters if each.ref}
+    proposals = [each for each in found[:_REVIEWED_AT_ONCE] if each.state != "question"]
     return {
-        "matters": matters,
-        "evidence": sources,
+        "proposals": proposals,
+        "evidence": browsing.evidence(ctx, refs=[each.ref for each in proposals if each.ref]),
         "questions": maintenance.questions(ctx),
         "more": len(found) > _REVIEWED_AT_ONCE,
     }
 
 
-class Timeline(Params):
-    before: Id | None = None
-    turns: bool = False
-
-
 @_page("/timeline", "timeline")
-def timeline(ctx: RequestContext, params: Timeline) -> Values:
-    rows = list(stats.timeline(ctx, before=params.before, turns=params.turns, limit=_ROWS + 1))
+def timeline(ctx: RequestContext, params: browsing.TimelineFilter) -> TemplateValues:
+    rows = browsing.timeline(ctx, **dict(params), limit=_ROWS + 1)
     return {"changes": rows[:_ROWS], "more": len(rows) > _ROWS}
+
+
+@dataclass(frozen=True, slots=True)
+class ChartBar:
+    """One period of the activity chart."""
+
+    period: ActivityPeriod
+    #: Heights, out of 100. The memories are stacked on the messages.
+    messages: float
+    memories: float
+
+
+@dataclass(frozen=True, slots=True)
+class ActivityChart:
+    """The bars of the activity chart, and the round number at the top of its scale."""
+
+    bars: list[ChartBar]
+    top: int
+
+
+def _chart(periods: Sequence[ActivityPeriod]) -> ActivityChart:
+    highest = max(period.messages + period.memories for period in periods)
+    steps = (step * 10**power for power in range(12) for step in (4, 6, 8, 10, 12, 16, 20, 30))
+    top = next(step for step in steps if step >= highest)
+
+    def height(count: int) -> float:
+        return round(max(_THINNEST_BAR, 100 * count / top), 2) if count else 0
+
+    return ActivityChart(
+        [ChartBar(p, height(p.messages), height(p.memories)) for p in periods], top
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class ProvenanceBranch:
+    """A source or a dependent of a memory, with those that lie beyond it."""
+
+    relative: Relative
+    further: list["ProvenanceBranch"]
+
+
+def _branches(root: Ref, relatives: Sequence[Relative]) -> list[ProvenanceBranch]:
+    return [
+        ProvenanceBranch(relative, _branches(relative.version.ref, relatives))
+        for relative in relatives
+        if relative.of == root
+    ]

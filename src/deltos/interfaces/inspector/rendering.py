@@ -1,9 +1,15 @@
-"""From values to HTML. Everything is escaped, and no template marks anything as safe."""
+"""Turning values into HTML, and names, dates and scores into words for people.
 
+Everything is escaped, and no template marks anything as safe.
+"""
+
+import re
 import zlib
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -12,17 +18,44 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience
 from ...model.release import VERSION
-from ...operations import stats
+from ...model.results import Block, Item
+from ...operations import browsing
 from ...operations.base import Params, RequestContext
-from ...store.gate import Gate
+from ...text.block import Heading
 from ...text.quoting import shorten, visible
-from . import reasons
+from ...text.stopwords import ENGLISH
+from ...text.terms import terms
 
 _MAX_ON_A_BADGE = 100
 _HUES = 6
 
+_SECTIONS: dict[str, str] = {
+    Heading.NOTICES: "The conversation was given this earlier, and it no longer holds.",
+    Heading.IDENTITY: "It tells Hermes who is speaking.",
+    Heading.CARD: "It is on the speaker's card, which each conversation is given once.",
+    Heading.FACTS: "It is one of the newest facts about the speaker.",
+    Heading.SUMMARY: "It sums up this conversation so far.",
+    Heading.RELEVANT: "It bears on the prompt.",
+}
+#: Features that mean much the same to a reader are added up. The first pattern that fits wins.
+_FEATURES = {
+    r".*_(before|after|two_away)|.*(exchange|window).*": "the turns around it match",
+    r"answers_.*|follows_question": "answers a matching question",
+    r"session_.*|.*_session": "its conversation matches",
+    r"meaning.*|soft_.*|prefix_matches": "similar in meaning",
+    r".*word.*": "shares words",
+    r".*person_asked|by_someone_else": "who is asked about",
+    r"assistant_.*": "said by the assistant",
+    r".*_period|latest_wanted": "the time asked about",
+    r".*_wanted": "the sort of answer wanted",
+    r"is_a_.*": "a stated memory",
+    r"repeats_the_question": "repeats the question",
+    r".*": "how it is worded",
+}
+_WORD = re.compile(r"(\w+)")
 
-class Receipt(Params):
+
+class ActionReceipt(Params):
     """What an action leaves in the address, for the next page to confirm. It holds no text."""
 
     done: str = ""
@@ -30,24 +63,22 @@ class Receipt(Params):
 
 
 def render(ctx: RequestContext, template: str, **values: Any) -> str:
-    """A page with its navigation. Templates call people and audiences by name, as of now."""
-    with ctx.read() as gate:
-        return render_bare(
-            template,
-            name=partial(_name, gate),
-            audience=partial(_audience, gate),
-            waiting=stats.waiting_count(gate, _MAX_ON_A_BADGE),
-            **values,
-        )
+    """Render a page with its navigation. It calls people and audiences by their present names."""
+    # A page that lists every peer would otherwise look them up one by one.
+    names = _Names(ctx, [peer.id for peer in values.get("peers", ())])
+    waiting = browsing.waiting_count(ctx, limit=_MAX_ON_A_BADGE)
+    return render_bare(
+        template, name=names.person, audience=names.audience, waiting=waiting, **values
+    )
 
 
 def render_bare(template: str, **values: Any) -> str:
-    """A page that needs nothing from the store."""
+    """Render a page without reading the store, which may be what has failed."""
     return _environment().get_template(template).render(values)
 
 
 def compile_templates() -> None:
-    """So that no page pays for it."""
+    """Compile every template now, so that no request waits for that."""
     for template in _environment().list_templates():
         _environment().get_template(template)
 
@@ -62,13 +93,15 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(url=_url, version=VERSION, section="", waiting=0, receipt=Receipt())
+    environment.globals.update(
+        url=_url, version=VERSION, section="", waiting=0, receipt=ActionReceipt()
+    )
     environment.tests["prefixed"] = str.startswith
     environment.filters.update(
         visible=visible,
         shorten=shorten,
-        marked=reasons.marked,
-        reasons=reasons.of_score,
+        marked=_marked,
+        reasons=_score_reasons,
         day=_day,
         clock=lambda moment: f"{_local(moment):%H:%M}",
         count=lambda number, one, many=None: (
@@ -87,26 +120,36 @@ def _url(path: str, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def _name(gate: Gate, handle: str) -> str:
-    name = visible(gate.people.name(handle))
-    for role, unnamed, called in ((OWNER, "user", "You"), (ASSISTANT, "assistant", "Hermes")):
-        if name.lower() in (role, unnamed) and gate.people.same(handle, role):
-            return called
-    return shorten(name, 60)
+class _Names:
+    """Calls people and audiences as one page should, and looks each handle up only once."""
 
+    def __init__(self, ctx: RequestContext, expected: list[str]) -> None:
+        self._ctx = ctx
+        self._resolved = browsing.resolve(ctx, handles=expected) if expected else {}
 
-def _audience(gate: Gate, text: str) -> str:
-    audience = Audience(text)
-    if audience == EVERYONE:
-        return "Everyone"
-    if audience.handle:
-        name = _name(gate, audience.handle)
-        return (
-            "Only you"
-            if name == "You" and gate.people.same(audience.handle, OWNER)
-            else f"Only {name}"
-        )
-    return f"Group {shorten(visible(audience.removeprefix('chat:')), 60)}"
+    def person(self, handle: str) -> str:
+        found = self._resolve(handle)
+        name = visible(found.name)
+        if found.is_owner and name.lower() in (OWNER, "user"):
+            return "You"
+        if found.is_assistant and name.lower() in (ASSISTANT, "assistant"):
+            return "Hermes"
+        return shorten(name, 60)
+
+    def audience(self, text: str) -> str:
+        audience = Audience(text)
+        if audience == EVERYONE:
+            return "Everyone"
+        if audience.handle:
+            name = self.person(audience.handle)
+            is_you = name == "You" and self._resolve(audience.handle).is_owner
+            return "Only you" if is_you else f"Only {name}"
+        return f"Group {shorten(visible(audience.removeprefix('chat:')), 60)}"
+
+    def _resolve(self, handle: str) -> browsing.ResolvedHandle:
+        if handle not in self._resolved:
+            self._resolved |= browsing.resolve(self._ctx, handles=[handle])
+        return self._resolved[handle]
 
 
 def _local(moment: datetime) -> datetime:
@@ -121,3 +164,43 @@ def _day(moment: datetime) -> str:
     if name := {0: "Today", 1: "Yesterday"}.get((today - day).days):
         return name
     return f"{day.day} {day:%b}" + ("" if day.year == today.year else f" {day.year}")
+
+
+@dataclass(frozen=True, slots=True)
+class ExplainedLine:
+    """One line of an injected block, why it is there, and the memory that it quotes."""
+
+    line: str
+    reason: str
+    item: Item | None
+
+
+def explain_block(block: Block) -> list[ExplainedLine]:
+    """Pair each line of a block with the reason for its section."""
+    items = {f"[{item.ref.short}]": item for item in block.items}
+    explained, reason = [], ""
+    for line in block.text.split("\n")[1:]:
+        if line in _SECTIONS:
+            reason = _SECTIONS[line]
+        else:
+            item = items.get(line.rpartition(" ")[2])
+            explained.append(ExplainedLine(line.removeprefix("- "), reason, item))
+    return explained
+
+
+def _score_reasons(why: Mapping[str, float]) -> list[tuple[str, float]]:
+    """Return the few things that weighed most in a score, for or against."""
+    totals: Counter[str] = Counter()
+    for feature, part in why.items():
+        label = next(words for form, words in _FEATURES.items() if re.fullmatch(form, feature))
+        totals[label] += round(100 * part)
+    heaviest = sorted(totals.items(), key=lambda pair: -abs(pair[1]))[:4]
+    return [(label, total / 100) for label, total in heaviest if abs(total) >= 10]
+
+
+def _marked(text: str, query: str) -> list[tuple[str, bool]]:
+    """Split `text` into pieces, each with whether it is a word of the query."""
+    asked = {t for w in _WORD.findall(query) if w.casefold() not in ENGLISH for t in terms(w)}
+    if not asked:
+        return [(text, False)]
+    return [(piece, not asked.isdisjoint(terms(piece))) for piece in _WORD.split(text)]

@@ -1,0 +1,20 @@
+"""The operations behind the inspector. tests/interfaces/web checks the pages that they fill."""
+
+import pytest
+
+from deltos.model.errors import Forbidden
+from deltos.operations import browsing
+from deltos.operations.base import Operation
+
+BROWSING = [
+    each
+    for each in vars(browsing).values()
+    if isinstance(each, Operation) and each.run.__module__ == browsing.__name__
+]
+
+
+@pytest.mark.parametrize("operation", BROWSING, ids=lambda each: each.name)
+def test_only_the_operator_may_browse(memory, operation):
+    memory.run("peer add", id="ben")
+    with pytest.raises(Forbidden, match="only the operator"):
+        operation(memory._ctx.as_peer("ben"))
