@@ -24,10 +24,10 @@ from .model import (
     Admission,
     AdmissionRequest,
     Decision,
+    DeliveryReceipt,
     Envelope,
     Handoff,
     NotRendered,
-    Receipt,
     Rendered,
     RenderStatus,
     Unrenderable,
@@ -100,7 +100,7 @@ class Delivery:
 @dataclass(frozen=True, slots=True)
 class _Outgoing:
     envelope: Envelope
-    receipt: Receipt
+    receipt: DeliveryReceipt
 
 
 def admit(
@@ -196,7 +196,7 @@ def _outgoing(decision: Decision, language: LanguageTemplates, body: str) -> _Ou
         body=body,
         body_sha256=digest(body),
     )
-    receipt = Receipt(
+    receipt = DeliveryReceipt(
         decision=decision, at=now(), envelope_id=envelope.id, body_sha256=envelope.body_sha256
     )
     return _Outgoing(envelope, receipt)
@@ -216,7 +216,7 @@ def _altered() -> Admission:
 
 
 def _undelivered(decision: Decision, reason: str, field: str | None = None) -> Admission:
-    receipt = Receipt(decision=decision, at=now(), reason=reason, field=field)
+    receipt = DeliveryReceipt(decision=decision, at=now(), reason=reason, field=field)
     return Admission(decision, None, receipt, Handoff("not_attempted"))
 
 

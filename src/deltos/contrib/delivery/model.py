@@ -425,7 +425,7 @@ class Envelope:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Receipt:
+class DeliveryReceipt:
     """An entry for the application's log. It has no text, and sources only if admitted."""
 
     decision: Decision
@@ -457,7 +457,7 @@ class Admission:
 
     decision: Decision
     envelope: Envelope | None
-    receipt: Receipt
+    receipt: DeliveryReceipt
     handoff: Handoff
 
     @property
