@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 import deltos
 from deltos.interfaces.cli import parser
+from deltos.interfaces.commands import operations
 from deltos.interfaces.http.api import SERVED
 from deltos.interfaces.http.protocol import path_of
 from deltos.interfaces.mcp.tools import TOOLS
@@ -92,7 +93,7 @@ def _signature(subject, function):
 def _commands():
     for path, _, words in parser.walk(parser.build()):
         yield " ".join(["command deltos", *path]), words
-    for name, command in parser.all_commands().items():
+    for name, command in operations().items():
         yield from _parameters(f"operation {name}", command.params)
         yield f"operation {name} gives", _result(command.run)
 

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from deltos.interfaces.cli import overview, parser
+from deltos.interfaces.cli import parser
 from deltos.model.settings import Settings
 
 from .manual import DOCS
@@ -13,6 +13,7 @@ CLI = """\
 
 Generated from the code. `deltos ...` and `hermes deltos ...` are the same.
 
+- `deltos --help` lists the common commands, and `deltos --help-all` every one.
 - `--db PATH` goes before the command. The default is the store of `$HERMES_HOME`.
 - Every command takes `--json`. With it, an error is `{"error": {"code", "message"}}`.
 - A command that has `--apply` only previews without it; `--dry-run` says the same.
@@ -56,11 +57,9 @@ def arguments_of(command):
 def cli_page():
     commands = {path: each for path, each, _ in parser.walk(parser.build()) if each.description}
     lines = [CLI]
-    for title, names in overview.grouped(
-        dict.fromkeys(path[0] for path in commands if path)
-    ).items():
+    for title, names in parser.GROUPS.items():
         lines.append(f"## {title}\n")
-        for path in (path for name in names for path in commands if path[:1] == (name,)):
+        for path in (path for name in names.split() for path in commands if path[:1] == (name,)):
             lines += [f"### {' '.join(path)}\n", commands[path].description + "\n"]
             if arguments := list(arguments_of(commands[path])):
                 lines += ["| Argument | Meaning |", "|---|---|", *arguments, ""]

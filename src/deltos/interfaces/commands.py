@@ -90,9 +90,9 @@ COMMANDS = {
     "sync": "operations.sync:sync",
     "sync keep": "operations.sync:keep",
     "sync rivals": "operations.sync:rivals",
-    "completion": "interfaces.cli.commands.completion:completion",
-    "mcp": "interfaces.cli.commands.mcp:mcp",
-    "serve": "interfaces.cli.commands.serve:serve",
+    "completion": "interfaces.cli.parser:completion",
+    "mcp": "interfaces.cli.servers:mcp",
+    "serve": "interfaces.cli.servers:serve",
     "demo": "interfaces.cli.demo:demo",
     "ask": "hosts.hermes.commands:ask_model",
     "install": "hosts.hermes.commands:install",
@@ -123,15 +123,25 @@ COMMANDS = {
     "policy withdraw": "contrib.policies.commands:withdraw",
 }
 
+#: These take over the process and never return, so only the command line runs them.
+SERVERS = frozenset({"mcp", "serve"})
+
 
 def find(name: str) -> Operation[Any, Any]:
     """Import and return the operation behind a command."""
     if name not in COMMANDS:
-        raise InvalidInput(f"there is no operation {name!r}; `deltos --help` lists them")
+        raise InvalidInput(f"there is no operation {name!r}; `deltos --help-all` lists them")
     operation: Operation[Any, Any] = load(COMMANDS[name])
     return operation
 
 
+def find_for_python(name: str) -> Operation[Any, Any]:
+    """Import and return the operation behind a command that `Memory.run` may run."""
+    if name in SERVERS:
+        raise InvalidInput(f"`{name}` never returns; start `deltos {name}` as a process instead")
+    return find(name)
+
+
 def operations() -> dict[str, Operation[Any, Any]]:
-    """Import and return them all, in the order of their names."""
+    """Import and return every operation, in the order of their names."""
     return {name: find(name) for name in sorted(COMMANDS)}

@@ -68,10 +68,10 @@ class Memory:
         self.close()
 
     def run(self, command: str, /, **arguments: object) -> Any:
-        """Run any command, such as `"peer add"`, and return what `--json` would print."""
+        """Run any command but `serve` and `mcp`, and return what `--json` would print."""
         warnings: list[str] = []
         ctx = replace(self._ctx, warn=warnings.append)
-        return to_json(commands.find(command).invoke(ctx, arguments), warnings)
+        return to_json(commands.find_for_python(command).invoke(ctx, arguments), warnings)
 
     # Finding
 

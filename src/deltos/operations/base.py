@@ -110,6 +110,8 @@ class RequestContext:
     progress: Progress = field(default=lambda task, done, total: None)
     #: Shows a result at once, for a command that goes on running.
     announce: Callable[[object], None] = field(default=lambda result: None)
+    #: Asks the user a yes-or-no question. Where nobody can be asked, the answer is no.
+    confirm: Callable[[str], bool] = field(default=lambda question: False)
     #: Receives each warning that the result has no `warnings` list for.
     warn: Callable[[str], None] = field(default=logging.getLogger(__name__).warning)
 

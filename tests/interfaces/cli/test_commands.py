@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from deltos.interfaces.cli import demo, parser
-from deltos.interfaces.cli.parser import all_commands
+from deltos.interfaces.cli import demo
+from deltos.interfaces.commands import operations
 
 
 def test_the_demo_checks_what_it_shows_and_leaves_nothing_behind(cli, tmp_path):
@@ -30,12 +30,12 @@ def test_the_demo_can_keep_its_store(cli, tmp_path):
     assert cli("demo", "--directory", tmp_path / "kept").code == 1
 
 
-@pytest.mark.parametrize("name", all_commands())
+@pytest.mark.parametrize("name", operations())
 def test_every_command_has_help_and_takes_json(cli, name):
     run = cli(*name.split(), "--help")
 
     assert run.code == 0 and "--json" in run.out
-    assert all_commands()[name].summary
+    assert operations()[name].summary
 
 
 @pytest.mark.parametrize(
@@ -160,10 +160,3 @@ def test_a_console_that_lacks_a_character_does_not_crash(cli, flags):
     )
 
     assert (b"\\u017b\\u00f3\\u0142w" if flags else b"?\xf3?w") in done.stdout
-
-
-def test_a_command_s_first_word_loads_all_its_subcommands_and_no_others():
-    names = list(parser.all_commands())
-    for first in {name.split()[0] for name in names}:
-        own = [name for name in names if name.split()[0] == first]
-        assert list(parser.commands_for(["--db", "x.db", first, "--json"])) == own

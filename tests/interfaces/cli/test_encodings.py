@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from deltos.interfaces.cli.parser import all_commands
+from deltos.interfaces.commands import operations
 from tests.features.importers.sources import line
 
 RUSSIAN = "Я живу в Москве"
@@ -93,6 +93,6 @@ def test_an_encoding_that_cannot_be_the_files_is_one_line(cli, tmp_path):
 def test_every_command_that_reads_a_text_file_takes_an_encoding():
     others = {"render", "admit", "reconcile", "card replace"}
     others |= {"policy propose", "policy record", "policy compare"}
-    for name, command in all_commands().items():
+    for name, command in operations().items():
         if name.startswith(("import ", "apply-")) or name in others:
             assert "encoding" in command.params.model_fields, name

@@ -1,8 +1,14 @@
+import io
+import json
+import subprocess
+import sys
+import tomllib
 from importlib.metadata import entry_points
 from types import SimpleNamespace
 
 import pytest
 
+from deltos.hosts.hermes import installation
 from deltos.hosts.hermes.home import memory_section
 from deltos.model.release import VERSION
 from deltos.store import migrations
@@ -131,3 +137,45 @@ def test_the_entry_point_registers_a_new_provider_each_time():
         entry.load()(SimpleNamespace(register_memory_provider=providers.append))
 
     assert providers[0].name == "deltos" and providers[0] is not providers[1]
+
+
+@pytest.mark.parametrize(("answer", "linked"), [("y", ["telegram:1001"]), ("n", [])])
+def test_at_a_terminal_install_asks_before_linking(cli, home, monkeypatch, answer, linked):
+    home.root.mkdir()
+    (home.root / ".env").write_text("TELEGRAM_ALLOWED_USERS=1001\n")
+    keyboard = io.StringIO(f"{answer}\n")
+    keyboard.isatty = lambda: True
+    monkeypatch.setattr(sys, "stdin", keyboard)
+
+    assert cli.json("install", "--no-semantic")["linked_to_owner"] == linked
+
+
+def test_the_console_script_and_the_one_that_release_0_1_wrote_both_run():
+    project = tomllib.loads((installation.PACKAGE.parents[1] / "pyproject.toml").read_text("utf-8"))
+
+    for target in (project["project"]["scripts"]["deltos"], "deltos.terminal.main:main"):
+        module, function = target.split(":")
+        script = f"import sys; from {module} import {function}; sys.exit({function}())"
+        printed = subprocess.check_output([sys.executable, "-c", script, "--version"], text=True)
+        assert printed.strip() == f"deltos {VERSION}"
+
+
+#: What an installed shim does: import by name, in a package whose `__init__.py` has not run.
+AS_A_SHIM = """
+import importlib, sys, types
+sys.modules["shimmed"] = types.ModuleType("shimmed")
+sys.modules["shimmed"].__path__ = [sys.argv[1]]
+context = types.SimpleNamespace(register_memory_provider=lambda provider: print(provider.name))
+importlib.import_module("shimmed.hermes.provider").register_with(context, "local_memory")
+importlib.import_module("shimmed.terminal.main").main(["status", "--json"])
+assert "deltos" not in sys.modules
+"""
+
+
+def test_a_shim_of_release_0_1_finds_the_provider_and_the_commands_in_the_plugin(cli, home):
+    cli("install", "--activate")
+
+    printed = subprocess.check_output([sys.executable, "-c", AS_A_SHIM, home.plugin], text=True)
+
+    name, _, status = printed.partition("\n")
+    assert name == "local_memory" and json.loads(status)["status"] == "ok"

@@ -12,7 +12,6 @@ from typing import Annotated
 from pydantic import Field
 
 from ...interfaces.cli.output import pairs, say, table
-from ...interfaces.cli.views import view
 from ...interfaces.python import Memory
 from ...model.errors import InvalidInput
 from ...operations.base import (
@@ -96,8 +95,10 @@ def _read_request(path: Path) -> object:
         raise invalid("request", str(error)) from error
 
 
-@view.register
-def _rendered(result: Rendered) -> None:
+def show_rendering(result: Rendered | NotRendered) -> None:
+    if isinstance(result, NotRendered):
+        pairs([("status", result.status), ("field", result.field), ("reason", result.reason)])
+        return
     pairs([("status", result.status), ("words", result.words), ("omitted", result.omitted)])
     say(f"\n{result.body}\n")
     table(
@@ -106,13 +107,7 @@ def _rendered(result: Rendered) -> None:
     )
 
 
-@view.register
-def _not_rendered(result: NotRendered) -> None:
-    pairs([("status", result.status), ("field", result.field), ("reason", result.reason)])
-
-
-@view.register
-def _admission(result: Admission) -> None:
+def show_admission(result: Admission) -> None:
     handoff, receipt = result.handoff, result.receipt
     pairs(
         [
@@ -239,8 +234,7 @@ def _step(situation: str, result: Admission) -> DemoStep:
     )
 
 
-@view.register
-def _show_demo(result: AdmissionDemo) -> None:
+def show_demo(result: AdmissionDemo) -> None:
     say(f'A scratch store holds one manual: "{result.source}"')
     for number, step in enumerate(result.steps, 1):
         say(f"\n{number}. {step.situation}", "bold")

@@ -15,7 +15,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from ...interfaces.cli.output import say, table
-from ...interfaces.cli.views import view
 from ...interfaces.python import Memory
 from ...model.errors import Forbidden, InvalidInput
 from ...model.people import Audience
@@ -336,16 +335,14 @@ class Feed:
         return reconcile(self._ctx, ref=list(refs), limit=limit, workspace=self._workspace)
 
 
-@view.register
-def _page(page: FeedPage) -> None:
+def show_page(page: FeedPage) -> None:
     if page.reset:
         say("Empty the index first: this begins a listing of everything.", "yellow")
     _differences(page)
     say(f"\n{'More follows' if page.more else 'Up to date'}. Go on with: --cursor {page.cursor}")
 
 
-@view.register
-def _repair(repair: IndexRepair) -> None:
+def show_repair(repair: IndexRepair) -> None:
     if not (repair.upserts or repair.removals):
         say(f"The index agrees with the store ({repair.held:,} refs).")
         return

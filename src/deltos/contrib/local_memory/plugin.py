@@ -12,6 +12,7 @@ from ...hosts.hermes import installation
 from ...hosts.hermes.commands import InHomeParams
 from ...hosts.hermes.cron import SKILL
 from ...hosts.hermes.home import Home, memory_section
+from ...interfaces.cli.output import note, say
 from ...model.errors import InvalidInput
 from ...model.release import VERSION
 from ...operations.base import BadParameter, Effect, RequestContext, operation
@@ -194,6 +195,13 @@ def install_shim(ctx: RequestContext, params: InstallShimParams) -> Shimmed:
         {"name": f"{name}:maintenance", "source": str(SKILL)},
         clean_up(home, name, keep=keep, force=force),
     )
+
+
+def show_shim(result: Shimmed) -> None:
+    say(str(result.shim))
+    cleanup = result.copied_skill_cleanup
+    if cleanup.action:
+        note(f"{'Removed' if cleanup.removed else 'Kept'} {cleanup.target}; {cleanup.action}.")
 
 
 @operation("sync-skills", Effect.WRITES)

@@ -12,7 +12,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ...interfaces.cli.output import pairs, say, table
-from ...interfaces.cli.views import LISTINGS, view
 from ...interfaces.python import Memory, StrPath
 from ...model.errors import InvalidInput
 from ...operations.base import Effect, Positional, ReadsFiles, RequestContext, operation
@@ -243,8 +242,7 @@ class Registry:
         return self._registry.runs(policy)
 
 
-@view.register
-def _policy_status(found: PolicyStatus) -> None:
+def show_policy(found: PolicyStatus) -> None:
     policy = found.policy
     pairs(
         [
@@ -266,13 +264,12 @@ def _policy_status(found: PolicyStatus) -> None:
         say("\nAdmission activates nothing: putting the policy to use is up to you.")
 
 
-@view.register
-def _comparison(result: Comparison) -> None:
+def show_comparison(result: Comparison) -> None:
     if result.passed:
         say("The candidate passes.\n", "bold green")
     else:
         say("The candidate does not pass.\n", "bold yellow")
-    _policy_status(result.policy)
+    show_policy(result.policy)
     notable = [case for case in result.cases if not (case.baseline and case.candidate)]
     notable.sort(key=lambda case: case.baseline == case.candidate)
     if notable:
@@ -288,8 +285,7 @@ def _comparison(result: Comparison) -> None:
         say(f"and {len(notable) - _LISTED_CASES} more; --json lists them all", "dim")
 
 
-@view.register
-def _recorded(result: RecordedRuns) -> None:
+def show_recorded(result: RecordedRuns) -> None:
     say(f"Recorded as runs {result.runs[0]} to {result.runs[-1]}.")
 
 
@@ -325,7 +321,7 @@ def _assessment(a: Assessment, thresholds: Thresholds) -> None:
     table(("Gate", "Met", "Measured", "Needed"), rows)
 
 
-def _policies(rows: list[PolicyStatus]) -> None:
+def show_policies(rows: list[PolicyStatus]) -> None:
     table(
         ("Policy", "Name", "Family", "State", "Seq", "Blocking"),
         (
@@ -335,7 +331,7 @@ def _policies(rows: list[PolicyStatus]) -> None:
     )
 
 
-def _runs(rows: list[RunRow]) -> None:
+def show_runs(rows: list[RunRow]) -> None:
     table(
         ("Run", "Case", "Status", "Baseline", "Candidate"),
         ((r.id, r.case, r.status, _trial(r.baseline), _trial(r.candidate)) for r in rows),
@@ -355,7 +351,3 @@ def _state(found: PolicyStatus) -> str:
 
 def _brief(value: object) -> str | None:
     return None if value is None else shorten(json.dumps(value, ensure_ascii=False), 400)
-
-
-LISTINGS[PolicyStatus] = _policies
-LISTINGS[RunRow] = _runs

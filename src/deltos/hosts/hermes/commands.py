@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,6 @@ from pydantic import Field
 from ...features.curation.asking import Answer
 from ...features.curation.maintenance.marks import Mode
 from ...features.curation.maintenance.report import Report
-from ...interfaces.cli.output import ask, note
 from ...model.errors import InvalidInput
 from ...model.people import OPERATOR, OWNER
 from ...model.release import VERSION
@@ -30,10 +28,9 @@ from ...operations.base import (
 from ...operations.maintenance import answer_question, run_maintenance
 from ...operations.people import add_alias
 from ...runtime.engine import Engine
-from ...store import migrations
 from . import cron, installation
 from .cron import Job
-from .health import is_older, plugin_version, probably_the_owner
+from .health import probably_the_owner
 from .home import HermesHost, Home, memory_section
 from .language_model import users_model
 
@@ -71,13 +68,15 @@ class Installed:
 def install(ctx: RequestContext, params: InstallParams) -> Installed:
     """Put Deltos into a Hermes home, or upgrade it there. Memory is kept."""
     home = params.home(ctx)
-    provider, previous = memory_section(home).get("provider"), plugin_version(home)
+    provider, previous = memory_section(home).get("provider"), installation.plugin_version(home)
     installation.copy_plugin(home)  # first, so that no older plugin meets a migrated store
     with closing(Engine(home.store, HermesHost(home))) as engine:
         with engine.store(create=True).read(OPERATOR) as gate:
             apart = probably_the_owner(gate, home)
         linked = [
-            h for h in apart if _wanted(params.link_owner, f"Is {h} you? Share your memory with it")
+            h
+            for h in apart
+            if _wanted(ctx, params.link_owner, f"Is {h} you? Share your memory with it")
         ]
         for handle in linked:
             add_alias(
@@ -88,7 +87,7 @@ def install(ctx: RequestContext, params: InstallParams) -> Installed:
     active = params.activate or provider == "deltos"
     offer = "Also search by meaning? It adds fastembed to Hermes and fetches a 23 MB model"
     has_it = bool(installation.declared_dependencies(home.plugin))
-    semantic = _wanted(False if has_it and not params.semantic else params.semantic, offer)
+    semantic = _wanted(ctx, False if has_it and not params.semantic else params.semantic, offer)
     steps = {
         "Turn it on: deltos install --activate": not active,
         "Restart the Hermes gateway, if one is running": active,
@@ -127,19 +126,8 @@ def uninstall(ctx: RequestContext, params: InHomeParams) -> Uninstalled:
     return Uninstalled(removed, was_active, home.store.parent)
 
 
-def upgrade_before_migrating(store: Path) -> None:
-    """An older plugin would refuse the store once this command has migrated it."""
-    home = Home.around(store)
-    installed = plugin_version(home) if home else None
-    if not (home and installed and is_older(installed) and store.exists()):
-        return
-    if migrations.is_outdated(store):
-        installation.copy_plugin(home)
-        note(f"Upgraded the plugin from {installed} to {VERSION}. Restart the Hermes gateway.")
-
-
-def _wanted(given: bool | None, question: str) -> bool:
-    return ask(question) if given is None and sys.stdin.isatty() else bool(given)
+def _wanted(ctx: RequestContext, given: bool | None, question: str) -> bool:
+    return ctx.confirm(question) if given is None else given
 
 
 _TIME = re.compile(r"([01]?[0-9]|2[0-3])[:.]([0-5][0-9])")

@@ -1,6 +1,5 @@
 """What `status` and `doctor` check in the Hermes home that a store belongs to."""
 
-import re
 import shlex
 from datetime import datetime, timedelta
 
@@ -14,25 +13,10 @@ from ...model.settings import Settings
 from ...store.gate import Gate
 from . import cron
 from .home import Home, memory_section, sole_gateway_users
+from .installation import is_older, plugin_version
 
 #: The names under which Deltos can be Hermes's provider.
 PROVIDER_NAMES = ("deltos", "local_memory")
-
-
-def plugin_version(home: Home) -> str | None:
-    try:
-        manifest = (home.plugin / "plugin.yaml").read_text(encoding="utf-8")
-    except OSError:
-        return None
-    match = re.search(r"^version:\s*[\"']?([\w.]+)", manifest, re.MULTILINE)
-    return match[1] if match else None
-
-
-def is_older(version: str) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(part) for part in re.findall(r"\d+", text)]
-
-    return numbers(version) < numbers(VERSION)
 
 
 def findings(home: Home, gate: Gate, settings: Settings) -> dict[str, Finding]:

@@ -1,15 +1,22 @@
-"""Putting the plugin and its optional dependency into a Hermes home, and taking them out."""
+"""Setting Deltos up in a Hermes home: the plugin, its optional dependency and its settings."""
 
 import compileall
 import io
+import json
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
 
 from ...model.errors import BadSettings, InvalidInput, ModelUnavailable
+from ...model.release import VERSION
+from ...model.settings import Settings
+from ...runtime import settings_file
+from ...store import migrations
 from ...store.files import write_atomically
 from .home import Home, config_text, memory_section
 
@@ -44,6 +51,40 @@ def remove_plugin(home: Home) -> bool:
     else:
         return False
     return True
+
+
+def plugin_version(home: Home) -> str | None:
+    """Return the version of the plugin in this home, if one is installed."""
+    try:
+        manifest = (home.plugin / "plugin.yaml").read_text(encoding="utf-8")
+    except OSError:
+        return None
+    match = re.search(r"^version:\s*[\"']?([\w.]+)", manifest, re.MULTILINE)
+    return match[1] if match else None
+
+
+def is_older(version: str) -> bool:
+    """Say whether `version` is older than the code that is running."""
+
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", text)]
+
+    return numbers(version) < numbers(VERSION)
+
+
+def upgrade_before_migrating(store: Path) -> str | None:
+    """Upgrade an older plugin if this store is about to be migrated, since it would refuse it then.
+
+    Return the version that was replaced, if any.
+    """
+    home = Home.around(store)
+    installed = plugin_version(home) if home else None
+    if not (home and installed and is_older(installed) and store.exists()):
+        return None
+    if not migrations.is_outdated(store):
+        return None
+    copy_plugin(home)
+    return installed
 
 
 def declared_dependencies(plugin: Path) -> list[str]:
@@ -152,3 +193,44 @@ def _require(done: subprocess.CompletedProcess[str], doing: str) -> None:
         raise ModelUnavailable(
             f"Deltos is installed and searches by words, but {doing} failed: {cause}"
         )
+
+
+# `hermes memory setup`
+
+_SETUP_KEYS = (
+    "recall_mode",
+    "context_budget",
+    "context_cadence",
+    "save_messages",
+    "project_scope",
+    "user_peer",
+    "aliases",
+)
+
+
+def setup_questions(current: Settings) -> list[dict[str, Any]]:
+    """Return the questions, each defaulting to its present value so that Enter changes nothing."""
+    found = []
+    for key in _SETUP_KEYS:
+        field, value = Settings.model_fields[key], getattr(current, key)
+        shown = value if isinstance(value, str) else json.dumps(value)
+        question: dict[str, Any] = {
+            "key": key,
+            "description": field.description,
+            "default": "" if value in (None, {}) else shown,
+        }
+        if get_origin(field.annotation) is Literal:
+            question["choices"] = list(get_args(field.annotation))
+        elif field.annotation is bool:
+            question["choices"] = ["true", "false"]
+        found.append(question)
+    return found
+
+
+def save_answers(values: Mapping[str, Any], home: Home) -> None:
+    answers = {
+        key: settings_file.from_text(key, value) if isinstance(value, str) else value
+        for key, value in values.items()
+        if key in Settings.model_fields and value != ""
+    }
+    settings_file.update(home.store, answers)

@@ -337,15 +337,15 @@ class DeltosProvider(MemoryProvider):
 
     @_hook([])
     def get_config_schema(self) -> list[dict[str, Any]]:
-        from . import setup
+        from . import installation
 
-        return setup.questions(self._settings())
+        return installation.setup_questions(self._settings())
 
     def save_config(self, values: Mapping[str, Any], hermes_home: str) -> None:
         """A person is waiting at the prompt, and Hermes prints the error for them."""
-        from . import setup
+        from . import installation
 
-        setup.save(values, Home(Path(hermes_home)))
+        installation.save_answers(values, Home(Path(hermes_home)))
 
     @_hook({})
     def get_status_config(self, _: object = None) -> dict[str, Any]:

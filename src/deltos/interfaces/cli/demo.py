@@ -18,7 +18,6 @@ from ...operations.base import Params, RequestContext, operation
 from ...runtime import settings_file
 from ..python import Memory
 from .output import say
-from .views import view
 
 #: Prints a line in a style.
 Narrator = Callable[[str, str], None]
@@ -27,6 +26,8 @@ _ACCOUNTS = {"Odile": "1001", "Caspar": "1002"}
 
 
 class DemoFailed(DeltosError):
+    """One of the demo's claims did not hold."""
+
     code = "demo_failed"
 
 
@@ -119,7 +120,7 @@ class Story:
         group: bool = False,
         tool: tuple[str, dict[str, Any]] | None = None,
     ) -> str:
-        """One turn in a new conversation. Without a `reply`, show what Hermes is told."""
+        """Play one turn in a new conversation. Without a `reply`, show what Hermes is told."""
         chat = self._open(name, group=group)
         self._narrate(f"{name}{' (in a group)' * group}: {said}", "")
         chat.on_turn_start(1, said)
@@ -147,11 +148,15 @@ class Story:
 
 
 class DemoParams(Params):
+    """The parameters of `demo`."""
+
     directory: Path | None = Field(None, description="Keep the demo's store here, to explore it")
 
 
 @dataclass(frozen=True, slots=True)
-class Told:
+class DemoResult:
+    """The claims that the demo checked, and the story that it printed."""
+
     checked: list[str]
     store: Path | None
     #: Each line with its style.
@@ -159,7 +164,7 @@ class Told:
 
 
 @operation("demo")
-def demo(ctx: RequestContext, params: DemoParams) -> Told:
+def demo(ctx: RequestContext, params: DemoParams) -> DemoResult:
     """Watch a short story with invented people, run through the real code and checked."""
 
     transcript: list[tuple[str, str]] = []
@@ -172,13 +177,12 @@ def demo(ctx: RequestContext, params: DemoParams) -> Told:
             )
         story = Story(home.root, lambda line, style: transcript.append((line, style)))
         story.tell()
-    return Told(story.checked, home.store if params.directory else None, transcript)
+    return DemoResult(story.checked, home.store if params.directory else None, transcript)
 
 
-@view.register
-def _told(told: Told) -> None:
-    for line, style in told.transcript:
+def show_demo(result: DemoResult) -> None:
+    for line, style in result.transcript:
         say(line, style)
-    say(f"\nAll {len(told.checked)} checks passed.", "bold green")
-    if told.store:
-        say(f"Explore it: deltos --db {told.store} messages")
+    say(f"\nAll {len(result.checked)} checks passed.", "bold green")
+    if result.store:
+        say(f"Explore it: deltos --db {result.store} messages")

@@ -1,7 +1,6 @@
-"""`deltos`, and `hermes deltos`."""
+"""The entry point of `deltos` and `hermes deltos`: parse, run one command, show its result."""
 
 import io
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -9,19 +8,20 @@ from contextlib import closing
 from pathlib import Path
 
 from ...hosts import host_of
-from ...hosts.hermes.commands import upgrade_before_migrating
 from ...hosts.hermes.home import Home
+from ...hosts.hermes.installation import upgrade_before_migrating
 from ...model.errors import DeltosError
+from ...model.release import VERSION
 from ...operations.base import BadParameter, RequestContext, to_json
 from ...runtime.engine import Engine
 from ...text.quoting import visible
 from . import parser
-from .output import progress_bar
+from .output import confirm, note, print_json, progress_bar
 from .views import show
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
-    """Exit 0 for success, 1 for a failure, 2 for arguments that make no sense."""
+    """Run one command, and return 0 for success, 1 for a failure or 2 for bad arguments."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a console that lacks a character shows "?"
@@ -44,22 +44,29 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         if as_json:
             print_json(to_json(result, warnings))
         else:
-            show(result)
+            show(command.name, result)
         sys.stdout.flush()
 
     try:
         with closing(Engine(path, host_of(path))) as engine:
-            upgrade_before_migrating(engine.path)
+            if replaced := upgrade_before_migrating(engine.path):
+                note(
+                    f"Upgraded the plugin from {replaced} to {VERSION}. Restart the Hermes gateway."
+                )
             with progress_bar() as progress:
-                ctx = RequestContext(engine, progress=progress, announce=present, warn=warn)
+                ctx = RequestContext(
+                    engine, progress=progress, announce=present, warn=warn, confirm=confirm
+                )
                 result = command.invoke(ctx, parser.arguments(command, namespace))
         if result is not None:
             present(result)
     except BadParameter as error:
-        _complain(f"{parser.spelling(command, error.name)}: {error.problem}", error.code, as_json)
+        _print_error(
+            f"{parser.spelling(command, error.name)}: {error.problem}", error.code, as_json
+        )
         return 2
     except DeltosError as error:
-        _complain(str(error), error.code, as_json)
+        _print_error(str(error), error.code, as_json)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -67,18 +74,14 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        _complain(f"{error.filename or 'a file'}: {error.strerror or error}", "io_error", as_json)
+        _print_error(
+            f"{error.filename or 'a file'}: {error.strerror or error}", "io_error", as_json
+        )
         return 1
     return 1 if command.failed(result) else 0
 
 
-def print_json(value: object) -> None:
-    """Unescaped where the console can show it, and still exact where it cannot."""
-    in_utf8 = (sys.stdout.encoding or "utf8").lower().replace("-", "") == "utf8"
-    print(json.dumps(value, indent=2, ensure_ascii=not in_utf8))
-
-
-def _complain(message: str, code: str, as_json: bool) -> None:
+def _print_error(message: str, code: str, as_json: bool) -> None:
     print(f"deltos: {visible(message)}", file=sys.stderr)
     if as_json:
         print_json({"error": {"code": code, "message": message}})

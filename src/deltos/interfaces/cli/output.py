@@ -1,15 +1,16 @@
 """Printing for people. Stored text is never read as markup or as terminal controls."""
 
+import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
 from datetime import datetime
+from functools import cache
+from typing import Any, TypeGuard
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as Bars
-from rich.prompt import Confirm
 from rich.table import Table
 from rich.text import Text
 
@@ -30,15 +31,26 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """A remark that is not part of the answer."""
+    """Print, on standard error, a remark that is not part of the answer."""
     console(stderr=True).print(Text(visible(text), "yellow"), soft_wrap=True)
 
 
-def ask(question: str) -> bool:
+def confirm(question: str) -> bool:
+    """Ask a yes-or-no question. Without a terminal to ask at, the answer is no."""
+    if not sys.stdin.isatty():
+        return False
+    from rich.prompt import Confirm
+
     try:
         return Confirm.ask(Text(question), default=False, console=console(stderr=True))
     except EOFError:
         return False
+
+
+def print_json(value: object) -> None:
+    """Print JSON, escaping other characters than ASCII only if the console is not UTF-8."""
+    in_utf8 = (sys.stdout.encoding or "utf8").lower().replace("-", "") == "utf8"
+    print(json.dumps(value, indent=2, ensure_ascii=not in_utf8))
 
 
 def cell(value: object) -> str:
@@ -58,7 +70,7 @@ def cell(value: object) -> str:
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
-    """Long columns wrap. Short ones, such as refs and dates, stay whole."""
+    """Print a table in which long columns wrap, and short ones such as refs stay whole."""
     cells = [[cell(value) for value in row] for row in rows]
     if title:
         say(title, "bold")
@@ -76,6 +88,7 @@ def table(
 
 
 def pairs(values: Iterable[tuple[str, object]]) -> None:
+    """Print names beside their values, leaving out the empty ones."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -83,6 +96,44 @@ def pairs(values: Iterable[tuple[str, object]]) -> None:
         if text := cell(value):
             grid.add_row(Text(name.replace("_", " ")), Text(text))
     _print_trimmed(grid)
+
+
+def show_fields(result: object) -> None:
+    """Print a result that has no view of its own: field by field, or a listing as a table."""
+    values = _named_values(result)
+    if _is_rows(result):
+        show_rows(result, {name: name for name in _named_values(result[0]) or ()})
+    elif isinstance(result, list):
+        for line in result:
+            say(str(line))
+    elif values is None:
+        say(str(result))
+    else:
+        nested = {name: v for name, v in values.items() if _is_rows(v) or is_dataclass(v)}
+        pairs(
+            (name, value)
+            for name, value in values.items()
+            if name not in nested and name != "mode" and value != "{}"
+        )
+        for name, value in nested.items():
+            say("\n" + name.replace("_", " ").capitalize(), "bold")
+            show_fields(value)
+
+
+def show_rows(rows: Sequence[object], headings: Mapping[str, str]) -> None:
+    """Print the fields that `headings` names as a table, with refs in their short form."""
+    values = (map((_named_values(row) or {}).get, headings) for row in rows)
+    table(list(headings.values()), ([getattr(v, "short", v) for v in row] for row in values))
+
+
+def _named_values(value: object) -> Mapping[str, Any] | None:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value if isinstance(value, Mapping) else None
+
+
+def _is_rows(value: object) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and bool(value) and _named_values(value[0]) is not None
 
 
 def _print_trimmed(grid: Table) -> None:
@@ -95,25 +146,30 @@ def _print_trimmed(grid: Table) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """Drawn on a terminal only, from the first report until the block ends."""
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-    )
-    bars = Bars(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
-    tasks: dict[str, TaskID] = {}
+    """Yield a function that draws progress on a terminal, until the block ends."""
+    tasks: dict[str, Any] = {}
+    with ExitStack() as stack:
 
-    def report(task: str, done: int, total: int | None) -> None:
-        if sys.stderr.isatty():
-            if task not in tasks:
-                bars.start()
-                tasks[task] = bars.add_task(task)
-            bars.update(tasks[task], completed=done, total=total)
+        @cache
+        def bars() -> Any:
+            from rich import progress  # slow to import, and most commands never report
 
-    try:
+            return stack.enter_context(
+                progress.Progress(
+                    progress.TextColumn("{task.description}"),
+                    progress.BarColumn(),
+                    progress.MofNCompleteColumn(),
+                    progress.TimeRemainingColumn(),
+                    console=console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                )
+            )
+
+        def report(task: str, done: int, total: int | None) -> None:
+            if sys.stderr.isatty():
+                if task not in tasks:
+                    tasks[task] = bars().add_task(task)
+                bars().update(tasks[task], completed=done, total=total)
+
         yield report
-    finally:
-        if tasks:
-            bars.stop()

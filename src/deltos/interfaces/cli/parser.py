@@ -1,58 +1,114 @@
-"""Building the argument parser from the operations' parameters."""
+"""The argument parser, built from the operations' parameters, with its help and completion."""
 
 import argparse
 import json
+import textwrap
 import types
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
 
+from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from ...model.release import VERSION
-from ...operations.base import Operation, Positional, Previewed
+from ...operations.base import Operation, Params, Positional, Previewed, RequestContext, operation
 from .. import commands
-from .overview import overview
 
 AnyOperation = Operation[Any, Any]
 
 
-class Parser(argparse.ArgumentParser):
+#: What `--help` lists. The lines are kept here so that it need not import the commands.
+COMMON = {
+    "demo": "Watch what Deltos does, on invented people",
+    "install": "Put Deltos into Hermes, or upgrade it there",
+    "import": "Bring in history from Hermes, ChatGPT, Claude and others",
+    "status": "Show what the store holds, and whether all is well",
+    "doctor": "Find what is wrong, and the command that fixes it",
+    "config": "Show the settings, or change one",
+    "recall": "Search everything remembered",
+    "context": "Show what Hermes would be told for a prompt",
+    "facts": "List the facts",
+    "fact": "Save a fact, or mark one as untrue",
+    "correct": "Replace what a memory says",
+    "forget": "Never serve something again",
+    "undo": "Reverse a change or an import",
+    "maintain": "Turn conversations into facts, with your own model",
+    "backup": "Copy the store to a file",
+    "serve": "Open the inspector in a browser, and serve the HTTP API",
+}
+
+#: The first word of every command, by purpose, for `--help-all` and the manual.
+GROUPS = {
+    "Start": "demo install uninstall status doctor config index completion",
+    "Look": "recall context facts cards sessions messages around explain history serve",
+    "Change": "fact card correct retract forget share undo prune reset",
+    "People": "peers peer aliases alias questions",
+    "Keep tidy": "maintain schedule pending approve reject ask",
+    "Keep safe": "backup restore verify recover salvage init",
+    "Move and share": "import export sync mcp token",
+    "Applications": "put read validate typed-search learn render admit policy changes reconcile",
+    "As in hermes-local-memory": """
+        apply-candidate-review-patch apply-card-review-patch apply-honcho-migration-review-patch
+        apply-patch apply-peer-review-patch apply-reflection-patch candidate-review-packet
+        card-review-packet consolidate consolidation-packet honcho-migration-review-packet
+        install-shim maintenance peer-review-packet reflection-maintenance reflection-packet
+        search sync-skills""",
+}
+
+_HELP_WIDTH, _HELP_INDENT = 80, 26
+
+
+class CommandParser(argparse.ArgumentParser):
+    """A parser that reports a mistake in two lines, without its usage or a list of commands."""
+
     def error(self, message: str) -> NoReturn:
         message = message.partition(" (choose from")[0] if "COMMAND" in message else message
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
 
-def all_commands() -> dict[str, AnyOperation]:
-    return commands.operations()
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        print(_full_help(parser.prog))
+        parser.exit()
 
 
 def commands_for(argv: Sequence[str]) -> dict[str, AnyOperation]:
-    """Those that `argv` may mean. Importing all the others would double the time to start."""
-    words = argv[2:] if argv and argv[0] == "--db" else argv
-    first = words[0] if words else ""
-    found = [name for name in sorted(commands.COMMANDS) if name.partition(" ")[0] == first]
-    return {name: commands.find(name) for name in found} or all_commands()
+    """Import the commands that begin with the first word of `argv`, and no others."""
+    words = iter(argv)
+    for word in words:
+        if word == "--db":
+            next(words, None)
+        elif not word.startswith("-"):
+            return {name: commands.find(name) for name in _starting_with(word)}
+    return {}
 
 
-def build(prog: str = "deltos", argv: Sequence[str] = ()) -> Parser:
-    """A command that has subcommands and also runs alone, as `sessions` does, takes no words."""
+def build(prog: str = "deltos", argv: Sequence[str] | None = None) -> CommandParser:
+    """Build a parser that understands `argv`, or every command if that is left out."""
     groups: dict[str, dict[str, AnyOperation]] = {}
-    for name, command in commands_for(argv).items():
+    for name, command in (commands.operations() if argv is None else commands_for(argv)).items():
         first, _, rest = name.partition(" ")
         groups.setdefault(first, {})[rest] = command
-    parser = Parser(
+    parser = CommandParser(
         prog=prog,
-        description="Long-term memory for Hermes Agent.",
-        epilog=overview(groups, prog),
+        usage="%(prog)s [--db PATH] COMMAND ...",
+        description="\n".join(
+            [
+                "Long-term memory for Hermes Agent.\n\ncommon commands:",
+                *(f"  {name:<12}{line}" for name, line in COMMON.items()),
+            ]
+        ),
+        epilog=_help_hint(prog),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.add_argument("--help-all", action=_HelpAll, nargs=0, help="list every command and exit")
     parser.add_argument("--db", metavar="PATH", help="the store; by default that of $HERMES_HOME")
     parser.add_argument("--version", action="version", version=f"deltos {VERSION}")
-    top = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
+    top = parser.add_subparsers(prog=prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS)
     for first, group in groups.items():
-        own = group.pop("", None)
+        own = group.pop("", None)  # `sessions` runs alone, and also has subcommands
         branch = top.add_parser(first, description=own.help if own else None, allow_abbrev=False)
         if own:
             _add_command(branch, own)
@@ -66,10 +122,38 @@ def build(prog: str = "deltos", argv: Sequence[str] = ()) -> Parser:
     return parser
 
 
+def _starting_with(word: str) -> list[str]:
+    return sorted(name for name in commands.COMMANDS if name.partition(" ")[0] == word)
+
+
+def _help_hint(prog: str) -> str:
+    return f"Each command has its own help: {prog} recall --help"
+
+
+def _full_help(prog: str) -> str:
+    lines = [f"usage: {prog} [--db PATH] COMMAND ..."]
+    margin = " " * _HELP_INDENT
+    for title, words in GROUPS.items():
+        lines.append(f"\n{title}:")
+        for name in (name for word in words.split() for name in _starting_with(word)):
+            label = f"  {name}  ".ljust(_HELP_INDENT)
+            if len(label) > _HELP_INDENT:
+                lines.append(label.rstrip())
+                label = margin
+            lines += textwrap.wrap(
+                commands.find(name).summary,
+                _HELP_WIDTH,
+                initial_indent=label,
+                subsequent_indent=margin,
+                break_on_hyphens=False,
+            )
+    return "\n".join([*lines, "", _help_hint(prog)])
+
+
 def walk(
     parser: argparse.ArgumentParser, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], argparse.ArgumentParser, list[str]]]:
-    """Each command's words and parser, with the subcommands and flags that may follow."""
+    """Yield each command's words and parser, with the subcommands and flags that may follow."""
     actions = parser._actions  # argparse has no public way to list them
     below = {
         name: child
@@ -84,7 +168,7 @@ def walk(
 
 
 def arguments(command: AnyOperation, namespace: argparse.Namespace) -> dict[str, Any]:
-    """What was typed. Defaults and conversion are left to the operation."""
+    """Return the arguments that were typed. Defaults and conversion are left to the operation."""
     typed = vars(namespace)
     given = {}
     for name, field in command.params.model_fields.items():
@@ -96,7 +180,7 @@ def arguments(command: AnyOperation, namespace: argparse.Namespace) -> dict[str,
 
 
 def spelling(command: AnyOperation, name: str) -> str:
-    """A parameter as the command line spells it."""
+    """Return a parameter's name as the command line spells it."""
     name, _, within = name.partition(".")
     field = command.params.model_fields.get(name)
     if field is None or (within and _bare(field.annotation) not in (list, dict)):
@@ -166,7 +250,7 @@ def _positional(field: FieldInfo) -> Positional | None:
 
 
 def _inner(annotation: Any) -> Any:
-    """The type without its `Annotated` and its `| None`."""
+    """Return the type without its `Annotated` and its `| None`."""
     while get_origin(annotation) in (Annotated, Union, types.UnionType):
         annotation = get_args(annotation)[0]
     return annotation
@@ -191,7 +275,7 @@ def _choices(annotation: Any) -> list[str]:
 
 
 def _pair(text: str) -> tuple[str, object]:
-    """`true`, `3` and `"3"` keep their JSON types. Anything else is a string."""
+    """Parse KEY=VALUE. `true`, `3` and `"3"` keep their JSON types; anything else is a string."""
     key, sign, value = text.partition("=")
     if not sign:
         raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
@@ -200,3 +284,49 @@ def _pair(text: str) -> tuple[str, object]:
     except ValueError:
         return key, value
     return key, parsed if isinstance(parsed, bool | int | str) else value
+
+
+# Shell completion
+
+
+class CompletionParams(Params):
+    """The parameters of `completion`."""
+
+    shell: Annotated[Literal["bash", "zsh", "fish"], Positional()] = Field(description="Your shell")
+
+
+_BASH = """\
+_deltos() {{
+  local route= word offered
+  for word in "${{COMP_WORDS[@]:1:COMP_CWORD-1}}"; do
+    case "${{route:+$route }}$word" in {known}) route="${{route:+$route }}$word" ;; esac
+  done
+  case "$route" in
+{cases}
+  esac
+  COMPREPLY=($(compgen -W "$offered" -- "${{COMP_WORDS[COMP_CWORD]}}"))
+}}
+complete -o default -F _deltos deltos"""
+
+
+@operation("completion")
+def completion(ctx: RequestContext, params: CompletionParams) -> str:
+    """Print a script that completes commands and flags: eval "$(deltos completion bash)"."""
+    offers = {" ".join(path): words for path, _, words in walk(build())}
+    if params.shell == "fish":
+        return "\n".join(_fish(offers))
+    script = _BASH.format(
+        known="|".join(f'"{path}"' for path in offers if path),
+        cases="\n".join(
+            f'    "{path}") offered="{" ".join(words)}" ;;' for path, words in offers.items()
+        ),
+    )
+    return "autoload -U +X bashcompinit && bashcompinit\n" * (params.shell == "zsh") + script
+
+
+def _fish(offers: dict[str, list[str]]) -> Iterator[str]:
+    for path, words in offers.items():
+        seen = "; and ".join(f"__fish_seen_subcommand_from {word}" for word in path.split())
+        start = f"complete -c deltos -n '{seen or '__fish_use_subcommand'}'"
+        for word in words:
+            yield f"{start} -l {word[2:]}" if word.startswith("--") else f"{start} -f -a {word}"

@@ -1,4 +1,4 @@
-"""`deltos serve`."""
+"""The commands that keep running: `deltos serve` and `deltos mcp`."""
 
 import os
 import signal
@@ -11,21 +11,24 @@ from pathlib import Path
 
 from pydantic import Field
 
-from ....model.errors import DeltosError, InvalidInput, MissingExtra
-from ....operations.base import Effect, Name, RequestContext, operation
-from ....operations.settings import GrantParams
-from ....runtime import tokens
-from ....runtime.engine import START_SECONDS, Engine, warm
-from ....store.erasure import side_file
-from ....store.files import write_atomically
-from ...http import ceilings
-from ...http.protocol import DEFAULT_PORT
-from ..output import note
+from ...model.errors import DeltosError, InvalidInput, MissingExtra
+from ...model.people import OWNER, Viewer
+from ...operations.base import Effect, Name, RequestContext, operation
+from ...operations.settings import GrantParams
+from ...runtime import tokens
+from ...runtime.engine import START_SECONDS, Engine, warm
+from ...store.erasure import side_file
+from ...store.files import write_atomically
+from ..http import ceilings
+from ..http.protocol import DEFAULT_PORT, PREFIX
+from .output import note, say
 
-_SHORTEST_PUBLIC_TOKEN = 32
+_MIN_PUBLIC_TOKEN_LENGTH = 32
 
 
 class ServeParams(GrantParams):
+    """The parameters of `serve`."""
+
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port; 0 takes a free one")
     host: Name = Field("127.0.0.1", description="The address to listen on")
     allow_host: list[Name] = Field([], description="Also answer to this host name")
@@ -42,7 +45,9 @@ class ServeParams(GrantParams):
 
 
 @dataclass(frozen=True, slots=True)
-class Started:
+class ServerAddress:
+    """Where a server that has begun to listen is reached, and with which token."""
+
     url: str
     #: The link that signs a browser in.
     inspector: str | None
@@ -61,9 +66,9 @@ def serve(ctx: RequestContext, params: ServeParams) -> None:
     if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2"))):
         raise MissingExtra("server", "`deltos serve`")
 
-    from ...http import listening
-    from ...http.app import create_app
-    from ...http.site import Site
+    from ..http import listening
+    from ..http.app import create_app
+    from ..http.site import Site
 
     grant = params.grant(ctx, "server")
     with ExitStack() as stack:
@@ -82,23 +87,32 @@ def serve(ctx: RequestContext, params: ServeParams) -> None:
             note("Other machines can connect, without encryption. Use a TLS proxy or a VPN.")
         url = listening.url_of(listener)
         link = f"{url}/signin?code={site.keyring.link_code}" if site.has_inspector else None
-        started = Started(url, link)
+        started = ServerAddress(url, link)
         if not given and sys.stdout.isatty():
             started = replace(started, token=token)
         elif not given:  # The output is probably a log.
             file = side_file(engine.path, f"token-{listener.getsockname()[1]}")
-            started = replace(started, token_file=stack.enter_context(_kept_in(file, token)))
+            started = replace(started, token_file=stack.enter_context(_token_file(file, token)))
         ctx.announce(started)
         server.run([listener])
+
+
+def show_address(started: ServerAddress) -> None:
+    """Print plain lines, because a table would fold the link on a narrow terminal."""
+    if started.inspector:
+        say(f"Inspector  {started.inspector}")
+    say(f"API        {started.url}{PREFIX}")
+    elsewhere = f"in {started.token_file}" if started.token_file else "from DELTOS_TOKEN"
+    say(f"Token      {started.token or elsewhere}")
 
 
 def _given_token(*, public: bool) -> str:
     token = os.environ.get("DELTOS_TOKEN", "").strip()
     if not (token.isascii() and token.isprintable()):
         raise InvalidInput("DELTOS_TOKEN must be one line of ASCII, since it travels in a header")
-    if public and 0 < len(token) < _SHORTEST_PUBLIC_TOKEN:
+    if public and 0 < len(token) < _MIN_PUBLIC_TOKEN_LENGTH:
         raise InvalidInput(
-            f"DELTOS_TOKEN needs {_SHORTEST_PUBLIC_TOKEN} characters or more when other machines "
+            f"DELTOS_TOKEN needs {_MIN_PUBLIC_TOKEN_LENGTH} characters or more when other machines "
             "can connect; unset it to have one generated"
         )
     return token
@@ -112,9 +126,23 @@ def _warn_if_unavailable(engine: Engine) -> None:
 
 
 @contextmanager
-def _kept_in(file: Path, token: str) -> Iterator[Path]:
+def _token_file(file: Path, token: str) -> Iterator[Path]:
     write_atomically(file, token)
     try:
         yield file
     finally:
         file.unlink(missing_ok=True)
+
+
+@operation("mcp", Effect.WRITES)
+def mcp(ctx: RequestContext, params: GrantParams) -> None:
+    """Give this memory to an MCP client over stdio, as the owner or as --peer."""
+    if not find_spec("mcp"):
+        raise MissingExtra("mcp", "`deltos mcp`")
+
+    from ..mcp.server import serve
+
+    grant = params.grant(ctx, "mcp")
+    viewer = Viewer(grant.peer or OWNER, workspace=grant.workspace)
+    with closing(Engine(ctx.engine.path, ctx.engine.host, resident=True)) as engine:
+        serve(RequestContext(engine, viewer, actor="mcp", by_model=True, read_only=grant.read_only))

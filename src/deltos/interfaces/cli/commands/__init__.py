@@ -1,1 +1,0 @@
-"""Operations that make sense only at a terminal, such as installing or serving."""

@@ -1,0 +1,666 @@
+"""How the result of each command is shown to a person. `VIEWS`, at the end, is the table.
+
+Result types are imported for checking only, so that showing one result loads no other command.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Any
+
+from ...hosts.hermes.home import Home
+from ...model.results import Block, Concern, Item, Recalled, SearchStatus
+from ...model.settings import Settings
+from ...operations.base import to_json
+from ...runtime.plugins import load
+from ...text.quoting import one_line, shorten
+from .output import note, pairs, print_json, say, show_fields, show_rows, table
+
+if TYPE_CHECKING:
+    from ...features.curation.approval import Waiting
+    from ...features.curation.asking import Answer
+    from ...features.curation.maintenance.report import Report as MaintenanceReport
+    from ...features.importers.report import Report, Reports
+    from ...hosts.hermes.commands import Schedule
+    from ...operations.exporting import Exported
+    from ...operations.facts import Card, Revised
+    from ...operations.forgetting import Affected, Forgotten
+    from ...operations.health import Diagnosis, StatusReport
+    from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone
+    from ...operations.listings import FactRow
+    from ...operations.maintenance import AllPairsPlan, Decided, PairPlan
+    from ...operations.records import Reading
+    from ...operations.review import PacketJson, Patched
+    from ...operations.settings import Values
+    from ...operations.storage import Verified
+    from ...operations.sync import Rivalry, RivalVersion, Synced
+    from ...retrieval.typed_search import Found
+
+View = Callable[[Any], None]
+
+#: The maintenance report is also a chat message, so each of its lists is kept short.
+_MAX_LINES = 12
+_MAX_PEERS = 8
+_MAX_DEAD_LETTERS = 20
+_HEADLINES = {
+    "ok": ("All is well.", "bold green"),
+    "attention": ("Working, but something needs attention.", "bold yellow"),
+    "unavailable": ("Memory is unavailable.", "bold red"),
+}
+
+
+def show(command: str, result: object) -> None:
+    """Print what `command` returned, and say so if it was only a preview."""
+    if result == []:
+        say("(none)")
+    else:
+        view_for(command)(result)
+    if getattr(result, "mode", None) == "dry-run":
+        note("This was a preview; nothing was changed.")
+
+
+def view_for(command: str) -> View:
+    """Return the view that `VIEWS` names for a command, or else the general one."""
+    by_pattern = (v for key, v in VIEWS.items() if "*" in key and fnmatchcase(command, key))
+    found = VIEWS.get(command) or next(by_pattern, show_fields)
+    view: View = load(found) if isinstance(found, str) else found
+    return view
+
+
+def _columns(**headings: str) -> View:
+    """Return a view of a listing that shows these attributes under these headings."""
+    return partial(show_rows, headings=headings)
+
+
+# What is remembered
+
+_sessions = _columns(
+    id="Id",
+    platform="Platform",
+    audience="Audience",
+    updated_at="Last active",
+    pinned="Pinned",
+    title="Title",
+)
+_messages = _columns(
+    id="Id", ref="Ref", created_at="When", peer_id="Who", content="Text", correction="Since then"
+)
+_facts = _columns(
+    ref="Ref",
+    subject_peer_id="About",
+    content="Fact",
+    status="Status",
+    source="Source",
+    updated_at="Changed",
+)
+
+
+def _fact(fact: FactRow) -> None:
+    pairs(
+        [
+            *(("ref", fact.ref.short), ("fact", fact.content), ("about", fact.subject_peer_id)),
+            *(("audience", fact.audience), ("status", fact.status)),
+        ]
+    )
+
+
+def _card(card: Card) -> None:
+    say(f"The card of {card.peer}", "bold")
+    for ref, line in zip(card.refs, card.card, strict=True):
+        say(f"[{ref.short}] {line}")
+    for change in ("removed", "pending"):
+        for line in (card.diff or {}).get(change, ()):
+            say(f"{change}: {line}", "dim")
+
+
+def _recalled(found: Recalled) -> None:
+    if found.items:
+        rows = [(i.ref.short, i.at.date(), i.author, i.kind, _item_text(i)) for i in found.items]
+        table(("Ref", "When", "Who", "Kind", "Text"), rows)
+    elif found.status is not SearchStatus.UNAVAILABLE:
+        say("Nothing matched.")
+    if found.why_not:
+        say(f"\nThe ref you asked about: {found.why_not}")
+    _note_reason(found.status, found.reason)
+
+
+def _block(block: Block) -> None:
+    if block.text:
+        say(block.text)
+    elif block.status is not SearchStatus.UNAVAILABLE:
+        note("Nothing would be injected.")
+    if block.relevance is not None:
+        say(f"\nRelevance of history: {block.relevance:.2f} (it is injected from 0.50)")
+        for item in block.items:
+            say(
+                f"[{item.ref.short}] {_score_parts(item) or 'given once in each conversation'}",
+                "dim",
+            )
+    _note_reason(block.status, block.reason)
+
+
+def _found(found: Found) -> None:
+    if found.status is not SearchStatus.UNAVAILABLE:
+        say(found.context or "Nothing matched.")
+    if found.exclusions:
+        table(("Ref", "Reason"), [(e.ref.short, e.reason) for e in found.exclusions], "\nLeft out")
+    if found.coverage.candidate_truncated:
+        note(f"Only the best {found.coverage.candidate_count} matches were considered.")
+    _note_reason(found.status, found.reason)
+
+
+def _reading(reading: Reading) -> None:
+    if reading.text is None:
+        note(f"{reading.ref} is not served: {reading.reason}")
+        return
+    say(reading.text)
+    if remark := "This is a hypothesis." if reading.kind == "hypothesis" else reading.correction:
+        note(remark)
+
+
+def _item_text(item: Item) -> str:
+    remarks = [
+        item.correction,
+        f"said {item.repeats} times" if item.repeats > 1 else None,
+        _score_parts(item),
+    ]
+    return "\n".join(
+        [" ".join((item.excerpt or item.text).split()), *(f"({r})" for r in remarks if r)]
+    )
+
+
+def _score_parts(item: Item) -> str | None:
+    parts = ", ".join(f"{name} {part:+}" for name, part in list((item.why or {}).items())[:8])
+    return f"score {item.score}: {parts}" if parts else None
+
+
+def _note_reason(status: SearchStatus, reason: str | None) -> None:
+    if reason:
+        note(f"{status.capitalize()}: {reason}")
+
+
+# Changes, and where a memory came from
+
+
+def _forgotten(result: Forgotten) -> None:
+    verb = "erase" if result.erase else "forget"
+    done = f"Would {verb}" if result.mode == "dry-run" else "Erased" if result.erase else "Forgot"
+    say(f"{done} {result.count} record{'s' * (result.count != 1)}.", "bold")
+    _affected(None, result.items)
+    _affected("These come from the same words, and stay unless you name them too", result.spared)
+    _affected("These say something like it, and stay unless you name them too", result.similar)
+    say("\nOut of reach", "bold")
+    for line in result.out_of_reach:
+        say(f"- {line}")
+    if result.erasure == "pending":
+        say(
+            "\nThe bytes are not gone yet: another program is reading the store. "
+            "Run `deltos verify` later.",
+            "yellow",
+        )
+
+
+def _affected(title: str | None, items: Sequence[Affected]) -> None:
+    if items:
+        rows = [(i.ref.short, i.kind, i.at.date(), i.why, i.text) for i in items]
+        table(("Ref", "Kind", "When", "Why", "Text"), rows, title and f"\n{title}")
+
+
+def _revised(result: Revised) -> None:
+    pairs(
+        [
+            *(
+                ("ref", result.ref.short),
+                ("replaces", result.replaces.short),
+                ("text", result.text),
+            ),
+            *(("status", result.status), ("audience", result.audience)),
+            ("no longer served", " ".join(ref.short for ref in result.stopped)),
+            ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
+        ]
+    )
+
+
+def _explanation(result: Explanation) -> None:
+    r = result.record
+    pairs(
+        [
+            *(("ref", r.ref), ("kind", r.kind), ("text", r.text), ("state", _version_state(r))),
+            *(("since then", r.correction), ("author", r.author), ("about", result.subject)),
+            *(("said", r.at), ("audience", r.audience), ("session", result.session)),
+            *(
+                ("source", result.source),
+                ("source id", result.source_id),
+                ("shown in", result.shown_in),
+            ),
+        ]
+    )
+    if len(result.versions) > 1:
+        _versions("\nVersions", result.versions)
+    _relatives("\nIt comes from", result.parents)
+    _relatives("\nWhat depends on it", result.dependents)
+
+
+def _undone(result: Undone) -> None:
+    verb = "Would undo" if result.mode == "dry-run" else "Undid"
+    many = len(result.changesets) > 1
+    say(
+        f"{verb} {len(result.changesets)} changesets."
+        if many
+        else f"{verb} changeset {result.changesets[0]}."
+    )
+    if result.versions:
+        _versions(None, result.versions)
+
+
+def _history(entries: Sequence[ChangesetRow]) -> None:
+    rows = [(e.id, e.at, e.actor, e.action, _changeset_lines(e)) for e in entries]
+    table(("No.", "When", "By", "Action", "What"), rows)
+
+
+def _changeset_lines(entry: ChangesetRow) -> list[str]:
+    lines = [
+        f"[{v.ref.short}] {v.kind}, {v.status}: {_version_text(v, 70)}" for v in entry.versions[:3]
+    ]
+    if entry.written > len(lines):
+        lines.append(f"{entry.written:,} versions in all")
+    remarks = (
+        entry.reason and f"reason: {entry.reason}",
+        entry.run and f"part of {entry.run}",
+        entry.undone_by and f"undone by {entry.undone_by}",
+    )
+    return [*lines, *entry.changes[:3], *(remark for remark in remarks if remark)]
+
+
+def _versions(title: str | None, versions: Sequence[TracedVersion]) -> None:
+    rows = [(v.ref.short, v.written, _version_state(v), _version_text(v)) for v in versions]
+    table(("Ref", "Written", "State", "Text"), rows, title)
+
+
+def _relatives(title: str, relatives: Sequence[Relative]) -> None:
+    if relatives:
+        rows = [
+            (
+                v.ref.short,
+                f"{r.relation} ({r.of.short})",
+                v.kind,
+                v.author,
+                v.at.date(),
+                _version_state(v),
+                _version_text(v),
+            )
+            for r in relatives
+            for v in [r.version]
+        ]
+        table(("Ref", "Link", "Kind", "Who", "When", "State", "Text"), rows, title)
+
+
+def _version_state(version: TracedVersion) -> str:
+    wording = {"source_revoked": "forgotten", "version_not_current": "out of date"}
+    return wording.get(version.refusal, version.refusal) if version.refusal else "served"
+
+
+def _version_text(version: TracedVersion, limit: int = 300) -> str:
+    return shorten(" ".join(version.text.split()), limit) if version.text else "(no text)"
+
+
+# Review and maintenance
+
+
+def _decided(result: Decided) -> None:
+    if result.items:
+        rows = ((item.id, item.about, item.text) for item in result.items)
+        table(("id", "about", "text"), rows, result.decision.capitalize())
+    else:
+        say(f"Nothing was {result.decision}.")
+    if result.changeset:
+        say(f"To take it back: deltos undo {result.changeset} --apply", "dim")
+    if result.left:
+        say(f"{result.left} more waiting; `all` leaves out questions and candidates.", "dim")
+
+
+def _packet(document: PacketJson) -> None:
+    print_json(to_json(document))
+
+
+def _patched(result: Patched) -> None:
+    if not result.validation.valid:
+        say("The patch was refused, and nothing was changed:", "bold red")
+        _bullets(result.validation.errors)
+        return
+    if result.replayed:
+        say("This patch was applied before; nothing was changed.")
+        return
+    say("The patch was applied." if result.mode == "apply" else "The patch is valid.", "bold")
+    counts = result.would_write or result.writes
+    if isinstance(counts, dict):
+        pairs((name, value) for name, value in counts.items() if not isinstance(value, list))
+    _bullets(result.skipped)
+    _bullets([prompt["question"] for prompt in result.human_prompts or ()])
+    _undo_hint(result.changeset)
+
+
+def _pair_plan(plan: PairPlan) -> None:
+    say(f"{plan.subject_peer_id}, as seen by {plan.observer_peer_id}", "bold")
+    steps = [f"promote: {each.content}" for each in plan.candidate_promotions]
+    steps += [f"drop as a duplicate: {each.content}" for each in plan.candidate_supersedes]
+    steps += [f"put on the card: {line}" for line in plan.card_additions]
+    for step in steps or ["nothing to do"]:
+        say(f"- {one_line(step)}")
+    _undo_hint(plan.changeset)
+
+
+def _all_pairs(plan: AllPairsPlan) -> None:
+    changed = [each for each in plan.pairs if each.changes_something]
+    for each in changed:
+        _pair_plan(each)
+    say(f"Pairs with changes: {len(changed)} of {len(plan.pairs)}.")
+    _undo_hint(plan.run)
+
+
+def _maintenance_report(report: MaintenanceReport) -> None:
+    from ...features.curation.maintenance.marks import Mode
+
+    applied = report.mode is Mode.APPLY
+    counts = ", ".join(f"{count} {what}" for what, count in report.counts.items())
+    if counts:
+        outcome = counts if applied else f"with --apply, {counts}"
+    else:
+        outcome = "no change" if report.model_calls or report.stopped else "nothing new is due"
+    title = "Memory maintenance" if applied else "Memory review, changing nothing"
+    say(f"{title}: {outcome}. Model calls: {report.model_calls}.", "bold")
+    changes = sorted(report.changed, key=lambda change: change.what)
+    for what, group in groupby(changes, key=lambda change: change.what):
+        lines = [
+            (f"{c.about}: " if c.about else "")
+            + shorten(one_line(c.text), 160)
+            + (f" [{c.ref.short}]" if c.ref and applied else "")
+            for c in group
+        ]
+        _section(what.capitalize(), lines)
+    if hidden := sum(report.counts.values()) - len(report.changed):
+        say(f"\nNot quoted here, as they are private to other chats: {hidden}.")
+    _section("Skipped", [f"{each.task}: {each.why}" for each in report.skipped])
+    _section("Would ask you", [_waiting(each) for each in report.waiting if not each.id])
+    _section("Waiting for you", [f"{w.id}: {_waiting(w)}" for w in report.waiting if w.id])
+    if any(each.id for each in report.waiting):
+        say('Reply "memory approve ID" or "memory reject ID", or use `deltos approve ID`.', "dim")
+    if report.waiting_elsewhere:
+        say(f"\n`deltos pending` shows {report.waiting_elsewhere} more waiting for you.")
+    if report.stopped:
+        say(f"\nStopped early: {report.stopped}. The next run goes on from here.")
+    if report.undo:
+        say(f"\nTo take it all back: {report.undo}", "dim")
+
+
+def _answer(result: Answer) -> None:
+    say(result.answer or "Memory does not tell.")
+    _section(
+        "From",
+        [
+            f"{item.at:%Y-%m-%d} {item.author}: "
+            f"{shorten(one_line(item.excerpt or item.text), 160)} [{item.ref.short}]"
+            for item in result.citations
+        ],
+    )
+
+
+def _schedule(result: Schedule) -> None:
+    for job in result.jobs:
+        show_fields(job)
+    if not result.jobs:
+        say("There is no maintenance job. `deltos schedule create` makes one.")
+    if result.every_turns:
+        say(f"A short maintenance runs in the background every {result.every_turns} turns.")
+    elif result.jobs and not result.gateway_running:
+        note(
+            "The job fires only while the Hermes gateway runs, and it is not running. Without "
+            "one, use: deltos config maintain_every_turns 20"
+        )
+
+
+def _waiting(item: Waiting) -> str:
+    from ...features.curation.approval import State
+
+    text = shorten(one_line(item.text.replace("\n", "; ")), 400)
+    return text if item.state is State.QUESTION else f"{text} ({item.why})"
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        say(f"\n{title}", "bold")
+        more = len(lines) - _MAX_LINES
+        _bullets(lines[:_MAX_LINES] + [f"and {more} more"] * (more > 0))
+
+
+def _bullets(lines: list[str]) -> None:
+    for line in lines:
+        say(f"- {one_line(line)}")
+
+
+def _undo_hint(change: int | str | None) -> None:
+    if change:
+        say(f"To take it back: deltos undo {change} --apply", "dim")
+
+
+# Health and settings
+
+
+def _status(report: StatusReport) -> None:
+    say(*_HEADLINES[report["status"]])
+    _concerns(report["concerns"])
+    if report["incidents"]:
+        rows = [(i.at, i.during, i.count, i.message) for i in report["incidents"]]
+        table(
+            ("Last", "During", "Times", "What"),
+            rows,
+            "\nFailures that were caught (`status --clear` dismisses them)",
+        )
+    say()
+    sections = {k: v for k, v in report.items() if k not in ("status", "concerns", "incidents")}
+    pairs((name, _status_lines(facts)) for name, facts in sections.items())
+
+
+def _diagnosis(diagnosis: Diagnosis) -> None:
+    for line in diagnosis.mended:
+        say(f"Mended: {line}", "green")
+    if diagnosis.ok:
+        say(*_HEADLINES["ok"])
+    _concerns(diagnosis.concerns)
+
+
+def _concerns(concerns: list[Concern]) -> None:
+    for concern in concerns:
+        say(f"- {concern.message}")
+        if concern.fix:
+            say(f"    {concern.fix}", "cyan")
+
+
+def _status_lines(facts: object) -> object:
+    """Put a section's short values on one line, and each long one on its own."""
+    if not isinstance(facts, dict):
+        return facts
+    given = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
+    short = {key: value for key, value in given.items() if len(str(value)) <= 30}
+    return [line for line in (short, *({k: v} for k, v in given.items() if k not in short)) if line]
+
+
+def _settings(values: Values) -> None:
+    rows = [
+        (key, json.dumps(value), Settings.model_fields[key].description)
+        for key, value in values.items()
+    ]
+    table(("Setting", "Value", "Meaning"), rows)
+
+
+def _verified(result: Verified) -> None:
+    if result.ok:
+        say(f"The store, its index, the ledger and the witness agree (epoch {result.epoch}).")
+    for line in (*result.problems, *result.warnings):
+        say(f"- {line}", "yellow")
+
+
+# Imports, exports and sync
+
+
+def _imported(result: Report) -> None:
+    _import_source(result)
+    _import_next_steps([result], result.run, result.backup_path)
+
+
+def _imported_all(result: Reports) -> None:
+    if not result.sources:
+        say(f"Found nothing to import in {result.home}.")
+        return
+    for number, source in enumerate(result.sources):
+        if number:
+            say()
+        _import_source(source)
+    _import_next_steps(result.sources, result.run, result.backup_path)
+
+
+def _exported(result: Exported) -> None:
+    say(f"Wrote {' and '.join(map(str, result.files))} ({result.bytes:,} bytes).")
+    for warning in result.warnings:
+        say(f"- {warning}", "yellow")
+
+
+def _import_source(result: Report) -> None:
+    from ...features.importers.report import Preview
+
+    source = result.source
+    place = source.get("path") or source.get("db_path") or source.get("base_url")
+    say(f"{source['kind']}: {place}", "bold")
+    rows = [
+        (name.replace("_", " "), *(f"{count:,}" if count else "" for count in fates.values()))
+        for name, fates in result.outcome.items()
+        if result.counts[name] and name != "session_peers"
+    ]
+    if rows:
+        table(("", "New", "Here already", "Forgotten"), rows)
+    if isinstance(result, Preview) and (peers := result.preview["peers"][:_MAX_PEERS]):
+        names = [shorten(one_line(peer["id"]), 40) for peer in peers]
+        more = ", …" * (result.counts["peers"] > len(peers))
+        say(f"People: {', '.join(names)}{more}")
+    for warning in result.warnings:
+        say(f"- {warning}", "yellow")
+
+
+def _import_next_steps(reports: list[Report], run: str | None, backup: Path | None) -> None:
+    store = reports[0].target["db_path"]
+    command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
+    if reports[0].mode == "dry-run":
+        has_news = any(fates["new"] for report in reports for fates in report.outcome.values())
+        say("\nAdd --apply to import it." if has_news else "\nThere is nothing new.")
+    elif run is None:
+        say("\nThere was nothing new.")
+    else:
+        say()
+        pairs(
+            [
+                ("backup", backup),
+                ("to take it back", f"{command} undo {run} --apply"),
+                ("to search by meaning", f"{command} index"),
+            ]
+        )
+
+
+def _synced(result: Synced) -> None:
+    for each in result.exchanges:
+        moved = f"sent {each.sent:,}, received {each.received:,}"
+        say(f"{each.remote}: {moved if each.sent or each.received else 'nothing new'}")
+        if each.refilled:
+            note("The database had lost changes, so this store offered it everything again.")
+        if each.set_aside:
+            table(
+                ("Going", "What", "Why"),
+                [(a.direction, a.what, a.reason) for a in each.set_aside[:_MAX_DEAD_LETTERS]],
+                f"Set aside: {len(each.set_aside):,} (--retry tries them again)",
+            )
+    if result.rivals:
+        note(f"Concurrent corrections wait for review: {result.rivals}. See `deltos sync rivals`.")
+
+
+def _kept(side: RivalVersion) -> None:
+    say(f"Kept [{side.ref.short}] {side.text}")
+
+
+def _rivalries(rivalries: list[Rivalry]) -> None:
+    rows = [
+        (role, s.ref.short, f"{s.written:%Y-%m-%d %H:%M}", s.status, s.audience, s.text)
+        for each in rivalries
+        for role, s in (("served", each.served), ("rival", each.rival))
+    ]
+    table(("", "Ref", "Written", "Status", "Audience", "Text"), rows)
+    note("Settle each with `deltos sync keep REF`.")
+
+
+#: The view of each command, or of each that matches a pattern. A string names a function that is
+#: imported when it is needed.
+VIEWS: dict[str, View | str] = {
+    "aliases": _columns(alias="Alias", peer_id="Peer", source="Source", verified="Verified"),
+    "apply-*": _patched,
+    "approve": _decided,
+    "around": _messages,
+    "ask": _answer,
+    "card set": _card,
+    "card show": _card,
+    "cards": _columns(subject_peer_id="Peer", items="Card", updated_at="Changed"),
+    "config": _settings,
+    "consolidate": _pair_plan,
+    "context": _block,
+    "correct": _revised,
+    "doctor": _diagnosis,
+    "explain": _explanation,
+    "export": _exported,
+    "fact *": _fact,
+    "facts": _facts,
+    "forget": _forgotten,
+    "history": _history,
+    "import *": _imported,
+    "import auto": _imported_all,
+    "maintain": _maintenance_report,
+    "maintenance": _all_pairs,
+    "messages": _messages,
+    "peers": _columns(id="Id", display_name="Name", kind="Kind", created_at="Since"),
+    "pending": _columns(id="id", state="state", about="about", text="text", why="why"),
+    "questions": _columns(id="id", asked_at="asked", question="question"),
+    "read": _reading,
+    "recall": _recalled,
+    "reflection-maintenance": _packet,
+    "reject": _decided,
+    "retract": _revised,
+    "schedule": _schedule,
+    "schedule *": _schedule,
+    "schedule prompt": say,
+    "search": _facts,
+    "sessions": _sessions,
+    "share": _revised,
+    "status": _status,
+    "sync": _synced,
+    "sync keep": _kept,
+    "sync rivals": _rivalries,
+    "typed-search": _found,
+    "undo": _undone,
+    "verify": _verified,
+    "*-packet": _packet,
+    "demo": "interfaces.cli.demo:show_demo",
+    "serve": "interfaces.cli.servers:show_address",
+    "admit": "contrib.delivery.commands:show_admission",
+    "changes": "contrib.delivery.feed:show_page",
+    "demo admission": "contrib.delivery.commands:show_demo",
+    "reconcile": "contrib.delivery.feed:show_repair",
+    "render": "contrib.delivery.commands:show_rendering",
+    "install-shim": "contrib.local_memory.plugin:show_shim",
+    "policy *": "contrib.policies.commands:show_policy",
+    "policy compare": "contrib.policies.commands:show_comparison",
+    "policy list": "contrib.policies.commands:show_policies",
+    "policy record": "contrib.policies.commands:show_recorded",
+    "policy runs": "contrib.policies.commands:show_runs",
+}
