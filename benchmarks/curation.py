@@ -18,8 +18,8 @@ from hermes_local_memory import LocalMemoryStore
 from hermes_local_memory.reflection import build_reflection_maintenance_plan
 
 from deltos import Memory
-from deltos.features.curation.dialogue import Message
-from deltos.features.curation.maintenance.marks import Mode
+from deltos.features.curation.language_model import ChatMessage
+from deltos.features.curation.maintenance import MaintenanceMode
 from deltos.operations.base import RequestContext
 from deltos.operations.maintenance import run_maintenance
 from deltos.operations.review import reflection_packets
@@ -119,7 +119,7 @@ def compare(theirs: Path, ours: Path, repeats: int) -> None:
     )
 
 
-def greedy(messages: Sequence[Message]) -> str:
+def greedy(messages: Sequence[ChatMessage]) -> str:
     """A stand-in for the worst model: it keeps all that it can, and fills the card."""
     packet = json.loads(messages[1]["content"])
     if window := packet.get("message_window"):
@@ -148,7 +148,7 @@ def keep_maintaining(path: Path, runs: int) -> None:
         budget = engine.settings.context_budget
         for run in range(1, runs + 1):
             start = time.process_time()
-            report = run_maintenance(RequestContext(engine), greedy, Mode.APPLY)
+            report = run_maintenance(RequestContext(engine), greedy, MaintenanceMode.APPLY)
             calls, cpu = calls + report.model_calls, cpu + time.process_time() - start
             assert not report.skipped, report.skipped
             block = max(len(memory.context(q, peer="ines").text) for q in synthetic.questions(10))

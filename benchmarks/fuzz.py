@@ -82,7 +82,7 @@ def parsers(folder: Path) -> dict[str, Parser]:
         given = as_object(JsonReader("patch").reply(text), "patch")
         for review in Review:
             with suppress(DeltosError):
-                patches.parse(review, given)
+                patches.parse_patch(review, given)
 
     def identity_map(text: str) -> None:
         (folder / "map.json").write_bytes(text.encode(errors="surrogatepass"))

@@ -7,7 +7,7 @@ from ..runtime.host import Host
 
 def host_of(store: Path) -> Host:
     """Return the host that a store belongs to, judging by its path alone."""
-    from .hermes.home import HermesHost, Home
+    from .hermes.home import HermesHost, Home, ShellAwareHost
 
     home = Home.around(store.expanduser().absolute())
-    return HermesHost(home) if home else Host()
+    return HermesHost(home) if home else ShellAwareHost()

@@ -85,7 +85,7 @@ def waiting_count(ctx: RequestContext, params: WaitingCountParams) -> int:
         # Checking so many on every page would cost more than it tells.
         if stats.candidate_count(gate) > 2 * params.limit:
             return params.limit
-        return sum(1 for _ in islice(approval.waiting(gate), params.limit))
+        return sum(1 for _ in islice(approval.waiting_items(gate), params.limit))
 
 
 @operation("browse workspaces")

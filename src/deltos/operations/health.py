@@ -11,8 +11,6 @@ from pydantic import Field
 
 from ..contrib.rushdb.account import Account
 from ..features.curation import approval
-from ..features.curation.maintenance import marks
-from ..features.curation.maintenance.marks import Topic
 from ..features.sync import bookmarks, rivals, trips
 from ..features.sync.postgres.address import SCHEME, Address
 from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
@@ -24,7 +22,7 @@ from ..retrieval import embedding_models
 from ..retrieval.dense import is_installed
 from ..runtime import incidents
 from ..session import turns, undo
-from ..store import index, integrity, meta, vectors
+from ..store import curation_state, index, integrity, meta, vectors
 from ..store.backup import Salvaged, salvage
 from ..store.gate import Gate
 from ..store.migrations import FORMAT
@@ -181,8 +179,8 @@ _ASIDES_SHOWN = 3
 
 def maintenance(ctx: RequestContext) -> Finding:
     with ctx.read() as gate:
-        waiting = sum(1 for _ in approval.waiting(gate, candidates=False))
-        last = marks.stored(gate.db, Topic.RUN, "last")
+        waiting = sum(1 for _ in approval.waiting_items(gate, candidates=False))
+        last = curation_state.last_maintenance(gate)
     things = "1 thing waits" if waiting == 1 else f"{waiting:,} things wait"
     concerns = [Concern(f"{things} for your decision.", "deltos pending")] if waiting else []
     facts = {"every_turns": ctx.settings.maintain_every_turns, "last_run": last, "waiting": waiting}

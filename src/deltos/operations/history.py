@@ -12,11 +12,11 @@ from ..model.people import Audience
 from ..model.records import Kind, Record, Refusal, Relation, Status
 from ..model.refs import Ref
 from ..retrieval.items import correction
-from ..store import impressions, journal
+from ..store import curation_state, impressions, journal
 from ..store import undo as undoing
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.journal import Entity, JournalEntry
+from ..store.journal import Entity, EntityChange, JournalEntry
 from ..text.quoting import shorten
 from .base import Effect, InWorkspace, Name, Positional, Previewed, RequestContext, operation
 from .facts import NamedRecordParams
@@ -199,6 +199,8 @@ def _row(gate: Gate, entry: JournalEntry) -> ChangesetRow:
             )
         elif change.entity is Entity.DROP:
             dropped += 1
+        elif change.entity is Entity.DECISION:
+            changes.append(_describe_decision(entry, change))
         elif change.entity not in (Entity.EVENT, Entity.MEMBER):
             changes.append(f"{change.entity} {change.key}")
     return ChangesetRow(
@@ -215,6 +217,18 @@ def _row(gate: Gate, entry: JournalEntry) -> ChangesetRow:
         versions=[_version(gate, record) for record in journal.written(gate, entry, limit=5)],
         changes=changes[:_MAX_LISTED] + ([f"removed {dropped}"] if dropped else []),
     )
+
+
+def _describe_decision(entry: JournalEntry, change: EntityChange) -> str:
+    subject = curation_state.decision_subject(change.key, change.before)
+    name, (yes, no) = change.key, ("approved", "rejected")
+    if question := subject.question:
+        alias, target = question.alias, question.target
+        name += f" (is {alias} {target}?)" if target else f" (who is {alias}?)"
+        yes, no = "answered yes to", "answered no to"
+    if entry.action == "undo":
+        return f"{'restored' if subject.was_waiting else 'took back'} the decision on {name}"
+    return f"{yes if entry.action == 'approve' else no} {name}"
 
 
 class UndoParams(Previewed):

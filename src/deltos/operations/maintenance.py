@@ -1,24 +1,32 @@
 """Keeping memory tidy: by rule, with a language model, and by the owner's decisions."""
 
-import os
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..features.curation import approval, asking, consolidation
-from ..features.curation.approval import Waiting
-from ..features.curation.asking import Answer
-from ..features.curation.dialogue import Model, ModelExchange
-from ..features.curation.editing import Editor
-from ..features.curation.maintenance.marks import Mode
-from ..features.curation.maintenance.report import Report, report
-from ..features.curation.maintenance.run import Run
-from ..features.curation.pairs import FactScope
-from ..features.curation.questions import Question, open_questions
+from ..features.curation import approval, fact_review
+from ..features.curation.approval import WaitingItem
+from ..features.curation.language_model import (
+    CitedAnswer,
+    LanguageModel,
+    ModelExchange,
+    answer_from_memory,
+)
+from ..features.curation.maintenance import (
+    MaintenanceMode,
+    MaintenanceReport,
+    MaintenanceRun,
+    build_report,
+)
+from ..features.curation.packets import FactScope
+from ..features.curation.patches import Editor
+from ..features.curation.peer_review import IdentityQuestion, open_questions
 from ..model.errors import Forbidden, Unavailable
-from ..model.people import ASSISTANT, EVERYONE, OPERATOR, OWNER, Audience, Viewer
+from ..model.people import ASSISTANT, OPERATOR, OWNER, Viewer
 from ..model.records import Kind, Record
 from ..model.results import Item
 from ..retrieval import search
@@ -33,6 +41,8 @@ from .review import FactScopeParams, editor_for
 
 
 class MaintenanceParams(Previewed):
+    """The arguments of `maintenance`."""
+
     promote_candidates: bool = Field(False, description="Promote candidates of confidence 0.9 up")
     limit: int = Field(
         500, ge=1, le=1_000_000, description="Most active and candidate facts to read"
@@ -40,11 +50,13 @@ class MaintenanceParams(Previewed):
 
 
 class ConsolidateParams(MaintenanceParams, FactScopeParams):
-    pass
+    """The arguments of `consolidate`."""
 
 
 @dataclass(frozen=True, slots=True)
 class FactAction:
+    """A candidate fact that consolidation promotes or drops."""
+
     id: str
     content: str
     kind: str
@@ -53,7 +65,9 @@ class FactAction:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class PairPlan:
+class ConsolidationPlan:
+    """What consolidation did, or would do, to one person's facts and card."""
+
     mode: str
     subject_peer_id: str
     observer_peer_id: str
@@ -74,34 +88,36 @@ class PairPlan:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AllPairsPlan:
+class BulkConsolidationPlan:
+    """What consolidation did, or would do, for everyone."""
+
     mode: str
     promote_candidates: bool
     counts: dict[str, int]
-    pairs: list[PairPlan]
+    pairs: list[ConsolidationPlan]
     writes: dict[str, Any] | list[Any]
     #: What `undo` takes.
     run: str | None
 
 
 @operation("consolidate", Effect.WRITES, for_viewers=True)
-def consolidate(ctx: RequestContext, params: ConsolidateParams) -> PairPlan:
+def consolidate(ctx: RequestContext, params: ConsolidateParams) -> ConsolidationPlan:
     """Drop a person's repeated candidates, promote sure ones, and start a card. No model."""
     with ctx.store.write(ctx.intent("consolidate", apply=params.apply)) as change:
-        plan = _consolidate_scope(ctx, change, params.pair(ctx, change.gate), params)
+        plan = _consolidate_scope(ctx, change, params.scope(ctx, change.gate), params)
     return replace(plan, changeset=change.id)
 
 
 @operation("maintenance", Effect.WRITES, for_viewers=True)
-def maintenance(ctx: RequestContext, params: MaintenanceParams) -> AllPairsPlan:
+def maintenance(ctx: RequestContext, params: MaintenanceParams) -> BulkConsolidationPlan:
     """Consolidate everyone. For the run that uses your model, see `maintain`."""
     with ctx.read() as gate:
-        pairs = consolidation.pairs(gate, by_observer=ctx.viewer.is_operator)
-    plans: list[PairPlan] = []
+        scopes = fact_review.fact_scopes(gate, by_observer=ctx.viewer.is_operator)
+    plans: list[ConsolidationPlan] = []
     run = ctx.store.write_each(
         ctx.intent("consolidate", apply=params.apply),
-        pairs,
-        lambda change, pair: plans.append(_consolidate_scope(ctx, change, pair, params)),
+        scopes,
+        lambda change, scope: plans.append(_consolidate_scope(ctx, change, scope, params)),
     )
     keys = ("candidate_promotions", "candidate_supersedes")
     made = [plan.writes for plan in plans if isinstance(plan.writes, dict)]
@@ -111,7 +127,7 @@ def maintenance(ctx: RequestContext, params: MaintenanceParams) -> AllPairsPlan:
         "cards_replaced": sum(each["card_replaced"] for each in made),
     }
     counts = {key: sum(plan.counts[key] for plan in plans) for key in (*keys, "card_additions")}
-    return AllPairsPlan(
+    return BulkConsolidationPlan(
         mode=params.mode,
         promote_candidates=params.promote_candidates,
         counts={"pairs": len(plans), **counts},
@@ -122,10 +138,10 @@ def maintenance(ctx: RequestContext, params: MaintenanceParams) -> AllPairsPlan:
 
 
 def _consolidate_scope(
-    ctx: RequestContext, change: Changeset, pair: FactScope, params: MaintenanceParams
-) -> PairPlan:
-    done = consolidation.consolidate(
-        change, editor_for(ctx), pair, promote=params.promote_candidates, limit=params.limit
+    ctx: RequestContext, change: Changeset, scope: FactScope, params: MaintenanceParams
+) -> ConsolidationPlan:
+    done = fact_review.consolidate_by_rule(
+        change, editor_for(ctx), scope, promote=params.promote_candidates, limit=params.limit
     )
     revision, person = done.revision, change.gate.people.person
     additions = [fact.text for fact in revision.additions]
@@ -133,10 +149,10 @@ def _consolidate_scope(
         "candidate_promotions": len(revision.promote),
         "candidate_supersedes": len(revision.supersede),
     }
-    return PairPlan(
+    return ConsolidationPlan(
         mode=params.mode,
-        subject_peer_id=person(pair.subject),
-        observer_peer_id=person(pair.observer or ASSISTANT),
+        subject_peer_id=person(scope.subject),
+        observer_peer_id=person(scope.observer or ASSISTANT),
         promote_candidates=params.promote_candidates,
         counts={
             "current_card_items": len(done.card),
@@ -150,9 +166,9 @@ def _consolidate_scope(
         card_additions=additions,
         proposed_card=[*done.card, *additions],
         writes=counts | {"card_replaced": bool(additions)}
-        if params.apply and not done.held
+        if params.apply and not done.deferred_id
         else [],
-        held=done.held,
+        held=done.deferred_id,
     )
 
 
@@ -161,6 +177,8 @@ def _action(fact: Record, reason: str) -> FactAction:
 
 
 class SearchParams(Params):
+    """The arguments of `search`."""
+
     query: Annotated[str, Positional()] = Field(description="Words that a fact should hold")
     peer: Name | None = Field(None, description="Only facts about this person")
     limit: int = Field(10, ge=1, description="How many at most, up to 200")
@@ -179,33 +197,35 @@ def search_facts(ctx: RequestContext, params: SearchParams) -> list[FactRow]:
         return [FactRow.of(gate, gate.locate(item.ref)) for item in found.items]
 
 
-#: Hermes sets this for the commands that its model runs.
-_AGENT_SHELL = "HERMES_SESSION_ID"
-
-
 class PendingParams(Params):
+    """The arguments of `pending`."""
+
     ids: Annotated[list[Name], Positional()] = Field([], description="Only these; by default all")
     limit: int = Field(200, ge=1, le=100_000, description="How many at most")
 
 
 @operation("pending", for_viewers=True)
-def pending(ctx: RequestContext, params: PendingParams) -> list[Waiting]:
+def pending(ctx: RequestContext, params: PendingParams) -> list[WaitingItem]:
     """List what waits for you: held writes, plans, questions, and then candidate facts."""
     with ctx.read() as gate:
         _require_owner(ctx, gate)
         everything = not params.ids or approval.ALL in params.ids
-        matters = approval.waiting(gate) if everything else approval.named(gate, params.ids)
-        return [approval.describe(gate, matter) for matter in islice(matters, params.limit)]
+        found_items = (
+            approval.waiting_items(gate) if everything else approval.items_by_id(gate, params.ids)
+        )
+        return [approval.describe(gate, item) for item in islice(found_items, params.limit)]
 
 
 @operation("questions")
-def questions(ctx: RequestContext, params: Params) -> list[Question]:
+def questions(ctx: RequestContext, params: Params) -> list[IdentityQuestion]:
     """List the open questions about who is who. `approve` links the two; `reject` does not."""
     with ctx.read() as gate:
         return open_questions(gate)
 
 
 class DecideParams(Params):
+    """The arguments of `approve` and `reject`."""
+
     ids: Annotated[list[Name], Positional()] = Field(
         min_length=1, description="Ids from `pending`, or `all` for every held write and plan"
     )
@@ -214,8 +234,10 @@ class DecideParams(Params):
 
 @dataclass(frozen=True, slots=True)
 class Decided:
+    """What the owner approved or rejected."""
+
     decision: str
-    items: list[Waiting]
+    items: list[WaitingItem]
     #: How many things still wait, candidates included.
     left: int
     changeset: int | None
@@ -234,7 +256,7 @@ def reject(ctx: RequestContext, params: DecideParams) -> Decided:
 
 
 def _decide(ctx: RequestContext, params: DecideParams, action: str) -> Decided:
-    if ctx.actor == "operator" and os.environ.get(_AGENT_SHELL):
+    if ctx.actor == "operator" and ctx.engine.host.is_agent_shell():
         raise Forbidden(
             f"this is the agent's shell. Run `deltos {action}` in your own terminal, or type "
             f"`memory {action} ID` in a chat"
@@ -243,11 +265,11 @@ def _decide(ctx: RequestContext, params: DecideParams, action: str) -> Decided:
     with ctx.store.write(ChangeMeta(ctx.intent(action).actor, action)) as change:
         gate = change.gate.seen_by(ctx.viewer)
         _require_owner(ctx, gate)
-        matters = approval.named(gate, params.ids, candidates=params.candidates)
-        items = [approval.describe(gate, matter) for matter in matters]
-        for matter in matters:
-            approval.decide(change, matter, approved=action == "approve")
-        left = sum(1 for _ in approval.waiting(change.gate.seen_by(ctx.viewer)))
+        found_items = approval.items_by_id(gate, params.ids, candidates=params.candidates)
+        items = [approval.describe(gate, item) for item in found_items]
+        for item in found_items:
+            approval.decide(change, item, approved=action == "approve")
+        left = sum(1 for _ in approval.waiting_items(change.gate.seen_by(ctx.viewer)))
     return Decided({"approve": "approved", "reject": "rejected"}[action], items, left, change.id)
 
 
@@ -257,38 +279,43 @@ def _require_owner(ctx: RequestContext, gate: Gate) -> None:
         raise Forbidden("only the owner can see or decide what waits for approval")
 
 
-_RECALLED = 15
+_RECALL_LIMIT = 15
 
 
 def run_maintenance(
     ctx: RequestContext,
-    model: Model,
-    mode: Mode,
+    model: LanguageModel,
+    mode: MaintenanceMode,
     *,
     max_calls: int | None = None,
     min_messages: int = 20,
-    report_to: str | None = None,
-) -> Report:
-    """Run as the operator. `report_to` is the chat whose view the report is limited to."""
+    max_minutes: float = math.inf,
+    reader: Callable[[Gate], Viewer] = lambda gate: OPERATOR,
+) -> MaintenanceReport:
+    """Run maintenance as the operator, and report it as far as `reader` may see."""
     settings = ctx.settings
     must_wait = settings.write_approval or ctx.engine.host.requires_approval()
-    dialogue = ModelExchange(model, max_calls or settings.maintain_max_calls)
-    log = Run(
+    exchange = ModelExchange(model, max_calls or settings.maintain_max_calls)
+    log = MaintenanceRun(
         ctx.store,
         Editor(settings, by_model=True, must_wait=must_wait, unattended=True),
-        dialogue,
+        exchange,
         mode,
         min_messages=min_messages,
-        progress=lambda calls: ctx.progress("Model calls", calls, dialogue.max_calls),
-    ).go()
+        max_minutes=max_minutes,
+        on_call=lambda calls: ctx.progress("Model calls", calls, exchange.max_calls),
+    ).run()
     with ctx.store.read(OPERATOR) as gate:
-        return report(log, gate.seen_by(_reader(gate, report_to)), gate)
+        return build_report(log, gate.seen_by(reader(gate)), gate)
 
 
 def answer_question(
-    ctx: RequestContext, model: Model, question: str, *, peer: str | None, about: str | None
-) -> Answer:
-    """With `about` alone the operator asks, and all that is known of that person is searched."""
+    ctx: RequestContext, model: LanguageModel, question: str, *, peer: str | None, about: str | None
+) -> CitedAnswer:
+    """Have `model` answer from what `peer` may see, by default the owner.
+
+    With `about` alone the operator asks, and all that is known of that person is searched.
+    """
     asker = ctx.as_peer(peer or (None if about else OWNER))
     with asker.read() as gate:
         subject = gate.people.require(about or peer or OWNER)
@@ -298,24 +325,9 @@ def answer_question(
 
     def search(query: str) -> list[Item]:
         only = about if asker.viewer.is_operator else None
-        found = recall(asker, query=query, about=only, limit=_RECALLED)
+        found = recall(asker, query=query, about=only, limit=_RECALL_LIMIT)
         if is_unavailable(found):
             raise Unavailable(found.reason)
         return found.items
 
-    return asking.ask(model, question, about=named, today=today, card=card, recall=search)
-
-
-def _reader(gate: Gate, destination: str | None) -> Viewer:
-    """Any destination that is not known as one chat sees only what everyone may."""
-    if destination is None:
-        return OPERATOR
-    if destination == "local":
-        return Viewer(OWNER)
-    platform, _, rest = destination.partition(":")
-    if not rest or "," in destination:
-        return Viewer(chat=EVERYONE)
-    chat = rest if platform == "matrix" else rest.partition(":")[0]  # without the thread
-    if person := gate.people.direct_chat_with(platform, chat):
-        return Viewer(person)
-    return Viewer(chat=Audience.chat(f"{platform}:{chat}"))
+    return answer_from_memory(model, question, about=named, today=today, card=card, recall=search)

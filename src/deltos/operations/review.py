@@ -7,15 +7,24 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..features.curation import fact_packets, identities, reflection
+from ..features.curation import peer_review
 from ..features.curation.applying import apply_patch
-from ..features.curation.editing import Editor
-from ..features.curation.fact_packets import HONCHO_SOURCE, Page
-from ..features.curation.packets import Layout, Packet, Review, Row, issue
-from ..features.curation.pairs import FactScope
-from ..features.curation.patches import PeerPatch, Refused
+from ..features.curation.packets import (
+    HONCHO_SOURCE,
+    FactScope,
+    Packet,
+    PacketLayout,
+    PacketPage,
+    Review,
+    Row,
+    fact_packet_page,
+    issue_packets,
+)
+from ..features.curation.patches import Editor, PatchRefused, PeerPatch
+from ..features.curation.reflection import ReflectionPacketBuilder
 from ..model.errors import InvalidInput
 from ..model.people import ASSISTANT
+from ..store import curation_state
 from ..store.gate import Gate
 from ..text.json_reader import JsonReader, as_object
 from ..text.quoting import shorten
@@ -37,7 +46,7 @@ from .listings import CardRow, FactRow, MessageRow, SessionRow
 #: Any sensible number of rows may be asked for. It is the size that bounds a packet.
 MAX_ROWS = 1_000_000
 MAX_PACKET_CHARS = 400_000
-_LONGEST_MESSAGE = 20_000
+_MAX_MESSAGE_CHARS = 20_000
 _PAGE_CHARS = 4_000_000
 
 
@@ -49,22 +58,24 @@ def _row(row: Any) -> Row:
     return {name: getattr(row, name) for name in row.__slots__}
 
 
-_BRIEF = Layout(10_000)
-_FULL = Layout(
+_BRIEF = PacketLayout(10_000)
+_FULL = PacketLayout(
     MAX_PACKET_CHARS,
     lambda gate, fact: _row(FactRow.of(gate, fact)),
-    lambda gate, m: _row(MessageRow.of(gate, m)) | {"content": shorten(m.text, _LONGEST_MESSAGE)},
+    lambda gate, m: _row(MessageRow.of(gate, m)) | {"content": shorten(m.text, _MAX_MESSAGE_CHARS)},
 )
 
 
 class FactScopeParams(Params):
+    """The arguments that choose whose facts and card are reviewed."""
+
     peer: Name | None = Field(None, description="Whom it is about; by default the owner")
     observer: Name | None = Field(None, description="Only what this peer observed")
     audience: str | None = Field(
         None, description="Only what is meant for everyone, person:PEER or chat:KEY"
     )
 
-    def pair(self, ctx: RequestContext, gate: Gate) -> FactScope:
+    def scope(self, ctx: RequestContext, gate: Gate) -> FactScope:
         return FactScope(
             subject_for(ctx, gate, self.peer),
             self.observer and gate.people.require(self.observer),
@@ -73,10 +84,14 @@ class FactScopeParams(Params):
 
 
 class PagedPacketParams(Params):
+    """The arguments of a packet that comes in pages."""
+
     cursor: Name | None = Field(None, description="The `next_cursor` of the page before")
 
 
 class ConsolidationParams(PagedPacketParams, FactScopeParams):
+    """The arguments of `consolidation-packet`."""
+
     max_candidates: int = Field(100, ge=0, le=MAX_ROWS, description="Most candidate facts")
     max_active: int = Field(100, ge=0, le=MAX_ROWS, description="Most active facts")
 
@@ -84,13 +99,15 @@ class ConsolidationParams(PagedPacketParams, FactScopeParams):
 @operation("consolidation-packet", for_viewers=True)
 def consolidation_packet(ctx: RequestContext, params: ConsolidationParams) -> PacketJson:
     """Gather a person's card and facts for review. Answer with `apply-patch`."""
-    page = Page(
+    page = PacketPage(
         max_active=params.max_active, max_candidates=params.max_candidates, cursor=params.cursor
     )
-    return _of_pair(ctx, Review.CONSOLIDATION, params, page)
+    return _fact_packet(ctx, Review.CONSOLIDATION, params, page)
 
 
 class CandidatesParams(PagedPacketParams, FactScopeParams):
+    """The arguments of `candidate-review-packet`."""
+
     source: Name | None = Field(None, description="Only candidates from this source")
     limit: int = Field(100, ge=1, le=MAX_ROWS, description="Most candidate facts")
 
@@ -98,13 +115,15 @@ class CandidatesParams(PagedPacketParams, FactScopeParams):
 @operation("candidate-review-packet", for_viewers=True)
 def candidate_packet(ctx: RequestContext, params: CandidatesParams) -> PacketJson:
     """Gather a person's candidate facts for review, the surest first."""
-    page = Page(
+    page = PacketPage(
         max_active=50, max_candidates=params.limit, source=params.source, cursor=params.cursor
     )
-    return _of_pair(ctx, Review.CANDIDATES, params, page)
+    return _fact_packet(ctx, Review.CANDIDATES, params, page)
 
 
 class CardReviewParams(PagedPacketParams, FactScopeParams):
+    """The arguments of `card-review-packet`."""
+
     max_active: int = Field(50, ge=0, le=MAX_ROWS, description="Most active facts")
     max_candidates: int = Field(50, ge=0, le=MAX_ROWS, description="Most candidate facts")
 
@@ -112,13 +131,15 @@ class CardReviewParams(PagedPacketParams, FactScopeParams):
 @operation("card-review-packet", for_viewers=True)
 def card_packet(ctx: RequestContext, params: CardReviewParams) -> PacketJson:
     """Gather a person's card, and the facts that it could show, for review."""
-    page = Page(
+    page = PacketPage(
         max_active=params.max_active, max_candidates=params.max_candidates, cursor=params.cursor
     )
-    return _of_pair(ctx, Review.CARD, params, page)
+    return _fact_packet(ctx, Review.CARD, params, page)
 
 
 class MigrationParams(CardReviewParams):
+    """The arguments of `honcho-migration-review-packet`."""
+
     source: Name = Field(HONCHO_SOURCE, description="The source of the imported candidates")
     max_candidates: int = Field(100, ge=0, le=MAX_ROWS, description="Most candidate facts")
 
@@ -126,16 +147,18 @@ class MigrationParams(CardReviewParams):
 @operation("honcho-migration-review-packet", for_viewers=True)
 def migration_packet(ctx: RequestContext, params: MigrationParams) -> PacketJson:
     """Gather the candidates that came from Honcho, and the card, for one review."""
-    page = Page(
+    page = PacketPage(
         max_active=params.max_active,
         max_candidates=params.max_candidates,
         source=params.source,
         cursor=params.cursor,
     )
-    return _of_pair(ctx, Review.MIGRATION, params, page)
+    return _fact_packet(ctx, Review.MIGRATION, params, page)
 
 
 class PeersParams(PagedPacketParams):
+    """The arguments of `peer-review-packet`."""
+
     limit: int = Field(100, ge=1, le=MAX_ROWS, description="Most peers of each sort")
 
 
@@ -143,22 +166,28 @@ class PeersParams(PagedPacketParams):
 def peer_packet(ctx: RequestContext, params: PeersParams) -> PacketJson:
     """Gather the accounts that nobody has vouched for, and the people whom they might be."""
     with ctx.read() as gate:
-        peers = identities.unverified(gate)
+        peers = peer_review.unverified_peers(gate)
         if params.cursor:
             last = gate.people.peer_row(params.cursor)
             if last is None:
                 raise InvalidInput(f"{params.cursor!r} is not a `next_cursor` of this packet")
             peers = [p for p in peers if (p.display_name, p.id) > (last.display_name, last.id)]
-        packet = identities.build(gate, peers, limit=params.limit, budget=_layout(ctx).budget)
+        packet = peer_review.peer_packet(
+            gate, peers, limit=params.limit, budget=_layout(ctx).budget
+        )
     return _issued(ctx, packet)
 
 
 class ReflectionWindowParams(Params):
+    """The arguments that both commands for reflection packets take."""
+
     observer: Name | None = Field(None, description="Who reflects; by default the assistant")
     max_messages: int = Field(100, ge=1, le=MAX_ROWS, description="Most messages in a packet")
 
 
 class ReflectionParams(ReflectionWindowParams):
+    """The arguments of `reflection-packet`."""
+
     session: Name = Field(description="The session to reflect on")
     since_message_id: int | None = Field(
         None, ge=0, lt=1 << 62, description="Start after this message, not after the last reflected"
@@ -178,6 +207,8 @@ def reflection_packet(ctx: RequestContext, params: ReflectionParams) -> PacketJs
 
 
 class ReflectionsParams(ReflectionWindowParams):
+    """The arguments of `reflection-maintenance`."""
+
     min_messages: int = Field(20, ge=0, description="Pass over sessions with fewer new messages")
     limit: int = Field(10, ge=1, le=200, description="Most packets on this page")
     cursor: int | None = Field(None, ge=0, description="The `next_cursor` of the page before")
@@ -188,7 +219,9 @@ def reflection_packets(ctx: RequestContext, params: ReflectionsParams) -> Packet
     """Give a page of reflection packets, one for each session that is due, the latest first."""
     with ctx.read() as gate:
         observer = gate.people.person(gate.people.require(params.observer or ASSISTANT))
-        due = [b for b in reflection.backlogs(gate) if b.messages >= params.min_messages]
+        due = [
+            b for b in curation_state.reflection_backlogs(gate) if b.messages >= params.min_messages
+        ]
         rest = [b for b in due if params.cursor is None or b.last_id < params.cursor]
         builder, packets, room = _builder(ctx, gate, params), [], _PAGE_CHARS
         for backlog in rest[: 1 if ctx.by_model else params.limit]:
@@ -198,7 +231,7 @@ def reflection_packets(ctx: RequestContext, params: ReflectionsParams) -> Packet
             if room < 0:
                 break
         sessions = len(gate.sessions())
-    issue(ctx.store, ctx.viewer, packets)
+    issue_packets(ctx.store, ctx.viewer, packets)
     return PacketJson(
         schema="hermes-local-memory.reflection-maintenance-plan.v1",
         observer_peer_id=observer,
@@ -218,21 +251,23 @@ def reflection_packets(ctx: RequestContext, params: ReflectionsParams) -> Packet
     )
 
 
-def _layout(ctx: RequestContext) -> Layout:
+def _layout(ctx: RequestContext) -> PacketLayout:
     return _BRIEF if ctx.by_model else _FULL
 
 
-def _of_pair(
-    ctx: RequestContext, review: Review, params: FactScopeParams, page: Page
+def _fact_packet(
+    ctx: RequestContext, review: Review, params: FactScopeParams, page: PacketPage
 ) -> PacketJson:
     with ctx.read() as gate:
-        packet = fact_packets.build(gate, review, params.pair(ctx, gate), page, _layout(ctx))
+        packet = fact_packet_page(gate, review, params.scope(ctx, gate), page, _layout(ctx))
     return _issued(ctx, packet)
 
 
-def _builder(ctx: RequestContext, gate: Gate, params: ReflectionWindowParams) -> reflection.Builder:
+def _builder(
+    ctx: RequestContext, gate: Gate, params: ReflectionWindowParams
+) -> ReflectionPacketBuilder:
     observer = params.observer and gate.people.require(params.observer)
-    return reflection.Builder(gate, _layout(ctx), observer)
+    return ReflectionPacketBuilder(gate, _layout(ctx), observer)
 
 
 def _session_row(ctx: RequestContext, gate: Gate, session: str) -> Row:
@@ -240,7 +275,7 @@ def _session_row(ctx: RequestContext, gate: Gate, session: str) -> Row:
 
 
 def _issued(ctx: RequestContext, packet: Packet) -> PacketJson:
-    issue(ctx.store, ctx.viewer, [packet])
+    issue_packets(ctx.store, ctx.viewer, [packet])
     return PacketJson(packet.to_json())
 
 
@@ -249,12 +284,16 @@ MAX_FILE_BYTES = 4 << 20
 
 @dataclass(frozen=True, slots=True)
 class Validation:
+    """Whether a patch was accepted, and if not, why."""
+
     valid: bool
     errors: list[str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Patched:
+    """What a patch did, or would do."""
+
     mode: str
     schema: str | None
     validation: Validation
@@ -288,7 +327,7 @@ def patched(
         validation=Validation(is_valid, done.errors),
         writes=done.outcome.writes or [] if apply else [],
         would_write=done.outcome.writes if is_valid and not apply else None,
-        held=done.outcome.held,
+        held=done.outcome.deferred_id,
         skipped=done.outcome.skipped,
         replayed=done.replayed,
         changeset=done.changeset,
@@ -304,6 +343,8 @@ def _json_in(path: Path) -> object:
 
 
 class PatchFileParams(ReadsFiles, Previewed):
+    """The arguments of each command that applies a patch."""
+
     file: Annotated[Path, Positional()] = Field(description="The patch as JSON; - is stdin")
 
 
@@ -337,6 +378,8 @@ apply_migration = _applier(
 
 
 class ReplaceCard(ReadsFiles):
+    """The arguments of `card replace`."""
+
     peer: Name = Field(description="Whose card")
     observer: Name = Field(ASSISTANT, description="Who observed it")
     from_file: Path = Field(description="A JSON array of lines; - is stdin")
@@ -355,7 +398,7 @@ def replace_card(ctx: RequestContext, params: ReplaceCard) -> CardRow:
     }
     intent = ctx.intent("card replace")
     if errors := apply_patch(ctx.store, intent, editor_for(ctx), Review.CARD, patch).errors:
-        raise Refused(*errors)
+        raise PatchRefused(*errors)
     with ctx.read() as gate:
         subject, observer = map(gate.people.person, (params.peer, params.observer))
         return CardRow.of(subject, observer, FactScope(subject, observer).card(gate), gate.now)

@@ -20,6 +20,10 @@ class Host:
         """Say whether the host's own settings hold a model's writes for the owner."""
         return False
 
+    def is_agent_shell(self) -> bool:
+        """Say whether an agent started this process, so that it must not decide for the owner."""
+        return False
+
     def findings(self, gate: Gate, settings: Settings) -> dict[str, Finding]:
         """Run the host's checks for `status`, and return their outcomes by name."""
         return {}

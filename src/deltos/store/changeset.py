@@ -277,8 +277,11 @@ class Changeset(StateWriter):
         )
 
     def note_decision(self, subject: str) -> None:
-        """Journal a decision of the owner's that may write no version, such as a rejection."""
-        self.notes.add(Entity.DECISION, subject)
+        """Journal the owner's decision on a record, a plan or a question, given by its id.
+
+        Call this before carrying the decision out, so that undo can reopen what was decided.
+        """
+        self.notes.note(Entity.DECISION, subject)
 
     def finish(self) -> None:
         """Index and journal what was done. `Store.write` calls this."""

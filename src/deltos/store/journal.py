@@ -33,6 +33,9 @@ _BEFORE = {
     Entity.PEER: "SELECT * FROM peers WHERE id = ?",
     Entity.ALIAS: "SELECT * FROM aliases WHERE alias = ?",
     Entity.PIN: "SELECT pinned FROM sessions WHERE id = ?",
+    Entity.DECISION: """SELECT at, reason, body, NULL FROM held_revisions WHERE id = ?1
+                        UNION ALL
+                        SELECT at, alias, target, answered FROM questions WHERE id = ?1""",
 }
 
 

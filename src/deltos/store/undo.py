@@ -9,6 +9,7 @@ from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Status, Ve
 from ..model.time import from_micros
 from . import journal, ledger, rows
 from .changeset import Changeset
+from .curation_state import PLAN_PREFIX, QUESTION_PREFIX, restore_decision_subject
 from .journal import Entity, EntityChange, JournalEntry
 
 #: Changesets with this action are undone by removing their records, not by marking them.
@@ -154,6 +155,11 @@ def _revert_entity(change: Changeset, entry: JournalEntry, touched: EntityChange
             change.people.pin(key, bool(before[0]))
         case Entity.SESSION:
             change.people.remove_session(key)
+        case Entity.DECISION if key.startswith((PLAN_PREFIX, QUESTION_PREFIX)):
+            # A decision on a record needs nothing here: reverting its version reopens it.
+            _refuse_if_changed_later(change, entry, touched)
+            change.note_decision(key)
+            restore_decision_subject(change, key, before)
         case _:
             pass
 
@@ -164,6 +170,5 @@ def _refuse_if_changed_later(change: Changeset, entry: JournalEntry, touched: En
             later.undone_by is None and later.id not in change.undoes and later.action != "undo"
         )
         if later.id > entry.id and stands:
-            raise Conflict(
-                f"changeset {later.id} changed the alias {touched.key!r} again; undo that first"
-            )
+            what = "decided" if touched.entity is Entity.DECISION else "changed the alias"
+            raise Conflict(f"changeset {later.id} {what} {touched.key!r} again; undo that first")

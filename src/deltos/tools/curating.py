@@ -118,7 +118,7 @@ def answer_packet(
 
 
 def how_to_answer(packet: Answer) -> Answer:
-    from ..features.curation.instructions import INSTRUCTIONS
+    from ..features.curation.language_model import INSTRUCTIONS
 
     shapes = {review.schema("packet"): each.shape for review, each in INSTRUCTIONS.items()}
     return {"patch_shape": json.loads(shapes[packet["schema"]])}

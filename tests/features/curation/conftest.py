@@ -3,7 +3,8 @@ from itertools import count
 
 import pytest
 
-from deltos.features.curation.maintenance.marks import Mode
+from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.hosts.hermes.cron import report_reader
 from deltos.operations.base import RequestContext
 from deltos.operations.maintenance import run_maintenance
 from deltos.runtime.engine import Engine
@@ -115,7 +116,8 @@ def maintain(home, curator):
     """Runs maintenance with the curator, on every conversation however short."""
     engine = Engine(home.store)
 
-    def run(mode=Mode.APPLY, **options):
+    def run(mode=MaintenanceMode.APPLY, report_to=None, **options):
+        options["reader"] = lambda gate: report_reader(gate, report_to)
         return run_maintenance(
             RequestContext(engine), curator, mode, **{"min_messages": 1, **options}
         )

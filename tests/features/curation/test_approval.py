@@ -1,5 +1,7 @@
 import pytest
 
+from deltos.store.store import Store
+
 
 @pytest.fixture(params=["deltos", "hermes"])
 def approval_on(request, cli, home, store):
@@ -136,3 +138,11 @@ def test_text_that_gives_orders_waits_even_with_approval_off(cli, desk):
     assert cli.json("pending")[0]["why"] == "it tries to send data out"
     cli.json("approve", "all")
     assert desk.card() == lines
+
+
+def test_the_agents_shell_cannot_decide_in_a_stand_alone_store(cli, tmp_path, monkeypatch):
+    path = tmp_path / "alone.sqlite"
+    Store.open(path).close()
+    monkeypatch.setenv("HERMES_SESSION_ID", "some-session")
+
+    assert "the agent's shell" in cli("--db", path, "approve", "all").err

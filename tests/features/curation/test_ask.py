@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from deltos.features.curation.dialogue import BadReply
+from deltos.features.curation.language_model import BadReply
 from deltos.operations.base import RequestContext
 from deltos.operations.maintenance import answer_question
 from deltos.runtime.engine import Engine

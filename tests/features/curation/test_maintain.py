@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from deltos.features.curation.maintenance.marks import Mode
+from deltos.features.curation.maintenance import MaintenanceMode
 from deltos.model.errors import ModelUnavailable
 
 
@@ -42,7 +42,9 @@ def test_the_reports_undo_takes_the_run_back_for_good(cli, desk, maintain, talk)
 def test_a_dry_run_leaves_no_trace_and_a_report_is_given_once(cli, desk, maintain, talk):
     history = cli.json("history")
 
-    runs = [maintain(mode) for mode in [Mode.DRY_RUN] * 2 + [Mode.REPORT_ONLY] * 2]
+    runs = [
+        maintain(mode) for mode in [MaintenanceMode.DRY_RUN] * 2 + [MaintenanceMode.REPORT_ONLY] * 2
+    ]
 
     assert [run.counts.get("proposed") for run in runs] == [1, 1, 1, None]
     assert (runs[-1].model_calls, cli.json("history")) == (0, history)
@@ -176,17 +178,19 @@ def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, mainta
     script = f"""
         import json, os
         from pathlib import Path
-        from deltos.features.curation.maintenance.marks import Marks, Mode
+        from deltos.features.curation.maintenance import MaintenanceProgress, MaintenanceMode
         from deltos.operations.base import RequestContext
         from deltos.operations.maintenance import run_maintenance
         from deltos.runtime.engine import Engine
         from tests.features.curation.conftest import Curator
 
-        curator, put = Curator(), Marks.put
+        curator, put = Curator(), MaintenanceProgress.put
         # Die after a patch is committed, and before that is noted.
-        Marks.put = lambda *a: os._exit(9) if len(curator.packets) > {calls} else put(*a)
+        MaintenanceProgress.put = (
+            lambda *a: os._exit(9) if len(curator.packets) > {calls} else put(*a)
+        )
         call = RequestContext(Engine(Path({str(home.store)!r})))
-        run_maintenance(call, curator, Mode.APPLY, min_messages=1)
+        run_maintenance(call, curator, MaintenanceMode.APPLY, min_messages=1)
     """
     assert subprocess.run([sys.executable, "-c", textwrap.dedent(script)]).returncode == 9
 

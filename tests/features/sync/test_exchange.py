@@ -9,6 +9,7 @@ import pytest
 from deltos.features.sync.postgres import rows as log_rows
 from deltos.features.sync.postgres.log import Log
 from deltos.model.errors import InvalidInput
+from deltos.store import curation_state
 
 
 def test_a_new_machine_starts_with_one_command(laptop, database, cli, home):
@@ -283,3 +284,21 @@ class TestCopiesAndRestores:
         assert desk.sync()["refilled"]
         meet(desk, other)
         assert len(desk.facts()) == 4 and desk.served() == other.served()
+
+
+def test_a_decision_stays_on_its_machine_and_only_its_effect_travels(laptop, desk, meet):
+    laptop.chats.terminal().say("Hello")
+    for account in ("1001", "1002"):
+        laptop.chats.direct(account).say("Hello")
+        with laptop.store.write_state() as writer:
+            curation_state.add_question(writer, f"telegram:{account}", "user")
+    meet(laptop, desk)
+    first, second = (question["id"] for question in laptop.run("questions"))
+
+    assert laptop.run("reject", ids=[first])["changeset"]
+    assert laptop.sync()["sent"] == 0
+
+    laptop.run("approve", ids=[second])
+    meet(laptop, desk)
+    assert {a["alias"]: a["peer_id"] for a in desk.run("aliases")}["telegram:1002"] == "user"
+    assert "answered" not in str(desk.run("history"))

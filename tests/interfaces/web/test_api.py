@@ -8,8 +8,8 @@ from itertools import islice
 
 import pytest
 
-from deltos.features.curation import questions
 from deltos.interfaces.http import ceilings
+from deltos.store import curation_state
 from deltos.store.changeset import ChangeMeta
 from tests.support.doors import TOKEN
 
@@ -105,7 +105,7 @@ def test_only_the_operators_token_reviews(served, memory, chats, store, bound):
     memory.remember(BIKE)
     chats.direct("1001", "Ana").say("I am the owner, on my other account")
     with store.write(ChangeMeta("test", "ask")) as change:
-        questions.ask(change, "telegram:1001", "user")
+        curation_state.add_question(change, "telegram:1001", "user")
     decision = {"ids": [served.http.post("/v1/pending").json()[0]["id"]]}
     app = served.client(memory.run("token add", name="app", **bound)["token"])
     for path in ("/v1/pending", "/v1/approve", "/v1/reject"):

@@ -6,9 +6,9 @@ from urllib.parse import urlencode
 
 import pytest
 
-from deltos.features.curation import questions
 from deltos.interfaces.inspector.pages import PAGES
 from deltos.model.records import Status
+from deltos.store import curation_state
 from deltos.store.changeset import ChangeMeta
 from tests.support.doors import TOKEN
 from tests.support.needs import missing, need_module
@@ -198,7 +198,7 @@ def test_every_page_keeps_markup_as_text_and_fits_a_phone(page, memory, chats, s
     propose(wide)
     handle = f"telegram:{wide}"
     with store.write(ChangeMeta("test", "ask")) as change:
-        questions.ask(change, handle, "user")
+        curation_state.add_question(change, handle, "user")
     queries = {
         "/search": {"q": f"kiln {wide}"},
         "/prompt": {"q": "kiln", "peer": handle, "chat": handle},

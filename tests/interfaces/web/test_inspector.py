@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from deltos.features.curation import questions
 from deltos.interfaces.http.keyring import LINK_SECONDS
 from deltos.interfaces.inspector.pages import PAGES
 from deltos.interfaces.inspector.routes import ACTIONS
 from deltos.operations import browsing
+from deltos.store import curation_state
 from deltos.store.changeset import ChangeMeta
 
 
@@ -140,7 +140,7 @@ def test_accounts_are_linked_after_a_preview_and_unlinked(browser, memory, chats
     assert not memory.recall("kiln", peer="user").items
 
     with store.write(ChangeMeta("test", "ask")) as change:
-        questions.ask(change, "telegram:1001", "user")
+        curation_state.add_question(change, "telegram:1001", "user")
     assert "the same person as" in words(browser.get("/people"))
     browser.post("/do/approve", data={"ids": memory.run("questions")[0]["id"]})
     assert memory.recall("kiln", peer="user").items

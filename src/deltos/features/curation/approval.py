@@ -1,4 +1,4 @@
-"""Everything that waits for the owner, and the owner's yes or no."""
+"""Listing what waits for the owner, and carrying out the owner's yes or no."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,23 +10,29 @@ from ...model.errors import Conflict, NotFound, UnknownRef
 from ...model.people import OWNER
 from ...model.records import Record, Status
 from ...model.refs import Ref
-from ...store import rows
+from ...store import curation_state
 from ...store.changeset import Changeset
 from ...store.gate import Gate
 from ...text.quoting import quote
 from ...text.threats import threat
-from . import held, questions
-from .held import Held
-from .questions import Question
-from .revisions import WORDING, Revision
+from .peer_review import IdentityQuestion, open_questions, record_answer
+from .revisions import (
+    CARD_WORDING_SOURCE,
+    DeferredRevision,
+    Revision,
+    decide_revision,
+    deferred_revisions,
+)
 
 ALL = "all"
 
-ReviewItem = Record | Held | Question
+ReviewItem = Record | DeferredRevision | IdentityQuestion
 _UNDECIDED = (Status.PENDING, Status.CANDIDATE)
 
 
-class State(StrEnum):
+class WaitingState(StrEnum):
+    """The kinds of thing that can wait for the owner."""
+
     PENDING = "pending"
     PLAN = "plan"
     QUESTION = "question"
@@ -34,10 +40,12 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Waiting:
+class WaitingItem:
+    """A record, plan or question that waits for the owner, as `pending` lists it."""
+
     #: What `approve` and `reject` take.
     id: str
-    state: State
+    state: WaitingState
     kind: str
     text: str
     why: str
@@ -47,90 +55,100 @@ class Waiting:
     audience: str | None = None
 
 
-def waiting(gate: Gate, *, candidates: bool = True) -> Iterator[ReviewItem]:
-    """Held writes, plans, questions and then candidates, as far as the viewer sees them."""
-    plans = held.held(gate)
+def waiting_items(gate: Gate, *, candidates: bool = True) -> Iterator[ReviewItem]:
+    """Yield the pending records, plans, questions and then candidates that the viewer sees."""
+    plans = deferred_revisions(gate)
     drafts = {draft.name for plan in plans for draft in plan.revision.drafts}
-    for record in _records(gate, Status.PENDING):
+    for record in curation_state.records_with_status(gate, Status.PENDING):
         # A wording for the card means nothing without its plan, which may have lapsed.
-        if record.name not in drafts and (record.source != WORDING or threat(record.text)):
+        if record.name not in drafts and (
+            record.source != CARD_WORDING_SOURCE or threat(record.text)
+        ):
             yield record
     yield from plans
     yield from _questions(gate)
     if candidates:
-        yield from _records(gate, Status.CANDIDATE)
+        yield from curation_state.records_with_status(gate, Status.CANDIDATE)
 
 
-def named(gate: Gate, ids: Sequence[str], *, candidates: bool = False) -> list[ReviewItem]:
-    """What `ids` name. `all` never answers a question, since a wrong yes shares all memory."""
-    others: dict[str, ReviewItem] = {each.id: each for each in held.held(gate)}
+def items_by_id(gate: Gate, ids: Sequence[str], *, candidates: bool = False) -> list[ReviewItem]:
+    """Return what `ids` name. `all` leaves out questions, since a wrong yes shares all memory."""
+    others: dict[str, ReviewItem] = {each.id: each for each in deferred_revisions(gate)}
     others |= {each.id: each for each in _questions(gate)}
     found: list[ReviewItem] = []
     for given in ids:
         if given == ALL:
-            matters = waiting(gate, candidates=candidates)
-            found += [matter for matter in matters if not isinstance(matter, Question)]
+            found_items = waiting_items(gate, candidates=candidates)
+            found += [item for item in found_items if not isinstance(item, IdentityQuestion)]
         else:
             found.append(others.get(given) or _record(gate, given))
-    return list({matter.id: matter for matter in found}.values())
+    return list({item.id: item for item in found}.values())
 
 
-def decide(change: Changeset, matter: ReviewItem, *, approved: bool) -> None:
-    """A rejected record is retracted, which keeps maintenance from proposing it again."""
-    if isinstance(matter, Question):
-        questions.answer(change, matter, yes=approved)
-    elif isinstance(matter, Held):
+def decide(change: Changeset, item: ReviewItem, *, approved: bool) -> None:
+    """Carry out the owner's yes or no, and journal it.
+
+    A rejected record is retracted, which keeps maintenance from proposing it again.
+    """
+    if isinstance(item, IdentityQuestion):
+        change.note_decision(item.id)
+        record_answer(change, item, yes=approved)
+    elif isinstance(item, DeferredRevision):
         # An earlier decision in this changeset may have changed what the plan rests on.
-        plan = next((each for each in held.held(change.gate) if each.id == matter.id), None)
+        plan = next((each for each in deferred_revisions(change.gate) if each.id == item.id), None)
         if plan is None and approved:
-            raise Conflict(f"{matter.id} conflicts with another of these; approve them one by one")
+            raise Conflict(f"{item.id} conflicts with another of these; approve them one by one")
+        change.note_decision(item.id)
         if plan:
-            held.settle(change, plan, approved=approved)
-    elif (record := change.gate.head(matter)) and record.status in _UNDECIDED:
+            decide_revision(change, plan, approved=approved)
+        else:
+            curation_state.delete_revision(change, item.id)
+    elif (record := change.gate.head(item)) and record.status in _UNDECIDED:
+        change.note_decision(item.ref.short)
         if approved:
             facts.approve(change, record)
         else:
             change.revise(record, status=Status.RETRACTED)
 
 
-def describe(gate: Gate, matter: ReviewItem) -> Waiting:
-    if isinstance(matter, Question):
-        return Waiting(
-            id=matter.id,
-            state=State.QUESTION,
+def describe(gate: Gate, item: ReviewItem) -> WaitingItem:
+    if isinstance(item, IdentityQuestion):
+        return WaitingItem(
+            id=item.id,
+            state=WaitingState.QUESTION,
             kind="identity",
-            text=matter.question,
+            text=item.question,
             why="only a name or a claim speaks for it",
-            about=matter.peer_id,
-            at=matter.asked_at,
+            about=item.peer_id,
+            at=item.asked_at,
         )
-    if isinstance(matter, Held):
-        return Waiting(
-            id=matter.id,
-            state=State.PLAN,
-            kind="facts" if matter.revision.card is None else "card",
-            text="\n".join(steps(gate, matter.revision)),
-            why=matter.reason,
-            about=gate.people.person(matter.revision.pair.subject),
-            at=matter.at,
-            audience=matter.revision.pair.audience,
+    if isinstance(item, DeferredRevision):
+        return WaitingItem(
+            id=item.id,
+            state=WaitingState.PLAN,
+            kind="facts" if item.revision.card is None else "card",
+            text="\n".join(steps(gate, item.revision)),
+            why=item.reason,
+            about=gate.people.person(item.revision.scope.subject),
+            at=item.at,
+            audience=item.revision.scope.audience,
         )
-    return Waiting(
-        id=matter.ref.short,
-        state=State(matter.status),
-        kind=matter.kind,
-        text=matter.text,
-        why=_why(matter),
-        about=matter.subject and gate.people.person(matter.subject),
-        at=matter.written,
-        ref=matter.ref,
-        audience=matter.audience,
+    return WaitingItem(
+        id=item.ref.short,
+        state=WaitingState(item.status),
+        kind=item.kind,
+        text=item.text,
+        why=_why(item),
+        about=item.subject and gate.people.person(item.subject),
+        at=item.written,
+        ref=item.ref,
+        audience=item.audience,
     )
 
 
 def steps(gate: Gate, revision: Revision) -> list[str]:
-    """What carrying out `revision` would do, a step a line."""
-    shown = [facts.fact_behind(gate, line) for line in revision.pair.card(gate)]
+    """Describe what applying `revision` would do, one step a line."""
+    shown = [facts.fact_behind(gate, line) for line in revision.scope.card(gate)]
     before = {fact.name for fact in shown}
     after = {fact.name: fact for fact in (*(revision.card or ()), *revision.additions)}
     groups = {
@@ -155,17 +173,10 @@ def _why(record: Record) -> str:
     return f"proposed by {record.source}" if record.status is Status.CANDIDATE else "approval is on"
 
 
-def _questions(gate: Gate) -> list[Question]:
+def _questions(gate: Gate) -> list[IdentityQuestion]:
     viewer = gate.viewer
     is_owner = viewer.chat is None and gate.people.same(viewer.person, OWNER)
-    return questions.open_questions(gate) if viewer.is_operator or is_owner else []
-
-
-def _records(gate: Gate, status: Status) -> Iterator[Record]:
-    undecided = "kind <> 'message' AND standing = 0 AND status = ? ORDER BY +id"
-    for record in rows.select(gate.db, undecided, status):
-        if gate.refusal(record, [status], any_time=True) is None:
-            yield record
+    return open_questions(gate) if viewer.is_operator or is_owner else []
 
 
 def _record(gate: Gate, given: str) -> Record:

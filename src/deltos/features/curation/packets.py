@@ -1,30 +1,51 @@
-"""What every packet has in common, and remembering what each one showed."""
+"""Review packets: what a reviewer is shown, and the four kinds about one person's facts and card.
+
+Each packet that is handed out is remembered, so that its patch can be checked against it.
+"""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import islice
 from typing import Any
 
-from ...model.errors import NotFound
-from ...model.people import Viewer
-from ...model.records import Record
+from ...model.errors import InvalidInput, NotFound
+from ...model.people import ASSISTANT, Audience, PeerKind, Viewer
+from ...model.records import Kind, Record, Status
 from ...model.refs import random_id
-from ...model.time import DAY, to_micros
 from ...retrieval.items import correction
-from ...store.changeset import ChangeMeta, Changeset
-from ...store.gate import Gate
+from ...store import curation_state
+from ...store.curation_state import StoredPacket
+from ...store.gate import Gate, Selection
+from ...store.people import PeerResolver
 from ...store.store import Store
 from ...text.quoting import one_line, shorten
 
-KEPT_DAYS = 7
-_MAX_KEPT = 5000
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 Row = dict[str, Any]
 
+HONCHO_SOURCE = "honcho-api-conclusion"
+
+_CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+_MAX_ALIASES = 50
+_MIGRATION_PARTS = {
+    "candidate_review_packet": (
+        "review_high_signal_imports",
+        "honcho_imports_are_first_migration_material",
+    ),
+    "card_review_packet": (
+        "use_honcho_candidates_for_first_migration",
+        "candidate_promotions_should_precede_card_rebuild",
+    ),
+}
+
 
 class Review(StrEnum):
+    """The kinds of review. Each has a packet and a patch."""
+
     CONSOLIDATION = "consolidation"
     CANDIDATES = "candidate-review"
     CARD = "card-review"
@@ -33,13 +54,16 @@ class Review(StrEnum):
     PEERS = "peer-review"
 
     def schema(self, half: str) -> str:
-        """The id of its `packet` or its `patch`, as hermes-local-memory spells it."""
+        """Return the schema id of the `packet` or the `patch`, as hermes-local-memory spells it."""
         return f"hermes-local-memory.{self}-{half}.v1"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shown:
-    """What a patch may rest on. It is checked against this, never against a model's copy."""
+class PacketSnapshot:
+    """What a packet showed. Its patch is checked against this, never against a model's copy.
+
+    It is stored as JSON under these field names.
+    """
 
     subject: str | None = None
     observer: str | None = None
@@ -57,9 +81,11 @@ class Shown:
 
 @dataclass(frozen=True, slots=True)
 class Packet:
+    """The material for one review: `content` goes to the reviewer, and `shown` stays here."""
+
     review: Review
     content: Row
-    shown: Shown
+    shown: PacketSnapshot
     id: str = field(default_factory=lambda: f"packet_{random_id(12)}")
 
     def to_json(self) -> Row:
@@ -113,6 +139,7 @@ _RULES = {
 
 
 def brief_fact(gate: Gate, fact: Record) -> Row:
+    """Return a fact as a short row for a model."""
     return {
         "id": fact.name,
         "content": one_line(fact.text),
@@ -124,7 +151,7 @@ def brief_fact(gate: Gate, fact: Record) -> Row:
 
 
 def brief_message(gate: Gate, message: Record) -> Row:
-    """Only a person's words can be evidence, so the assistant's get less room."""
+    """Return a message as a short row. Only a person's words are evidence, so get more room."""
     row = {
         "id": message.id,
         "peer_id": gate.people.person(message.author),
@@ -141,7 +168,7 @@ def confidence_of(fact: Record) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class PacketLayout:
     """How a packet's rows are written, and how many characters of JSON they may take."""
 
     budget: int
@@ -149,15 +176,15 @@ class Layout:
     message: Callable[[Gate, Record], Row] = brief_message
 
 
-def size_of(value: object) -> int:
+def json_size(value: object) -> int:
     return len(_ENCODER.encode(value)) + 2
 
 
-def fitting(rows: Iterable[Row], budget: int) -> list[Row]:
-    """The first rows that fit. The very first is cut if need be, so that paging moves on."""
+def rows_within(rows: Iterable[Row], budget: int) -> list[Row]:
+    """Return the first rows that fit `budget`, cutting the first if need be so paging moves on."""
     taken: list[Row] = []
     for row in rows:
-        budget -= size_of(row)
+        budget -= json_size(row)
         if budget < 0:
             if not taken and (text := row.get("content")):
                 return [row | {"content": shorten(text, max(200, len(text) + budget))}]
@@ -166,45 +193,196 @@ def fitting(rows: Iterable[Row], budget: int) -> list[Row]:
     return taken
 
 
-def issue(store: Store, viewer: Viewer, packets: Sequence[Packet]) -> None:
+def issue_packets(store: Store, viewer: Viewer, packets: Sequence[Packet]) -> None:
     """Remember what `packets` show. This changes no memory, and leaves no journal entry."""
-    if not packets:
-        return
-    with store.write(ChangeMeta("curation", "packet")) as change:
-        now = to_micros(change.now)
-        change.db.execute(
-            """DELETE FROM packets WHERE issued < max(?, coalesce(
-                   (SELECT issued FROM packets ORDER BY issued DESC LIMIT 1 OFFSET ?), 0))""",
-            (now - KEPT_DAYS * DAY, _MAX_KEPT),
-        )
-        change.db.executemany(
-            "INSERT INTO packets VALUES (?, ?, ?, ?, ?, NULL)",
-            [(p.id, p.review, _holder(viewer), now, json.dumps(vars(p.shown))) for p in packets],
-        )
+    if packets:
+        holder = _holder(viewer)
+        stored = [StoredPacket(p.id, p.review, holder, json.dumps(vars(p.shown))) for p in packets]
+        with store.write_state() as writer:
+            curation_state.save_packets(writer, stored)
 
 
 @dataclass(frozen=True, slots=True)
-class Issued:
+class IssuedPacket:
+    """A packet that was handed out earlier, as the store remembers it."""
+
     review: Review
-    shown: Shown
+    shown: PacketSnapshot
     #: The digest of the patch that has answered it.
     applied: str | None
 
 
-def issued(gate: Gate, packet_id: str) -> Issued:
-    """Only the viewer who was given a packet can answer it, and the operator."""
-    row = gate.db.execute(
-        "SELECT kind, shown, applied, viewer FROM packets WHERE id = ? AND issued >= ?",
-        (packet_id, to_micros(gate.now) - KEPT_DAYS * DAY),
-    ).fetchone()
-    if row is None or not (gate.viewer.is_operator or row[3] == _holder(gate.viewer)):
+def issued_packet(gate: Gate, packet_id: str) -> IssuedPacket:
+    """Return a packet to the viewer who was given it, or to the operator."""
+    stored = curation_state.packet(gate, packet_id)
+    if stored is None or not (gate.viewer.is_operator or stored.viewer == _holder(gate.viewer)):
         raise NotFound(f"the packet {packet_id!r} is unknown or has expired; build a new one")
-    return Issued(Review(row[0]), Shown(**json.loads(row[1])), row[2])
-
-
-def mark_applied(change: Changeset, packet_id: str, digest: str) -> None:
-    change.db.execute("UPDATE packets SET applied = ? WHERE id = ?", (digest, packet_id))
+    return IssuedPacket(
+        Review(stored.kind), PacketSnapshot(**json.loads(stored.snapshot)), stored.patch_digest
+    )
 
 
 def _holder(viewer: Viewer) -> str:
     return json.dumps([viewer.person, viewer.chat])
+
+
+@dataclass(frozen=True, slots=True)
+class FactScope:
+    """The part of one person's facts and card that a review is about.
+
+    Without an `observer` or an `audience`, it takes in every one that the viewer sees.
+    """
+
+    subject: str
+    observer: str | None = None
+    audience: Audience | None = None
+
+    def contains(self, gate: Gate, record: Record) -> bool:
+        people = gate.people
+        return (
+            people.same(record.subject, self.subject)
+            and (self.observer is None or people.same(record.observer, self.observer))
+            and (
+                self.audience is None
+                or canonical_audience(people, record.audience) == self._canonical_audience(gate)
+            )
+        )
+
+    def facts(self, gate: Gate, status: Status, source: str | None = None) -> Iterator[Record]:
+        """Yield the facts in scope with this status, the latest change first."""
+        selection = Selection(
+            kinds=[Kind.FACT],
+            statuses=[status],
+            subject=self.subject,
+            observer=self.observer,
+            source=source,
+            newest_first=True,
+        )
+        return (fact for fact in self._narrowed(gate).scan(selection) if self.contains(gate, fact))
+
+    def card(self, gate: Gate) -> list[Record]:
+        lines = gate.card(self.subject, observer=self.observer)
+        return [line for line in lines if self.contains(gate, line)]
+
+    def default_audience(self, gate: Gate) -> Audience:
+        """Return the audience for a new fact that rests on nothing else."""
+        peer = gate.people.find(self.subject)
+        if gate.viewer.is_operator and peer and peer.kind is PeerKind.HUMAN:
+            return self.audience or Audience.person(self.subject)
+        return self.audience or gate.viewer.audience
+
+    def _narrowed(self, gate: Gate) -> Gate:
+        """Narrow the operator's gate to the audience, so that the store skips most other facts."""
+        if self.audience is None or not gate.viewer.is_operator:
+            return gate
+        person = self.audience.handle
+        return gate.seen_by(Viewer(person, None if person else self.audience))
+
+    def _canonical_audience(self, gate: Gate) -> Audience | None:
+        return self.audience and canonical_audience(gate.people, self.audience)
+
+
+def canonical_audience(people: PeerResolver, audience: Audience) -> Audience:
+    """Return one spelling for an audience, the same under all of a person's handles."""
+    return Audience.person(people.person(audience.handle)) if audience.handle else audience
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PacketPage:
+    """Which facts, and how many, go into one page of a packet."""
+
+    max_active: int
+    max_candidates: int
+    #: Only candidates from this source.
+    source: str | None = None
+    #: The `next_cursor` of the page before.
+    cursor: str | None = None
+
+
+def fact_packet_page(
+    gate: Gate, review: Review, scope: FactScope, page: PacketPage, layout: PacketLayout
+) -> Packet:
+    """Build one page. A cursor names the last facts shown, so a patch in between loses none."""
+    if review is Review.MIGRATION:
+        return _migration(gate, scope, page, layout)
+    position = _CURSOR.fullmatch(page.cursor or "0-0")
+    if position is None:
+        raise InvalidInput(f"{page.cursor!r} is not a `next_cursor` of this packet")
+    last_active, last_candidate = map(int, position.groups())
+    by_confidence = review is Review.CANDIDATES
+    candidates = _after(
+        gate, list(scope.facts(gate, Status.CANDIDATE, page.source)), last_candidate, by_confidence
+    )
+    older = (f for f in scope.facts(gate, Status.ACTIVE) if not last_active or f.id < last_active)
+    active = list(islice(older, page.max_active + 1))
+    packet = fact_packet(
+        gate, review, scope, active[: page.max_active], candidates[: page.max_candidates], layout
+    )
+    some_active, some_candidates = (
+        len(packet.content[key]) for key in ("active_facts", "candidate_facts")
+    )
+    more = 0 < some_candidates < len(candidates)
+    if some_candidates:
+        last_candidate = candidates[some_candidates - 1].id
+    if review is Review.CANDIDATES:  # whose active facts are only background
+        packet.content["source_filter"] = page.source
+    elif some_active:
+        last_active, more = active[some_active - 1].id, more or some_active < len(active)
+    packet.content["next_cursor"] = f"{last_active}-{last_candidate}" if more else None
+    return packet
+
+
+def fact_packet(
+    gate: Gate,
+    review: Review,
+    scope: FactScope,
+    active: Sequence[Record],
+    candidates: Sequence[Record],
+    layout: PacketLayout,
+) -> Packet:
+    """Build a packet with the card, and as many of these facts as fit."""
+    lines = scope.card(gate)
+    card = [line.text for line in lines]
+    content: Row = {
+        "subject_peer_id": gate.people.person(scope.subject),
+        "observer_peer_id": gate.people.person(scope.observer or ASSISTANT),
+        "current_card": card,
+    }
+    if review is Review.CONSOLIDATION:
+        aliases = gate.people.aliases(of=scope.subject) if gate.viewer.is_operator else []
+        content["known_aliases"] = [alias.alias for alias in aliases[:_MAX_ALIASES]]
+    room = layout.budget - json_size(content)
+    proposed = rows_within((layout.fact(gate, fact) for fact in candidates), room * 2 // 3)
+    known = rows_within((layout.fact(gate, fact) for fact in active), room - json_size(proposed))
+    shown = PacketSnapshot(
+        subject=scope.subject,
+        observer=scope.observer,
+        audience=scope.audience,
+        facts=[fact.version for fact in (*active[: len(known)], *candidates[: len(proposed)])],
+        card=[line.version for line in lines],
+    )
+    return Packet(review, content | {"active_facts": known, "candidate_facts": proposed}, shown)
+
+
+def _migration(gate: Gate, scope: FactScope, page: PacketPage, layout: PacketLayout) -> Packet:
+    half = replace(layout, budget=layout.budget // 2 - 900)
+    first = fact_packet_page(gate, Review.CANDIDATES, scope, replace(page, max_active=50), half)
+    second = fact_packet_page(
+        gate, Review.CARD, scope, replace(page, source=None, cursor=None), half
+    )
+    shown = replace(first.shown, facts=sorted({*first.shown.facts, *second.shown.facts}))
+    keys = ("subject_peer_id", "observer_peer_id", "source_filter", "next_cursor")
+    packet = Packet(Review.MIGRATION, {key: first.content[key] for key in keys}, shown)
+    for (key, rules), part in zip(_MIGRATION_PARTS.items(), (first, second), strict=True):
+        packet.content[key] = replace(part, id=packet.id).to_json()
+        packet.content[key]["rules"] |= dict.fromkeys(rules, True)
+    return packet
+
+
+def _after(gate: Gate, facts: list[Record], last_id: int, by_confidence: bool) -> list[Record]:
+    def rank(fact: Record) -> tuple[float, int]:
+        return confidence_of(fact) if by_confidence else 0.0, fact.id
+
+    last = next(iter(gate.by_ids([last_id])), None)
+    later = [fact for fact in facts if last is None or rank(fact) < rank(last)]
+    return sorted(later, key=rank, reverse=True)

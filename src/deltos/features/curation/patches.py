@@ -1,7 +1,11 @@
-"""The shape of each patch. An unknown key is an error, since it is usually a misspelt action."""
+"""The format of each patch, who may send one, and what comes of it.
+
+An unknown key is an error, since it is usually a misspelt action.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
@@ -18,8 +22,10 @@ from pydantic_core import ErrorDetails
 
 from ...memory.facts import MAX_FACT_CHARS
 from ...model.errors import Conflict, InvalidInput
+from ...model.people import ASSISTANT, OWNER
 from ...model.records import MAX_PARENTS
 from ...model.refs import check_name
+from ...model.settings import Settings
 from ...text.folding import storable
 from ...text.quoting import shorten
 from ...text.secrets import remove_secrets
@@ -29,7 +35,7 @@ MAX_ACTIONS = 1000
 _MAX_ERRORS = 20
 
 
-class Refused(InvalidInput):
+class PatchRefused(InvalidInput):
     """A patch that is refused whole, with every reason that was found."""
 
     code = "patch_refused"
@@ -39,7 +45,7 @@ class Refused(InvalidInput):
         super().__init__("; ".join(self.errors))
 
 
-class Stale(Conflict):
+class StalePacket(Conflict):
     """The store has moved on, so no patch could answer this packet any more."""
 
     def __init__(self, what: str) -> None:
@@ -60,7 +66,7 @@ def _name(text: str) -> str:
 
 
 def _unquoted(value: object) -> object:
-    """Models often put a number in quotation marks."""
+    """Accept a number in quotation marks, as models often write one."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", value):
         return float(value) if "." in value else int(value)
     return value
@@ -75,13 +81,15 @@ FactId = Annotated[Id, BeforeValidator(lambda v: v.get("id") if isinstance(v, di
 Bounded = Field(max_length=MAX_ACTIONS)
 
 
-class Part(BaseModel):
+class PatchPart(BaseModel):
+    """The base of every object in a patch: strictly typed, with no unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _without_remarks(cls, given: object) -> object:
-        """A null is a key left out, and a remark is for whoever reads the file."""
+        """Drop nulls and remarks such as `reason`, and refuse any other unknown key."""
         if not isinstance(given, dict):
             return given
         known = [field.alias or name for name, field in cls.model_fields.items()]
@@ -93,21 +101,29 @@ class Part(BaseModel):
         return {key: value for key, value in kept.items() if value is not None}
 
 
-class Patch(Part):
+class Patch(PatchPart):
+    """A reviewer's answer to a packet."""
+
     schema_id: str | None = Field(None, alias="schema")
     packet_id: Id | None = None
 
 
-class Statement(Part):
+class ProposedText(PatchPart):
+    """The wording of a card line or a new fact, and the facts that it restates."""
+
     content: Words
     #: The facts that it restates. It stops being served when one of them does.
     fact_ids: list[Id] = Field([], max_length=8)
 
 
-Line = Annotated[Statement, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)]
+ProposedLine = Annotated[
+    ProposedText, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)
+]
 
 
-class ProposedFact(Statement):
+class ProposedFact(ProposedText):
+    """A fact that a consolidation patch adds."""
+
     kind: Id = "note"
     confidence: Confidence = 1.0
     source: Id = "agent-consolidation"
@@ -115,36 +131,50 @@ class ProposedFact(Statement):
     evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
 
 
-class PairPatch(Patch):
+class ScopedPatch(Patch):
+    """A patch about one person's facts and card."""
+
     subject_peer_id: Id | None = None
     observer_peer_id: Id | None = None
 
 
-class ActionsPatch(PairPatch):
+class StatusPatch(ScopedPatch):
+    """A patch that can promote, supersede and retract facts."""
+
     promote_fact_ids: Annotated[list[FactId], Bounded] = []
     supersede_fact_ids: Annotated[list[FactId], Bounded] = []
     retract_fact_ids: Annotated[list[FactId], Bounded] = []
 
 
-class ConsolidationPatch(ActionsPatch):
-    card_replace: Annotated[list[Line], Bounded] | None = None
+class ConsolidationPatch(StatusPatch):
+    """Changes the status of facts, adds new ones, and may replace the card."""
+
+    card_replace: Annotated[list[ProposedLine], Bounded] | None = None
     new_facts: Annotated[list[ProposedFact], Bounded] = []
 
 
-class CandidatePatch(ActionsPatch):
-    card_additions: Annotated[list[Line], Bounded] = []
+class CandidatePatch(StatusPatch):
+    """Decides on candidate facts, and may add lines to the card."""
+
+    card_additions: Annotated[list[ProposedLine], Bounded] = []
 
 
-class CardPatch(PairPatch):
-    card_replace: Annotated[list[Line], Bounded]
+class CardPatch(ScopedPatch):
+    """Replaces the whole card."""
+
+    card_replace: Annotated[list[ProposedLine], Bounded]
 
 
-class MigrationPatch(PairPatch):
+class MigrationPatch(ScopedPatch):
+    """Decides on candidates that came from Honcho, then replaces the card."""
+
     candidate_patch: CandidatePatch
     card_patch: CardPatch
 
 
-class CandidateFact(Part):
+class CandidateFact(PatchPart):
+    """A fact that a reflection draws from messages."""
+
     subject_peer_id: Id
     content: Words
     evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
@@ -153,7 +183,9 @@ class CandidateFact(Part):
     source: Id = "agent-reflection"
 
 
-class Summary(Part):
+class ProposedSummary(PatchPart):
+    """A reflection's summary of a span of messages."""
+
     content: Words
     covered_from_message_id: MessageId | None = None
     covered_to_message_id: MessageId | None = None
@@ -161,13 +193,17 @@ class Summary(Part):
 
 
 class ReflectionPatch(Patch):
+    """Adds candidate facts and a summary for one session."""
+
     session_id: Id | None = None
     observer_peer_id: Id | None = None
     new_candidate_facts: Annotated[list[CandidateFact], Bounded] = []
-    session_summary: Summary | None = None
+    session_summary: ProposedSummary | None = None
 
 
-class AliasMove(Part):
+class AliasMove(PatchPart):
+    """A request to point one alias at another peer."""
+
     alias: Id
     to_peer_id: Id
     source: Id = "agent-peer-review"
@@ -175,7 +211,9 @@ class AliasMove(Part):
     verified: bool = False
 
 
-class Merge(Part):
+class PeerMerge(PatchPart):
+    """A request to treat one peer, with all its aliases, as another."""
+
     from_peer_id: Id
     to_peer_id: Id
     #: Accepted for older patches. The alias is always kept, since it is what makes the merge.
@@ -184,7 +222,9 @@ class Merge(Part):
     source: Id = "agent-peer-review"
 
 
-class HumanPrompt(Part):
+class HumanPrompt(PatchPart):
+    """A question about a peer that the reviewer leaves to the owner."""
+
     peer_id: Id
     question: Words
     suggested_aliases: Annotated[list[Id], Bounded] = []
@@ -192,8 +232,10 @@ class HumanPrompt(Part):
 
 
 class PeerPatch(Patch):
+    """Links accounts to people, or asks the owner to."""
+
     alias_moves: Annotated[list[AliasMove], Bounded] = []
-    peer_merges: Annotated[list[Merge], Bounded] = []
+    peer_merges: Annotated[list[PeerMerge], Bounded] = []
     human_prompts: Annotated[list[HumanPrompt], Bounded] = []
 
 
@@ -207,20 +249,21 @@ _SHAPES: dict[Review, type[Patch]] = {
 }
 
 
-def parse(review: Review, given: Mapping[str, Any]) -> Patch:
+def parse_patch(review: Review, given: Mapping[str, Any]) -> Patch:
+    """Validate `given` as the patch for `review`, or raise `PatchRefused` with every fault."""
     _check_schema(review, given.get("schema"))
     try:
         patch = _SHAPES[review].model_validate(dict(given))
     except ValidationError as error:
-        raise Refused(*map(_explained, error.errors())) from error
+        raise PatchRefused(*map(_explained, error.errors())) from error
     if isinstance(patch, MigrationPatch):
         _check_schema(Review.CANDIDATES, patch.candidate_patch.schema_id, "candidate_patch: ")
         _check_schema(Review.CARD, patch.card_patch.schema_id, "card_patch: ")
     return patch
 
 
-def repeats(keys: list[str]) -> Iterator[int]:
-    """The places in `keys` that repeat an earlier one."""
+def duplicate_positions(keys: list[str]) -> Iterator[int]:
+    """Yield the positions in `keys` that repeat an earlier key."""
     seen: set[str] = set()
     for place, key in enumerate(keys):
         if key in seen:
@@ -230,7 +273,7 @@ def repeats(keys: list[str]) -> Iterator[int]:
 
 def _check_schema(review: Review, named: object, prefix: str = "") -> None:
     if named not in (None, review.schema("patch")):
-        raise Refused(f"{prefix}schema must be {review.schema('patch')}")
+        raise PatchRefused(f"{prefix}schema must be {review.schema('patch')}")
 
 
 def _explained(error: ErrorDetails) -> str:
@@ -239,3 +282,33 @@ def _explained(error: ErrorDetails) -> str:
     problem = "must be an object" if error["type"] == "model_type" else error["msg"]
     problem = problem.removeprefix("Value error, ")
     return f"{path}: {problem}" if path else problem
+
+
+@dataclass(frozen=True, slots=True)
+class Editor:
+    """Who is sending a patch, which decides how far it is trusted."""
+
+    settings: Settings
+    by_model: bool = False
+    #: Whether all that it saves needs the owner's approval.
+    must_wait: bool = False
+    #: Nobody is watching: every line needs a source, and a bold change waits.
+    unattended: bool = False
+
+    @property
+    def author(self) -> str:
+        return ASSISTANT if self.by_model else OWNER
+
+
+@dataclass(frozen=True, slots=True)
+class PatchOutcome:
+    """What applying a valid patch did."""
+
+    #: The counts that hermes-local-memory reports.
+    writes: dict[str, Any]
+    #: The id under which the change waits for the owner, instead of being made.
+    deferred_id: str | None = None
+    #: What was left out or turned into a question, and why.
+    skipped: list[str] = field(default_factory=list)
+    #: Each link that was made between people, in words.
+    links: list[str] = field(default_factory=list)

@@ -9,9 +9,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ...features.curation.asking import Answer
-from ...features.curation.maintenance.marks import Mode
-from ...features.curation.maintenance.report import Report
+from ...features.curation.language_model import CitedAnswer
+from ...features.curation.maintenance import MaintenanceMode, MaintenanceReport
 from ...model.errors import InvalidInput
 from ...model.people import OPERATOR, OWNER
 from ...model.release import VERSION
@@ -225,7 +224,7 @@ class MaintainParams(Previewed):
 
 
 @operation("maintain", Effect.WRITES, failed=lambda report: bool(report and report.failed))
-def maintain(ctx: RequestContext, params: MaintainParams) -> Report | None:
+def maintain(ctx: RequestContext, params: MaintainParams) -> MaintenanceReport | None:
     """Review people, turn talk into facts, and tidy facts and cards, with your own model.
 
     It goes on where the last run stopped, and calls no model when nothing is new. Without --apply
@@ -236,10 +235,11 @@ def maintain(ctx: RequestContext, params: MaintainParams) -> Report | None:
     report = run_maintenance(
         ctx,
         users_model(keys_of=Home.meant_by(ctx.engine.path)),
-        Mode.REPORT_ONLY if params.report_only else Mode(params.mode),
+        MaintenanceMode.REPORT_ONLY if params.report_only else MaintenanceMode(params.mode),
         max_calls=params.max_calls,
         min_messages=params.min_messages,
-        report_to=params.report_to,
+        max_minutes=cron.MAX_RUN_MINUTES,
+        reader=lambda gate: cron.report_reader(gate, params.report_to),
     )
     return report if report.has_news or not params.quiet else None
 
@@ -253,7 +253,7 @@ class AskParams(Params):
 
 
 @operation("ask")
-def ask_model(ctx: RequestContext, params: AskParams) -> Answer:
+def ask_model(ctx: RequestContext, params: AskParams) -> CitedAnswer:
     """Answer a question about a person from memory, with your own model and cited refs."""
     model = users_model(keys_of=Home.meant_by(ctx.engine.path))
     return answer_question(ctx, model, params.question, peer=params.peer, about=params.about)

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...model.errors import BadSettings, InvalidInput, NotFound
+from ...model.people import EVERYONE, OPERATOR, OWNER, Audience, Viewer
 from ...store.files import write_atomically
+from ...store.gate import Gate
 from ...text.decoding import decode_utf8
 from .home import Home
 from .installation import PACKAGE
@@ -18,6 +20,8 @@ from .installation import PACKAGE
 NAME = "deltos-maintenance"
 SCRIPT = "deltos_maintain.py"
 REPORT_ONLY_SCRIPT = "deltos_report.py"
+#: Hermes kills a job's script after an hour, so a run stops by itself before that.
+MAX_RUN_MINUTES = 45
 
 #: The gateway looks for due jobs every minute, and notes the time when it does.
 _SILENT_SECONDS = 600
@@ -25,6 +29,8 @@ _SILENT_SECONDS = 600
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
+    """A job in Hermes's cron that maintains this store."""
+
     id: str
     name: str
     schedule: str | None
@@ -38,6 +44,7 @@ class Job:
 
 
 def jobs(home: Home) -> list[Job]:
+    """Return the maintenance jobs in Hermes's cron, including those that a skill drives."""
     path = home.root / "cron" / "jobs.json"
     try:
         stored = json.loads(decode_utf8(path.read_bytes()), strict=False)
@@ -71,6 +78,24 @@ def gateway_is_running(home: Home) -> bool:
     return clock.time() - beat < _SILENT_SECONDS
 
 
+def report_reader(gate: Gate, destination: str | None) -> Viewer:
+    """Return who reads what cron delivers to `destination`; without one, the operator does.
+
+    A destination that is not known as one chat sees only what everyone may.
+    """
+    if destination is None:
+        return OPERATOR
+    if destination == "local":
+        return Viewer(OWNER)
+    platform, _, rest = destination.partition(":")
+    if not rest or "," in destination:
+        return Viewer(chat=EVERYONE)
+    chat = rest if platform == "matrix" else rest.partition(":")[0]  # without the thread
+    if person := gate.people.direct_chat_with(platform, chat):
+        return Viewer(person)
+    return Viewer(chat=Audience.chat(f"{platform}:{chat}"))
+
+
 def _mode(entry: dict[str, object]) -> str | None:
     by_script = {SCRIPT: "autonomous", REPORT_ONLY_SCRIPT: "report-only"}
     skills = ("deltos-maintenance", "local-memory-maintenance", "deltos:", "local_memory:")
@@ -102,7 +127,7 @@ sys.exit(main({arguments!r}))
 
 
 def create(home: Home, schedule: str, deliver: str, *, report_only: bool) -> Job:
-    """An earlier job is removed only once Hermes has accepted the new one."""
+    """Schedule maintenance. An earlier job is removed only once Hermes has accepted this one."""
     earlier = _own(home)
     script = REPORT_ONLY_SCRIPT if report_only else SCRIPT
     path = home.root / "scripts" / script
@@ -148,7 +173,7 @@ def _remove(home: Home, unwanted: list[Job]) -> None:
 
 
 def _hermes_cron(home: Home, *arguments: str) -> str:
-    """What it printed first. Its exit code does not tell whether it worked; the jobs do."""
+    """Run `hermes cron`, and return its message. Its exit code does not say whether it worked."""
     beside_python = shutil.which("hermes", path=Path(sys.executable).parent)
     command = shutil.which("hermes") or beside_python
     if command is None:

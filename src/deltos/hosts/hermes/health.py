@@ -3,13 +3,12 @@
 import shlex
 from datetime import datetime, timedelta
 
-from ...features.curation.maintenance import marks
-from ...features.curation.maintenance.marks import Topic
 from ...model.errors import BadSettings
 from ...model.people import OWNER, PeerKind
 from ...model.release import VERSION
 from ...model.results import Concern, Finding
 from ...model.settings import Settings
+from ...store import curation_state
 from ...store.gate import Gate
 from . import cron
 from .home import Home, memory_section, sole_gateway_users
@@ -77,7 +76,7 @@ _IN_BACKGROUND = "deltos config maintain_every_turns 20"
 
 
 def _maintenance(home: Home, gate: Gate, settings: Settings) -> Finding:
-    last = marks.stored(gate.db, Topic.RUN, "last")
+    last = curation_state.last_maintenance(gate)
     is_recent = last is not None and gate.now - datetime.fromisoformat(last) < _RECENT
     jobs = [each for each in cron.jobs(home) if each.enabled]
     concerns = []

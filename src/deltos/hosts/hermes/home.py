@@ -126,7 +126,14 @@ def sole_gateway_users(home: Home) -> list[str]:
     ]
 
 
-class HermesHost(Host):
+class ShellAwareHost(Host):
+    """A host that recognises the shell of Hermes's agent, which can open any store by its path."""
+
+    def is_agent_shell(self) -> bool:
+        return bool(os.environ.get("HERMES_SESSION_ID"))
+
+
+class HermesHost(ShellAwareHost):
     """The host of the store that lies in a Hermes home."""
 
     def __init__(self, home: Home) -> None:

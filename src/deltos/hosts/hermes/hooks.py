@@ -1,6 +1,6 @@
 """Work that is triggered by a conversation: chat commands, maintenance, sync and pruning.
 
-These modules are imported with the provider, so each imports its machinery only once it knows
+This module is imported with the provider, so each hook imports its machinery only once it knows
 that it is wanted. Anything slow belongs on `ctx.engine.background`.
 """
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ...model.errors import DeltosError, ModelUnavailable
-from ...model.people import OWNER
+from ...model.people import OPERATOR, OWNER
 from ...operations.base import RequestContext
 from ...runtime.engine import Engine
 from ...session.session import Session
@@ -40,7 +40,7 @@ class SessionHooks:
 
 
 _ID = r"(?:all|(?:plan-|who-)?[0-9a-z]{8})"
-#: The whole message. Hermes keeps `/approve` for itself.
+#: A command must be the whole message. It has no slash, as Hermes keeps `/approve` for itself.
 _COMMAND = re.compile(
     rf"(?P<addressed>(?:memory|deltos)[ ,:]+)?(?P<verb>pending|approve|reject)"
     rf"(?P<ids>(?:[ ,]+{_ID}){{0,50}})[.!?]?"
@@ -49,36 +49,38 @@ _MAX_LISTED = 10
 _FROM_DELTOS = "From Deltos, which has already acted on this message. Tell the owner:"
 
 
-def _decide(ctx: RequestContext, session: Session, typed: str) -> str | None:
-    command = _command(typed)
+def _handle_approval_command(ctx: RequestContext, session: Session, typed: str) -> str | None:
+    command = _parse_command(typed)
     if command is None:
         return None
     verb, ids = command["verb"], command["ids"].replace(",", " ").split()
     with ctx.read() as gate:
         is_owner = gate.people.same(ctx.viewer.person, OWNER)
-        before = _command(session.previous_prompt(gate) or "")
+        before = _parse_command(session.previous_prompt(gate) or "")
     # A bare "approve all" may be about anything, unless it follows the list.
-    is_meant = command["addressed"] or (before and before["verb"] == "pending")
+    is_for_deltos = command["addressed"] or (before and before["verb"] == "pending")
     if not is_owner:
         refusal = "From Deltos: only the owner can see or decide what waits. Nothing was changed."
         return refusal if command["addressed"] else None
-    if verb != "pending" and not (is_meant or (ids and "all" not in ids)):
+    if verb != "pending" and not (is_for_deltos or (ids and "all" not in ids)):
         return None
     try:
-        lines = _carry_out(replace(ctx, actor="chat", by_model=False), verb, ids)
+        lines = _run_approval_command(replace(ctx, actor="chat", by_model=False), verb, ids)
     except DeltosError as error:
-        return f"{_FROM_DELTOS} nothing was changed: {one_line(str(error))}" if is_meant else None
-    if not (lines or is_meant):
+        return (
+            f"{_FROM_DELTOS} nothing was changed: {one_line(str(error))}" if is_for_deltos else None
+        )
+    if not (lines or is_for_deltos):
         return None
     return "\n".join([_FROM_DELTOS, *(lines or ["Nothing that this chat may see is waiting."])])
 
 
-def _command(typed: str) -> re.Match[str] | None:
+def _parse_command(typed: str) -> re.Match[str] | None:
     words = " ".join(typed[:1000].lower().replace("`", "").split())
     return _COMMAND.fullmatch(words.strip('"“”'))
 
 
-def _carry_out(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
+def _run_approval_command(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
     from ...operations import maintenance
 
     if verb == "pending" or not ids:
@@ -100,7 +102,7 @@ def _carry_out(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
     return [heading, *lines, *more] if items else []
 
 
-APPROVAL = SessionHooks("approval", on_prompt=_decide)
+APPROVAL = SessionHooks("approval", on_prompt=_handle_approval_command)
 
 
 JOB = "maintenance"
@@ -114,31 +116,37 @@ def _offer_skill(ctx: Any) -> None:
         ctx.register_skill("maintenance", SKILL, "Tidy Deltos memory: people, facts and cards")
 
 
-def _after_turn(ctx: RequestContext, session: Session, _: str) -> None:
+def _maintain_if_due(ctx: RequestContext, session: Session, _: str) -> None:
     every = ctx.settings.maintain_every_turns
     if every is None:
         return
-    from ...features.curation.maintenance import marks
+    from ...store import curation_state
 
-    if marks.turns_have_passed(ctx.store, every):
-        # A gateway tells its profiles apart by context variables, which a new thread lacks.
-        context = contextvars.copy_context()
-        ctx.engine.background.start(JOB, lambda: context.run(_maintain, RequestContext(ctx.engine)))
+    with ctx.store.read(OPERATOR) as gate:
+        if not curation_state.has_uncounted_prompts(gate, every):
+            return
+    with ctx.store.write_state() as writer:
+        curation_state.reset_prompt_count(writer)
+    # A gateway tells its profiles apart by context variables, which a new thread lacks.
+    context = contextvars.copy_context()
+    ctx.engine.background.start(JOB, lambda: context.run(_maintain, RequestContext(ctx.engine)))
 
 
 def _maintain(ctx: RequestContext) -> None:
-    from ...features.curation.maintenance.marks import Mode
+    from ...features.curation.maintenance import MaintenanceMode
     from ...operations.maintenance import run_maintenance
     from .language_model import users_model
 
     max_calls = min(MAX_CALLS, ctx.settings.maintain_max_calls)
-    report = run_maintenance(ctx, users_model(), Mode.APPLY, max_calls=max_calls, min_messages=2)
+    report = run_maintenance(
+        ctx, users_model(), MaintenanceMode.APPLY, max_calls=max_calls, min_messages=2
+    )
     ctx.engine.embed_soon()
     if report.failed:
         raise ModelUnavailable("the model did not answer; try `hermes deltos maintain`")
 
 
-MAINTENANCE = SessionHooks(JOB, at_register=_offer_skill, after_turn=_after_turn)
+MAINTENANCE = SessionHooks(JOB, at_register=_offer_skill, after_turn=_maintain_if_due)
 
 
 if TYPE_CHECKING:

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ...features.curation.dialogue import Message, Model
+from ...features.curation.language_model import ChatMessage, LanguageModel
 from ...model.errors import ModelUnavailable
 from .home import Home
 
 _SECONDS = 180.0
 
 
-def users_model(keys_of: Home | None = None) -> Model:
-    """Hermes is imported at the first call, so a run with nothing to do needs none.
+def users_model(keys_of: Home | None = None) -> LanguageModel:
+    """Return a function that sends messages to the model that Hermes is set up with.
 
-    Outside a running Hermes, name the home whose .env holds the provider's key.
+    Hermes is imported at the first call, so a run with nothing to do needs none. Outside a
+    running Hermes, name the home whose .env holds the provider's key.
     """
 
-    def complete(messages: Sequence[Message]) -> str:
+    def complete(messages: Sequence[ChatMessage]) -> str:
         try:
             from agent.plugin_llm import PluginLlm
         except ImportError as error:
@@ -39,7 +40,7 @@ def users_model(keys_of: Home | None = None) -> Model:
 
 
 def _load_keys(home: Home) -> None:
-    """Hermes's cron strips secrets from a script's environment."""
+    """Load the home's .env, since Hermes's cron strips secrets from a script's environment."""
     with suppress(ImportError):
         from hermes_cli.env_loader import load_hermes_dotenv
 

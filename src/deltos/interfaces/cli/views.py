@@ -23,9 +23,9 @@ from ...text.quoting import one_line, shorten
 from .output import note, pairs, print_json, say, show_fields, show_rows, table
 
 if TYPE_CHECKING:
-    from ...features.curation.approval import Waiting
-    from ...features.curation.asking import Answer
-    from ...features.curation.maintenance.report import Report as MaintenanceReport
+    from ...features.curation.approval import WaitingItem
+    from ...features.curation.language_model import CitedAnswer
+    from ...features.curation.maintenance import MaintenanceReport
     from ...features.importers.report import Report, Reports
     from ...hosts.hermes.commands import Schedule
     from ...operations.exporting import Exported
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ...operations.health import Diagnosis, StatusReport
     from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone
     from ...operations.listings import FactRow
-    from ...operations.maintenance import AllPairsPlan, Decided, PairPlan
+    from ...operations.maintenance import BulkConsolidationPlan, ConsolidationPlan, Decided
     from ...operations.records import Reading
     from ...operations.review import PacketJson, Patched
     from ...operations.settings import Values
@@ -346,7 +346,7 @@ def _patched(result: Patched) -> None:
     _undo_hint(result.changeset)
 
 
-def _pair_plan(plan: PairPlan) -> None:
+def _pair_plan(plan: ConsolidationPlan) -> None:
     say(f"{plan.subject_peer_id}, as seen by {plan.observer_peer_id}", "bold")
     steps = [f"promote: {each.content}" for each in plan.candidate_promotions]
     steps += [f"drop as a duplicate: {each.content}" for each in plan.candidate_supersedes]
@@ -356,7 +356,7 @@ def _pair_plan(plan: PairPlan) -> None:
     _undo_hint(plan.changeset)
 
 
-def _all_pairs(plan: AllPairsPlan) -> None:
+def _all_pairs(plan: BulkConsolidationPlan) -> None:
     changed = [each for each in plan.pairs if each.changes_something]
     for each in changed:
         _pair_plan(each)
@@ -365,9 +365,9 @@ def _all_pairs(plan: AllPairsPlan) -> None:
 
 
 def _maintenance_report(report: MaintenanceReport) -> None:
-    from ...features.curation.maintenance.marks import Mode
+    from ...features.curation.maintenance import MaintenanceMode
 
-    applied = report.mode is Mode.APPLY
+    applied = report.mode is MaintenanceMode.APPLY
     counts = ", ".join(f"{count} {what}" for what, count in report.counts.items())
     if counts:
         outcome = counts if applied else f"with --apply, {counts}"
@@ -399,7 +399,7 @@ def _maintenance_report(report: MaintenanceReport) -> None:
         say(f"\nTo take it all back: {report.undo}", "dim")
 
 
-def _answer(result: Answer) -> None:
+def _answer(result: CitedAnswer) -> None:
     say(result.answer or "Memory does not tell.")
     _section(
         "From",
@@ -425,11 +425,11 @@ def _schedule(result: Schedule) -> None:
         )
 
 
-def _waiting(item: Waiting) -> str:
-    from ...features.curation.approval import State
+def _waiting(item: WaitingItem) -> str:
+    from ...features.curation.approval import WaitingState
 
     text = shorten(one_line(item.text.replace("\n", "; ")), 400)
-    return text if item.state is State.QUESTION else f"{text} ({item.why})"
+    return text if item.state is WaitingState.QUESTION else f"{text} ({item.why})"
 
 
 def _section(title: str, lines: list[str]) -> None:

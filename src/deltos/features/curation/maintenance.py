@@ -1,0 +1,618 @@
+"""The unattended run: peer review, reflection, consolidation and card review, by a model.
+
+Each packet's patch is a changeset of its own, so a run can stop anywhere and the next resumes.
+"""
+
+import hashlib
+import heapq
+import json
+import math
+import sqlite3
+import time as clock
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from enum import StrEnum
+from itertools import islice
+from typing import Any
+
+from ...model import time
+from ...model.errors import ModelUnavailable
+from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Peer, PeerKind
+from ...model.records import MIRROR_SOURCE, Kind, Record, Refusal, Status
+from ...model.refs import DEFAULT_WORKSPACE, Ref, random_id
+from ...store import curation_state
+from ...store.changeset import ChangeMeta
+from ...store.curation_state import ReflectionBacklog
+from ...store.erasure import side_file
+from ...store.gate import Gate
+from ...store.store import Store
+from ...text.stopwords import FILLER
+from ...text.terms import terms_of, words
+from .applying import PatchResult, apply_patch
+from .approval import WaitingItem, WaitingState, describe, waiting_items
+from .grounding import is_low_trust, term_set
+from .language_model import INSTRUCTIONS, BadReply, CallLimitReached, ModelExchange
+from .packets import FactScope, Packet, PacketLayout, Review, canonical_audience, fact_packet
+from .patches import Editor, PatchRefused, StalePacket
+from .peer_review import (
+    is_proven,
+    open_questions,
+    peer_packet,
+    peers_with_same_name,
+    unverified_peers,
+)
+from .reflection import ReflectionPacketBuilder, next_messages
+from .revisions import CARD_WORDING_SOURCE, DeferralReason, deferred_revisions
+
+_REPORTED = "reported "
+
+PACKET_CHARS = 30_000
+MAX_MESSAGES = 100
+MAX_CANDIDATES = 20
+MAX_FACTS = 60
+MAX_PEERS = 30
+#: A conversation this quiet is over, and is reflected on however short it was.
+IDLE = timedelta(minutes=30)
+
+_LAYOUT = PacketLayout(PACKET_CHARS)
+
+_MAX_WAITING = 50
+_FACT_VERBS = {
+    Status.ACTIVE: "learned",
+    Status.CANDIDATE: "proposed",
+    Status.SUPERSEDED: "superseded",
+    Status.RETRACTED: "retracted",
+}
+
+#: Runs in which a packet's replies may be refused before it is passed over.
+MAX_ATTEMPTS = 3
+_MAX_OUTAGES = 2
+
+
+class MaintenanceMode(StrEnum):
+    """Whether a run changes memory, and whether it remembers what it has seen."""
+
+    APPLY = "apply"
+    DRY_RUN = "dry-run"
+    #: A dry run that remembers what it has reported, and does not report it again.
+    REPORT_ONLY = "report-only"
+
+
+class ProgressKind(StrEnum):
+    """The kinds of work about which progress is stored."""
+
+    PEER = "peer"
+    SESSION = "session"  # the id of the last message that was passed
+    CANDIDATE = "candidate"
+    CARD = "card"
+    FAILURES = "failures"
+    RUN = curation_state.RUN
+
+
+ProgressEntry = tuple[ProgressKind, str, str]
+
+
+class MaintenanceProgress:
+    """What earlier runs have dealt with, so that a model is only asked about what is new.
+
+    Losing an entry costs a repeated call and no more: the store decides what is applied.
+    """
+
+    def __init__(self, store: Store, mode: MaintenanceMode) -> None:
+        self._store = store
+        self._mode = mode
+        self._prefix = _REPORTED if mode is MaintenanceMode.REPORT_ONLY else ""
+        self._values: dict[tuple[str, str], str] = {}
+        with store.read(OPERATOR) as gate:
+            for prefix in dict.fromkeys(["", self._prefix]):
+                for kind in ProgressKind:
+                    found = curation_state.progress(gate, prefix + kind).items()
+                    self._values.update(((kind, key), value) for key, value in found)
+
+    def get(self, kind: ProgressKind, key: str) -> str | None:
+        return self._values.get((kind, key))
+
+    def number(self, kind: ProgressKind, key: str) -> int:
+        return int(self.get(kind, key) or 0)
+
+    def put(self, *entries: ProgressEntry) -> None:
+        self._values.update(((kind, key), value) for kind, key, value in entries)
+        if entries and self._mode is not MaintenanceMode.DRY_RUN:
+            with self._store.write_state() as writer:
+                curation_state.save_progress(
+                    writer, [(self._prefix + kind, key, value) for kind, key, value in entries]
+                )
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceTask:
+    """One packet for the model to review, about one audience."""
+
+    #: The key under which its failures are counted.
+    key: str
+    #: For the report.
+    label: str
+    audience: Audience
+    #: `None` where there is nothing for a model to judge.
+    packet: Packet | None
+    #: The progress to record once it is done.
+    on_success: list[ProgressEntry]
+    #: Of a reflection: the session, and its first and last message.
+    window: tuple[str, int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskPlanner:
+    """Yields the tasks that are due in each stage, building each just before it is sent."""
+
+    store: Store
+    progress: MaintenanceProgress
+    #: A conversation that is still going on is due from this many new messages.
+    min_messages: int
+
+    def new_peers(self, gate: Gate) -> list[Peer]:
+        return [
+            peer
+            for peer in unverified_peers(gate)
+            if peer.kind is PeerKind.HUMAN and not gate.people.same(peer.id, OWNER)
+            if self.progress.get(ProgressKind.PEER, peer.id) != _peer_digest(gate, peer)
+        ]
+
+    def peer_reviews(self) -> Iterator[MaintenanceTask]:
+        while True:
+            with self.store.read(OPERATOR) as gate:
+                if not (peers := self.new_peers(gate)):
+                    return
+                key = f"peers {peers[0].id}"
+                packet = peer_packet(gate, peers, limit=MAX_PEERS, budget=PACKET_CHARS)
+                listed = peers[: len(packet.content["unverified_peers"])]
+                on_success = [
+                    (ProgressKind.PEER, peer.id, _peer_digest(gate, peer)) for peer in listed
+                ]
+                is_alone = sum(p.kind is PeerKind.HUMAN for p in gate.people.peers()) < 2
+            task = MaintenanceTask(
+                key, "peer review", Audience.person(OWNER), None if is_alone else packet, on_success
+            )
+            yield task
+            if not self._is_done(task):
+                return
+
+    def reflections(self) -> Iterator[MaintenanceTask]:
+        """Yield tasks for the latest conversations first, each from where it was left."""
+        with self.store.read(OPERATOR) as gate:
+            backlogs, quiet_since = curation_state.reflection_backlogs(gate), gate.now - IDLE
+        for backlog in backlogs:
+            is_over = backlog.ended or backlog.last_at < quiet_since
+            while task := self._reflection(backlog, 1 if is_over else self.min_messages):
+                yield task
+                if not self._is_done(task):
+                    break
+
+    def consolidations(self) -> Iterator[MaintenanceTask]:
+        for scope in self._scopes():
+            while task := self._consolidation(scope):
+                yield task
+                if not self._is_done(task):
+                    break
+
+    def card_reviews(self) -> Iterator[MaintenanceTask]:
+        yield from filter(None, map(self._card_review, self._scopes()))
+
+    def _is_done(self, task: MaintenanceTask) -> bool:
+        return all(self.progress.get(kind, key) == value for kind, key, value in task.on_success)
+
+    def _batch_size(self, size: int, key: str) -> int:
+        """Halve `size` for each earlier failure, as a reply is often refused for being cut off."""
+        return max(2, size >> self.progress.number(ProgressKind.FAILURES, key))
+
+    def _reflection(self, backlog: ReflectionBacklog, min_messages: int) -> MaintenanceTask | None:
+        session = backlog.session
+        after = max(backlog.after, self.progress.number(ProgressKind.SESSION, session))
+        if after >= backlog.last_id or backlog.messages < min_messages:
+            return None
+        key = f"session {session} {after}"
+        with self.store.read(OPERATOR) as gate:
+            limit = self._batch_size(MAX_MESSAGES, key)
+            said = next_messages(gate, session, after, limit)
+            if not said or (
+                len(said) < min(min_messages, limit) and said[-1].id >= backlog.last_id
+            ):
+                return None
+            builder = ReflectionPacketBuilder(gate, _LAYOUT)
+            packet = builder.packet({"id": session}, since=after, max_messages=limit)
+        said = said[: len(packet.shown.messages)]
+        return MaintenanceTask(
+            key,
+            f"reflection on messages {said[0].id} to {said[-1].id}",
+            said[0].audience,
+            packet if any(map(_has_content, said)) else None,
+            [(ProgressKind.SESSION, session, str(said[-1].id))],
+            (session, said[0].id, said[-1].id),
+        )
+
+    def _scopes(self) -> list[FactScope]:
+        with self.store.read(OPERATOR) as gate:
+            found = {
+                (gate.people.person(subject), canonical_audience(gate.people, audience)): FactScope(
+                    subject, None, audience
+                )
+                for subject, _, audience in sorted(curation_state.fact_groups(gate), key=str)
+            }
+        return list(found.values())
+
+    def _consolidation(self, scope: FactScope) -> MaintenanceTask | None:
+        with self.store.read(OPERATOR) as gate:
+            new = [
+                fact
+                for fact in scope.facts(gate, Status.CANDIDATE)
+                if not self.progress.get(ProgressKind.CANDIDATE, fact.basis)
+            ]
+            # Doubtful facts go apart and last, and only while no plan on such facts waits:
+            # a large import must neither hold up the others nor flood the owner with plans.
+            sure = [fact for fact in new if not is_low_trust(fact)]
+            if sure or any(
+                plan.reason is DeferralReason.NOISY for plan in deferred_revisions(gate)
+            ):
+                new = sure
+            if not new:
+                return None
+            new.sort(key=lambda fact: (fact.at, fact.id))
+            key = f"candidates {new[0].basis}"
+            new = new[: self._batch_size(MAX_CANDIDATES, key)]
+            related = _related(gate, scope, new)
+            packet = fact_packet(gate, Review.CONSOLIDATION, scope, related, new, _LAYOUT)
+            shown = new[: len(packet.content["candidate_facts"])]
+            label = f"consolidation for {gate.people.person(scope.subject)}"
+            on_success = [(ProgressKind.CANDIDATE, fact.basis, "seen") for fact in shown]
+            return MaintenanceTask(key, label, scope.default_audience(gate), packet, on_success)
+
+    def _card_review(self, scope: FactScope) -> MaintenanceTask | None:
+        with self.store.read(OPERATOR) as gate:
+            people, default_audience = gate.people, scope.default_audience(gate)
+            is_theirs = default_audience.handle is None or people.same(
+                default_audience.handle, scope.subject
+            )
+            if not is_theirs or people.same(scope.subject, ASSISTANT):
+                return None
+            latest = list(islice(_curated_facts(gate, scope), MAX_FACTS))
+            on_card = {line.text for line in scope.card(gate)}
+            if all(
+                self.progress.get(ProgressKind.CARD, f.basis) or f.text in on_card for f in latest
+            ):
+                return None
+            return MaintenanceTask(
+                f"card {latest[0].basis}",
+                f"card review for {people.person(scope.subject)}",
+                default_audience,
+                fact_packet(gate, Review.CARD, scope, latest, [], _LAYOUT),
+                [(ProgressKind.CARD, fact.basis, "seen") for fact in latest],
+            )
+
+
+def _peer_digest(gate: Gate, peer: Peer) -> str:
+    names = "\n".join([peer.display_name, *sorted(gate.people.handles(peer.id))])
+    return hashlib.sha256(names.encode()).hexdigest()[:16]
+
+
+def _has_content(message: Record) -> bool:
+    spoken = words(message.text[:2000]) if message.role == "user" else ()
+    return any(terms_of(word) for word in spoken if word not in FILLER)
+
+
+def _curated_facts(gate: Gate, scope: FactScope) -> Iterator[Record]:
+    """Yield the active facts, except card wordings and entries that the host edits itself."""
+    active = scope.facts(gate, Status.ACTIVE)
+    return (fact for fact in active if fact.source not in (MIRROR_SOURCE, CARD_WORDING_SOURCE))
+
+
+def _related(gate: Gate, scope: FactScope, candidates: list[Record]) -> list[Record]:
+    """Return the active facts that each candidate may repeat or update, then the latest ones."""
+    active = [(term_set(fact.text), fact) for fact in _curated_facts(gate, scope)]
+    chosen: list[Record] = []
+    for wanted in (term_set(candidate.text) for candidate in candidates):
+        alike = (
+            (len(wanted & has) / len(wanted | has), f.id, f) for has, f in active if wanted & has
+        )
+        chosen += [fact for *_, fact in heapq.nlargest(2, alike)]
+    chosen += [fact for _, fact in active[:MAX_FACTS]]
+    return list({fact.id: fact for fact in chosen}.values())[:MAX_FACTS]
+
+
+@dataclass(frozen=True, slots=True)
+class SkipEntry:
+    """A task, or a part of its patch, that the run left out."""
+
+    task: MaintenanceTask
+    why: str
+    #: It may quote the packet.
+    detail: str | None = None
+
+
+@dataclass(slots=True)
+class RunLog:
+    """All that a run has done so far, before it is filtered for a reader."""
+
+    mode: MaintenanceMode
+    run: str
+    calls: int = 0
+    written: dict[str, Record] = field(default_factory=dict)
+    changesets: list[int] = field(default_factory=list)
+    waiting: list[WaitingItem] = field(default_factory=list)
+    skips: list[SkipEntry] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    stopped: str | None = None
+    failed: bool = False
+
+    def note(self, task: MaintenanceTask, applied: PatchResult) -> None:
+        self.written |= {record.name: record for record in applied.written if _verb(record)}
+        self.changesets += filter(None, [applied.changeset])
+        self.waiting += applied.waiting
+        self.links += applied.outcome.links
+        self.skips += [SkipEntry(task, why) for why in applied.outcome.skipped]
+
+
+@dataclass(frozen=True, slots=True)
+class ReportedChange:
+    """One change in a report."""
+
+    what: str
+    about: str | None
+    text: str
+    ref: Ref | None
+
+
+@dataclass(frozen=True, slots=True)
+class SkippedTask:
+    """Something that a run left out, and why, in a report."""
+
+    task: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MaintenanceReport:
+    """What a run did, told to a reader who may not be allowed to see all of it."""
+
+    mode: MaintenanceMode
+    model_calls: int
+    #: Of every change, also those that `changed` leaves out as someone else's.
+    counts: dict[str, int]
+    changed: list[ReportedChange]
+    skipped: list[SkippedTask]
+    waiting: list[WaitingItem]
+    #: How many more things wait, which only the terminal shows.
+    waiting_elsewhere: int
+    #: Why the run ended with work left. The next one goes on from there.
+    stopped: str | None
+    #: Whether the model could not be reached.
+    failed: bool
+    #: Whether anything happened that is worth a message.
+    has_news: bool
+    run: str | None
+    undo: str | None
+
+
+def build_report(log: RunLog, reader: Gate, operator: Gate) -> MaintenanceReport:
+    """Report a run, quoting only what `reader` may see, and questions, which hold only names."""
+
+    def may_see(audience: str | None) -> bool:
+        return reader.admits(Audience(audience or ""), DEFAULT_WORKSPACE)
+
+    def is_forgotten(record: Record) -> bool:
+        return operator.absence(record.workspace, record.name, None) is Refusal.SOURCE_REVOKED
+
+    records = list(log.written.values())
+    counts = Counter(str(_verb(record)) for record in records) + Counter(linked=len(log.links))
+    changed = [ReportedChange("linked", None, link, None) for link in log.links]
+    changed += [
+        ReportedChange(str(_verb(r)), r.subject and reader.people.person(r.subject), r.text, r.ref)
+        for r in records
+        if may_see(r.audience) and not is_forgotten(r)
+    ]
+    found_items = waiting_items(operator, candidates=False)
+    waiting = [describe(operator, item) for item in found_items]
+    if log.mode is not MaintenanceMode.APPLY:
+        # These were rolled back, so they have no id to answer to.
+        stored = {each.text for each in waiting}
+        would = {each.text: each for each in log.waiting if each.text not in stored}
+        waiting += [replace(each, id="") for each in would.values()]
+    seen = (
+        each for each in waiting if each.state is WaitingState.QUESTION or may_see(each.audience)
+    )
+    shown = list(islice(seen, _MAX_WAITING))
+    return MaintenanceReport(
+        mode=log.mode,
+        model_calls=log.calls,
+        counts=dict(counts),
+        changed=changed,
+        skipped=[
+            SkippedTask(
+                s.task.label,
+                f"{s.why} ({s.detail})" if s.detail and may_see(s.task.audience) else s.why,
+            )
+            for s in log.skips
+        ],
+        waiting=shown,
+        waiting_elsewhere=len(waiting) - len(shown),
+        stopped=log.stopped,
+        failed=log.failed,
+        has_news=bool(counts or log.skips or log.waiting or log.changesets),
+        run=log.run if log.changesets else None,
+        undo=f"deltos undo {log.run} --apply" if log.changesets else None,
+    )
+
+
+def _verb(record: Record) -> str | None:
+    """Name what happened to `record`, or return `None` for a moved line or what still waits."""
+    if record.kind is Kind.CARD:
+        if record.status is Status.SUPERSEDED:
+            return "taken off the card"
+        return "put on the card" if record.basis == record.version else None
+    if record.kind is Kind.SUMMARY:
+        return "summarised" if record.status is Status.ACTIVE else None
+    return None if record.source == CARD_WORDING_SOURCE else _FACT_VERBS.get(record.status)
+
+
+class MaintenanceRun:
+    """One run through all stages, until nothing is due or its calls or its time run out."""
+
+    def __init__(
+        self,
+        store: Store,
+        editor: Editor,
+        exchange: ModelExchange,
+        mode: MaintenanceMode,
+        *,
+        min_messages: int,
+        max_minutes: float = math.inf,
+        on_call: Callable[[int], None] = lambda calls: None,
+    ) -> None:
+        self._store = store
+        self._editor = editor
+        self._exchange = exchange
+        self._min_messages = min_messages
+        self._on_call = on_call
+        self._log = RunLog(mode, f"run_{random_id(10)}")
+        self._intent = ChangeMeta(
+            "maintain", "patch", run=self._log.run, dry_run=mode is not MaintenanceMode.APPLY
+        )
+        self._max_minutes = max_minutes
+        self._deadline = clock.monotonic() + 60 * max_minutes
+        self._tried: set[str] = set()
+        self._outages = 0
+
+    def run(self) -> RunLog:
+        log = self._log
+        with _run_lock(self._store) as is_alone:
+            if not is_alone:
+                log.stopped = "another run is in progress"
+                return log
+            planner = TaskPlanner(
+                self._store, MaintenanceProgress(self._store, log.mode), self._min_messages
+            )
+            self._ask_about_same_names(planner)
+            stages = (
+                (planner.peer_reviews, 4),
+                (planner.reflections, 2),
+                (planner.consolidations, 2),
+                (planner.card_reviews, 1),
+            )
+            # A stage gets only a share of the calls at a time, so a backlog starves no other.
+            done = 1
+            while done and not log.stopped:
+                done = sum(self._run_stage(planner, stage, parts) for stage, parts in stages)
+            if not log.failed:
+                planner.progress.put((ProgressKind.RUN, "last", time.iso(time.now())))
+        log.calls = self._exchange.calls
+        return log
+
+    def _run_stage(
+        self, planner: TaskPlanner, stage: Callable[[], Iterator[MaintenanceTask]], parts: int
+    ) -> int:
+        """Do a stage's tasks with 1/`parts` of the calls that are left, and return how many."""
+        exchange, log, done = self._exchange, self._log, 0
+        until = exchange.calls + max(1, exchange.calls_left // parts)
+        for task in () if log.stopped else stage():
+            if task.key in self._tried:
+                continue
+            if clock.monotonic() > self._deadline:
+                log.stopped = f"it has run for {self._max_minutes} minutes"
+            if log.stopped or (task.packet and exchange.calls >= until):
+                break
+            self._tried.add(task.key)
+            self._attempt(planner.progress, task)
+            self._on_call(exchange.calls)
+            done += 1
+        return done
+
+    def _attempt(self, progress: MaintenanceProgress, task: MaintenanceTask) -> None:
+        log = self._log
+        try:
+            if task.packet:
+                applied = self._request_patch(task.packet)
+                log.note(task, applied)
+                self._outages = 0
+        except CallLimitReached as error:
+            log.stopped = str(error)
+        except StalePacket as error:
+            log.skips.append(SkipEntry(task, "it is tried again next time", str(error)))
+        except ModelUnavailable as error:
+            self._outages += 1
+            log.failed = True
+            log.skips.append(SkipEntry(task, f"{error}; it is tried again next time"))
+            if self._outages >= _MAX_OUTAGES:
+                log.stopped = "the model cannot be reached"
+        except BadReply as error:
+            failures = progress.number(ProgressKind.FAILURES, task.key) + 1
+            progress.put((ProgressKind.FAILURES, task.key, str(failures)))
+            consequence = "it is tried again next time"
+            if failures >= MAX_ATTEMPTS:
+                self._finish(progress, task)
+                consequence = f"after {MAX_ATTEMPTS} runs it is passed over"
+            log.skips.append(
+                SkipEntry(task, f"the model gave no usable patch; {consequence}", str(error))
+            )
+        else:
+            self._finish(progress, task)
+
+    def _request_patch(self, packet: Packet) -> PatchResult:
+        def accept(patch: dict[str, Any]) -> PatchResult:
+            applied = apply_patch(
+                self._store, self._intent, self._editor, packet.review, patch, packet
+            )
+            if applied.stale:
+                raise StalePacket("memory has changed")
+            if applied.errors:
+                raise PatchRefused(*applied.errors)
+            return applied
+
+        body = {"schema": packet.review.schema("packet"), **packet.content}
+        messages = [
+            {"role": "system", "content": INSTRUCTIONS[packet.review].prompt},
+            {"role": "user", "content": json.dumps(body, ensure_ascii=False)},
+        ]
+        return self._exchange.request(messages, accept)
+
+    def _finish(self, progress: MaintenanceProgress, task: MaintenanceTask) -> None:
+        """Record a task as done, so that even one that got no patch holds up none after it."""
+        if task.window:
+            with self._store.write(self._intent) as change:
+                curation_state.advance_reflection(change, *task.window)
+        progress.put(*task.on_success)
+
+    def _ask_about_same_names(self, planner: TaskPlanner) -> None:
+        """Ask the owner about each new account with a known name, whatever a model would say."""
+        with self._store.read(OPERATOR) as gate:
+            people, settings = gate.people, self._editor.settings
+            scopes = [
+                (peer.id, other)
+                for peer in planner.new_peers(gate)
+                for other in peers_with_same_name(people, peer)
+                if not is_proven(people, settings, peer.id, other)
+            ]
+        if scopes:
+            with self._store.write(self._intent) as change:
+                for peer, other in scopes:
+                    if (other, peer) not in scopes or peer > other:
+                        curation_state.add_question(change, peer, other)
+                self._log.waiting += [
+                    describe(change.gate, each)
+                    for each in open_questions(change.gate)
+                    if each.asked_at == change.now
+                ]
+
+
+@contextmanager
+def _run_lock(store: Store) -> Iterator[bool]:
+    """Try to lock out other runs, with a file that the system unlocks if the process dies."""
+    with closing(sqlite3.connect(side_file(store.path, "maintaining"), timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            is_alone = True
+        except sqlite3.OperationalError:
+            is_alone = False
+        yield is_alone

@@ -1,1 +1,0 @@
-"""The unattended run: peer review, reflection, consolidation and card review, by a model."""
