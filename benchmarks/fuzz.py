@@ -18,8 +18,8 @@ from pathlib import Path
 from deltos import DeltosError
 from deltos.features.curation import patches
 from deltos.features.curation.packets import Review
-from deltos.features.importers.identities import IdentityMap
-from deltos.features.importers.moments import parse_moment
+from deltos.features.importers.plan import IdentityMap
+from deltos.features.importers.reading import parse_timestamp
 from deltos.hosts.hermes.envelopes import clean
 from deltos.hosts.hermes.mirror import split_entries
 from deltos.model.refs import split_ref
@@ -90,7 +90,7 @@ def parsers(folder: Path) -> dict[str, Parser]:
 
     def moment(text: str) -> None:
         with suppress(ValueError):  # its callers add the file and the line
-            parse_moment(text)
+            parse_timestamp(text)
 
     return {
         "queries": read_prompt,

@@ -1,1 +1,1 @@
-"""What a plain turn does not import: curation, importers, exporters and sync."""
+"""What a plain turn does not import: curation, importers, exporting and sync."""

@@ -1,89 +1,43 @@
-"""Taking memory out."""
+"""Writing an export to disk: whole or not at all, and never over the store."""
 
 import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
 
-from pydantic import Field
-
-from ..features.exporters import builtin, lines, markdown
-from ..features.exporters.share import Share
-from ..hosts.hermes.home import Home
-from ..hosts.hermes.mirror import FILES
+from ..features.exporting import PersonShare, as_jsonl, as_markdown
 from ..model.errors import InvalidInput
-from ..model.people import OWNER
-from ..store.gate import Gate
-from .base import Name, Params, Positional, RequestContext, operation
-
-
-class ExportParams(Params):
-    file: Annotated[Path, Positional()] = Field(description="The new file; for hermes, a folder")
-    format: Literal["jsonl", "markdown", "hermes"] | None = Field(
-        None, description="By default markdown for a name that ends in .md, else jsonl"
-    )
-    peer: Name | None = Field(None, description="Only this person's share")
-    force: bool = Field(False, description="Replace an earlier export")
+from .base import RequestContext
 
 
 @dataclass(frozen=True, slots=True)
 class Exported:
+    """The files that an export wrote, and their total size."""
+
     format: str
     files: list[Path]
     bytes: int
     warnings: list[str]
 
 
-@operation("export")
-def export(ctx: RequestContext, params: ExportParams) -> Exported:
-    """Write out everything, or one person's share. Forgotten text is never written.
-
-    jsonl is complete, and `deltos import deltos` reads it. markdown is for reading. hermes is
-    USER.md and MEMORY.md, within Hermes's size limits.
-    """
-    target = params.file.expanduser().absolute()
-    form = params.format or (
-        "markdown" if target.suffix.lower() in (".md", ".markdown") else "jsonl"
-    )
-    paths = (
-        [target / name for name in (FILES["user"], FILES["memory"])]
-        if form == "hermes"
-        else [target]
-    )
-    warnings = []
+def export_file(
+    ctx: RequestContext, path: Path, form: str | None, peer: str | None, *, force: bool
+) -> Exported:
+    """Write everything, or the share of `peer`, in the format that `form` or the suffix names."""
+    form = form or ("markdown" if path.suffix.lower() in (".md", ".markdown") else "jsonl")
+    check_target(ctx, path, force=force)
     with ctx.read() as gate:
-        for path in paths:
-            _check_target(ctx, gate, path, params.force)
-        if form == "hermes":
-            for filled in builtin.files(gate, params.peer or OWNER, Home.meant_by(ctx.engine.path)):
-                _write(ctx, target / filled.name, [filled.text])
-                if filled.left_out:
-                    warnings.append(
-                        f"{filled.name} holds {filled.limit:,} characters; entries that did not "
-                        f"fit: {filled.left_out:,}"
-                    )
-        else:
-            share = Share(gate, params.peer) if params.peer else None
-            _write(
-                ctx, target, (lines.lines if form == "jsonl" else markdown.document)(gate, share)
-            )
-    return Exported(form, paths, sum(path.stat().st_size for path in paths), warnings)
+        render = as_jsonl if form == "jsonl" else as_markdown
+        write_atomically(ctx, path, render(gate, PersonShare(gate, peer) if peer else None))
+    return Exported(form, [path], path.stat().st_size, [])
 
 
-def _check_target(ctx: RequestContext, gate: Gate, path: Path, force: bool) -> None:
-    real, store = path.resolve(), ctx.store.path
-    homes = (Home.meant_by(ctx.engine.path), Home.default(), Home(real.parent.parent))
-    live = {(home.memories / name).resolve() for home in homes[:2] for name in FILES.values()}
-    in_any_home = real.parent.name == "memories" and homes[2].config.exists()
-    if real in live or (in_any_home and real.name in FILES.values()):
-        raise InvalidInput(f"{path} is Hermes's live file. Export elsewhere, then copy it yourself")
-    own = [
-        *ctx.store.authority.files(gate.db),
-        *(Path(f"{store}{end}") for end in ("", "-wal", "-shm")),
-    ]
-    if real in (each.resolve() for each in own):
+def check_target(ctx: RequestContext, path: Path, *, force: bool) -> None:
+    """Refuse a path that is part of the store, is not a file, or exists without `force`."""
+    real, status = path.resolve(), ctx.store.ledger_status()
+    database = (Path(f"{ctx.store.path}{end}") for end in ("", "-wal", "-shm"))
+    if real in (each.resolve() for each in (status.ledger, status.witness, *database)):
         raise InvalidInput(f"{path} is part of the store; choose another name")
     if real.exists() and not real.is_file():
         raise InvalidInput(f"{path} is not a file; name the file to write")
@@ -91,8 +45,8 @@ def _check_target(ctx: RequestContext, gate: Gate, path: Path, force: bool) -> N
         raise InvalidInput(f"{path} exists already; choose a new name, or add --force")
 
 
-def _write(ctx: RequestContext, path: Path, pieces: Iterable[str]) -> None:
-    """Whole or not at all, and readable by its owner only."""
+def write_atomically(ctx: RequestContext, path: Path, pieces: Iterable[str]) -> None:
+    """Write a file whole or not at all, readable by its owner only."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:100]}.")

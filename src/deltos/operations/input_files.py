@@ -12,7 +12,7 @@ MAX_BYTES = 16 << 20
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """`-` is standard input."""
+    """Return a file's text, or that of standard input for `-`."""
     try:
         if str(path) == "-":
             data = sys.stdin.buffer.read(limit + 1)

@@ -2,11 +2,11 @@
 
 `encode` makes one JSON object of an entry, `decode` checks one, and `apply` takes it into a
 changeset. Entries may arrive in any order, except that a key goes before the events that use
-it. Local ids, standings and the journal never travel, and neither does forgotten text.
+it. Local ids, states and the journal never travel, and neither does forgotten text.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from functools import cache, lru_cache
@@ -54,6 +54,8 @@ class Version(Content):
 
 @dataclass(frozen=True, slots=True)
 class Membership:
+    """A person's part in a session."""
+
     session: str
     handle: str
     role: str
@@ -63,7 +65,7 @@ class Membership:
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """What the fingerprints in a store's events were made with."""
+    """The key with which the fingerprints in a store's events were made."""
 
     key: str
 
@@ -91,7 +93,7 @@ _RECURRING = frozenset("workspace kind status author audience role session sourc
 
 
 def version_of(gate: Gate, record: Record) -> Version:
-    """`record` as it travels. Of a forgotten one, a fingerprint stands in for the content.
+    """Return `record` as it is exported. A forgotten one has a fingerprint and no content.
 
     This is ungated: the caller decides who may have it.
     """
@@ -110,7 +112,7 @@ def version_of(gate: Gate, record: Record) -> Version:
 
 
 def session_of(gate: Gate, session: SessionInfo) -> SessionInfo:
-    """`session` as it travels. Its title may repeat what was forgotten in it, and then stays."""
+    """Return `session` as it is exported, without a title that may repeat forgotten words."""
     if session.title or session.metadata_json != "{}":
         forgotten = "SELECT 1 FROM versions WHERE session = ? AND standing = 3"
         if gate._db.execute(forgotten, (session.id,)).fetchone():
@@ -118,12 +120,29 @@ def session_of(gate: Gate, session: SessionInfo) -> SessionInfo:
     return session
 
 
-def memberships(gate: Gate, where: str = "1", *values: object) -> list[Membership]:
-    found = gate._db.execute(f"SELECT * FROM members WHERE {where}", values)
+def memberships(
+    gate: Gate, *, session: str | None = None, handle: str | None = None
+) -> list[Membership]:
+    """Return all memberships, or only those of a session or of a handle."""
+    given = {k: v for k, v in (("session", session), ("handle", handle)) if v is not None}
+    where = " AND ".join(f"{column} = ?" for column in given) or "1"
+    found = gate._db.execute(f"SELECT * FROM members WHERE {where}", tuple(given.values()))
     return [
-        Membership(session, handle, role, from_micros(at), chat and Audience(chat))
-        for session, handle, role, at, chat in found
+        Membership(id_, member, role, from_micros(at), chat and Audience(chat))
+        for id_, member, role, at, chat in found
     ]
+
+
+def all_versions(gate: Gate) -> Iterator[Record]:
+    """Yield every version in the order of writing. The caller decides who may have them."""
+    found = gate._db.execute(f"SELECT {rows.COLUMNS} FROM versions ORDER BY id")
+    return map(rows.to_record, found)
+
+
+def workspaces(gate: Gate) -> list[str]:
+    """Return the workspaces that hold anything besides messages."""
+    found = gate._db.execute("SELECT DISTINCT workspace FROM versions WHERE kind <> 'message'")
+    return [workspace for (workspace,) in found]
 
 
 def keys(gate: Gate) -> list[Key]:
@@ -131,7 +150,7 @@ def keys(gate: Gate) -> list[Key]:
 
 
 def encode(entry: Entry) -> Json:
-    """Plain JSON values, with a `type`. Times are ISO 8601, and nulls are left out."""
+    """Return an entry as a JSON object with a `type`, ISO 8601 times, and no nulls."""
     body: Json = {"type": _NAMES[type(entry)]}
     if isinstance(entry, Event):
         return {**body, **json.loads(entry.to_json()), "at": iso(from_micros(entry.at))}
@@ -147,7 +166,7 @@ def encode(entry: Entry) -> Json:
 
 
 def decode(body: object) -> Entry:
-    """Raises `InvalidInput`, naming the field. Keys that it does not know are ignored."""
+    """Parse an entry, ignoring unknown keys. Raises `InvalidInput`, naming the field."""
     name = body.get("type") if isinstance(body, Mapping) else None
     if not (isinstance(body, Mapping) and isinstance(name, str) and name in _TYPES):
         raise InvalidInput(f"an entry is an object whose type is one of {', '.join(_TYPES)}")
@@ -222,7 +241,7 @@ def _field_names(kind: type) -> list[str]:
 
 
 def _checked(value: Any) -> Any:
-    """What types cannot say. Returns `value` with its times in UTC."""
+    """Check the limits that types cannot express, and return `value` with its times in UTC."""
     changed = {}
     for name in _field_names(value.__class__):
         item = getattr(value, name)

@@ -1,6 +1,6 @@
 import pytest
 
-from deltos.features.importers.readers.honcho import client
+from deltos.features.importers import honcho_client
 from tests.features.importers.honcho_server import HonchoServer
 
 
@@ -24,5 +24,5 @@ def honcho():
 def waits(monkeypatch):
     """The pauses between retries, noted and not taken."""
     noted = []
-    monkeypatch.setattr(client, "sleep", noted.append)
+    monkeypatch.setattr(honcho_client, "sleep", noted.append)
     return noted

@@ -5,7 +5,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from deltos.features.importers.readers.honcho import config as honcho_config
+from deltos.hosts.hermes.importing import honcho_config
 from tests.features.importers.honcho_server import ADMIN_KEY, DROP, KEY
 from tests.features.importers.sources import card, facts, peer_of, recalled, refusal, said
 from tests.support.needs import need_module
@@ -236,7 +236,7 @@ def test_a_server_of_ones_own_is_found_wherever_hermes_finds_it(home, saved, in_
     (home.root / "honcho.json").write_text(json.dumps({"apiKey": KEY, **saved}))
     home.config.write_text(in_yaml)
 
-    assert honcho_config.load(home).base_url == address
+    assert honcho_config(home).base_url == address
 
 
 @pytest.fixture

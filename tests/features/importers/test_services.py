@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from deltos.features.importers import archives
+from deltos.features.importers import reading
 from deltos.text import json_reader
 from tests.features.importers.sources import SAMPLES, facts, recalled, refusal, said
 
@@ -147,7 +147,7 @@ def test_archives_that_are_broken_or_past_a_limit_are_refused(cli, home, tmp_pat
     assert "damaged or incomplete" in refusal(cli, home, "chatgpt", cut)
     monkeypatch.setattr(json_reader, "MAX_VALUE_CHARS", 500)
     assert "one element is longer than 500" in refused(good)
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 100)
     assert "unpacks to more than the limit" in refused(good)
-    monkeypatch.setattr(archives, "MAX_MEMBERS", 1)
+    monkeypatch.setattr(reading, "MAX_MEMBERS", 1)
     assert "more than the limit of 1 files" in refused({**good, "user.json": ""})

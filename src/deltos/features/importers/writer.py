@@ -1,11 +1,14 @@
-"""Turning a plan into changes. Each step is additive, and does nothing the second time."""
+"""Turning a plan into changesets. Each step only adds, and does nothing the second time."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Protocol
 
 from ...memory import cards, facts
-from ...model.people import ASSISTANT, OWNER, Audience, PeerKind
+from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, PeerKind
 from ...model.records import (
     MAX_PARENTS,
     NO_DETAILS,
@@ -17,56 +20,71 @@ from ...model.records import (
     Relation,
     Status,
 )
-from ...model.refs import DEFAULT_WORKSPACE
 from ...model.settings import Settings
-from ...store import rows
-from ...store.changeset import Changeset
+from ...runtime.engine import Engine
+from ...store import imports, ungated
+from ...store.backup import back_up_automatically
+from ...store.changeset import ChangeMeta, Changeset
 from ...text.folding import normalise
-from .introductions import Introductions
-from .items import Card, Conversation, Fact, Message, Summary
-from .plan import UNTRACEABLE, Plan
-from .recognition import Messages, fate_by_name, fate_of_fact
-from .tally import Fate
+from .dedup import MessageMatcher, outcome_by_name, outcome_of_fact
+from .peers import PeerImporter
+from .plan import (
+    UNTRACEABLE_SUMMARIES,
+    ImportPlan,
+    ItemOutcome,
+    ProgressCallback,
+    SourceCard,
+    SourceFact,
+    SourceMessage,
+    SourceSession,
+    SourceSummary,
+)
 
 Step = Callable[[Changeset], object]
 
 
-class Writer:
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.tally = plan.tally
+class PlanWriter:
+    """The steps that apply one plan, each of which writes one item unless the store has it."""
+
+    def __init__(self, plan: ImportPlan, settings: Settings) -> None:
+        self.counts = plan.counts
         self._plan = plan
         self._source = plan.source.label
-        self._introductions = Introductions(settings, self.tally)
+        self._peers = PeerImporter(settings, self.counts)
         self._audiences: dict[str, Audience] = {}
         #: One object for each audience, however many sessions have it.
         self._shared: dict[Audience, Audience] = {}
-        self._messages = Messages(plan)
+        self._messages = MessageMatcher(plan)
 
     def __len__(self) -> int:
         plan = self._plan
-        stored = map(plan.count, (Conversation, Message, Fact, Card, Summary))
+        stored = map(
+            plan.count, (SourceSession, SourceMessage, SourceFact, SourceCard, SourceSummary)
+        )
         return len(plan.people) + len(plan.accounts) + len(plan.links) + sum(stored)
 
     def __iter__(self) -> Iterator[Step]:
-        """Messages are the first records, so an empty store numbers them as the source does."""
-        plan, introduce = self._plan, self._introductions
-        yield from (partial(introduce.person, person=each) for each in plan.people.values())
-        yield from (partial(introduce.link, link=each) for each in plan.links.values())
-        yield from (partial(introduce.account, account=each) for each in plan.accounts.values())
+        """Yield the steps, messages first so that an empty store numbers them as the source did."""
+        plan, peers = self._plan, self._peers
+        yield from (partial(peers.person, person=each) for each in plan.people.values())
+        yield from (partial(peers.link, link=each) for each in plan.links.values())
+        yield from (partial(peers.account, account=each) for each in plan.accounts.values())
         yield from (partial(self._conversation, each) for each in plan.conversations())
         yield from (partial(self._message, each) for each in plan.messages())
         for retracted in (False, True):  # A retraction would keep out the same words after it.
-            group = (f for f in plan.knowledge(Fact) if (f.status is Status.RETRACTED) == retracted)
+            group = (
+                f for f in plan.items_of(SourceFact) if (f.status is Status.RETRACTED) == retracted
+            )
             yield from (partial(self._fact, each) for each in group)
-        yield from (partial(self._card, each) for each in plan.knowledge(Card))
-        yield from (partial(self._summary, each) for each in plan.knowledge(Summary))
+        yield from (partial(self._card, each) for each in plan.items_of(SourceCard))
+        yield from (partial(self._summary, each) for each in plan.items_of(SourceSummary))
 
-    def _conversation(self, given: Conversation, change: Changeset) -> None:
-        audience = self._introductions.conversation(change, given)
+    def _conversation(self, given: SourceSession, change: Changeset) -> None:
+        audience = self._peers.conversation(change, given)
         self._audiences[given.id] = self._shared.setdefault(audience, audience)
-        self._messages.expect(change, given.id)
+        self._messages.add_session(change, given.id)
 
-    def _message(self, message: Message, change: Changeset) -> None:
+    def _message(self, message: SourceMessage, change: Changeset) -> None:
         draft = Draft(
             kind=Kind.MESSAGE,
             text=message.text,
@@ -79,32 +97,32 @@ class Writer:
             source_id=message.id,
             details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
         )
-        fate = self._messages.fate(change, draft, (message.session, message.id))
-        if fate is Fate.NEW:
+        outcome = self._messages.outcome(change, draft, (message.session, message.id))
+        if outcome is ItemOutcome.NEW:
             change.put(draft)
-        self.tally.add("messages", fate)
+        self.counts.add("messages", outcome)
 
-    def _fact(self, fact: Fact, change: Changeset) -> None:
+    def _fact(self, fact: SourceFact, change: Changeset) -> None:
         audience = fact.audience or _audience_for(change, fact.subject, fact.observer)
         said_to = self._audiences.get(fact.session or "")
         if said_to and not change.gate.people.within(audience, said_to):
             audience = said_to
         draft = _draft_of(fact, audience)
-        fate = fate_of_fact(change, draft, interchangeable=fact.interchangeable)
-        if fate is Fate.NEW and any(
+        outcome = outcome_of_fact(change, draft, interchangeable=fact.interchangeable)
+        if outcome is ItemOutcome.NEW and any(
             id_ in self._messages.forgotten.get(session, ()) for session, id_ in fact.evidence
         ):
-            fate = Fate.FORGOTTEN
-        if fate is Fate.NEW:
+            outcome = ItemOutcome.FORGOTTEN
+        if outcome is ItemOutcome.NEW:
             found = (self._messages.stored(change, origin) for origin in fact.evidence)
-            self._put(change, _resting_on(change, draft, list(filter(None, found))[:MAX_PARENTS]))
-        self.tally.add("facts", fate)
+            self._put(
+                change, _with_evidence(change, draft, list(filter(None, found))[:MAX_PARENTS])
+            )
+        self.counts.add("facts", outcome)
 
-    def _card(self, card: Card, change: Changeset) -> None:
-        """New lines go after those that are there. A line that was ever there is not new."""
-        about = rows.as_list(change.gate.people.handles(card.subject))
-        where = f"subject IN {rows.LIST} AND kind = 'card' AND +workspace = ? AND text <> ''"
-        earlier = rows.select(change.db, where, about, DEFAULT_WORKSPACE)
+    def _card(self, card: SourceCard, change: Changeset) -> None:
+        """Append the lines that the card has never had."""
+        earlier = imports.all_card_lines(change.gate, card.subject)
         seen = {normalise(line.text) for line in earlier}
         position = max((line.details.position or 0 for line in earlier), default=-1) + 1
         added = 0
@@ -113,26 +131,28 @@ class Writer:
                 seen.add(normalise(text))
                 change.put(_line_for(fact, card, position + added))
                 added += 1
-        self.tally.add(
+        self.counts.add(
             "cards",
-            Fate.NEW if added else Fate.KNOWN,
+            ItemOutcome.NEW if added else ItemOutcome.KNOWN,
             *map(change.gate.people.person, (card.subject, card.observer)),
         )
         if added and len(card.lines) > cards.MAX_CARD_LINES:
-            self.tally.case(f"cards with more than {cards.MAX_CARD_LINES} lines, kept whole")
+            self.counts.count_warning(
+                f"cards with more than {cards.MAX_CARD_LINES} lines, kept whole"
+            )
 
-    def _fact_for(self, change: Changeset, card: Card, text: str) -> Record | None:
-        """The fact that a line shows, made if need be; or none, if that was taken back."""
+    def _fact_for(self, change: Changeset, card: SourceCard, text: str) -> Record | None:
+        """Return the fact that a line shows, made if need be, or `None` if it was taken back."""
         gate, usable = change.gate, (Status.ACTIVE, Status.PENDING)
         audience = card.audience or _audience_for(change, card.subject, card.observer)
         if fact := facts.identical(gate, text, card.subject, audience, statuses=usable):
             return fact
         if facts.identical(gate, text, card.subject, None, statuses=[Status.RETRACTED]):
-            self.tally.case("card lines left out, because their facts are retracted")
+            self.counts.count_warning("card lines left out, because their facts are retracted")
             return None
         digest = change.tombstones.digest(card.subject, normalise(text))
         draft = _draft_of(
-            Fact(
+            SourceFact(
                 name=f"fact_{digest[:20]}",
                 text=text,
                 subject=card.subject,
@@ -142,9 +162,11 @@ class Writer:
             ),
             audience,
         )
-        return self._put(change, draft) if fate_of_fact(change, draft) is Fate.NEW else None
+        return (
+            self._put(change, draft) if outcome_of_fact(change, draft) is ItemOutcome.NEW else None
+        )
 
-    def _summary(self, summary: Summary, change: Changeset) -> None:
+    def _summary(self, summary: SourceSummary, change: Changeset) -> None:
         found = (self._messages.stored(change, (summary.session, i)) for i in summary.covers or ())
         ends = list(filter(None, found))
         ends = ends if len(ends) == 2 else []
@@ -161,30 +183,30 @@ class Writer:
             details=Details(metadata={"model": summary.model} if summary.model else {}),
             parents=tuple({Parent(end.ref, Relation.NAVIGATES) for end in ends}),
         )
-        fate = fate_by_name(change, draft)
-        if fate is Fate.NEW and any(
+        outcome = outcome_by_name(change, draft)
+        if outcome is ItemOutcome.NEW and any(
             not ends or ends[0].at <= at <= ends[1].at
             for at in self._messages.forgotten.get(summary.session, {}).values()
         ):
-            fate = Fate.FORGOTTEN
-        if fate is Fate.NEW and summary.session in self._messages.scattered:
-            self.tally.case(UNTRACEABLE)
+            outcome = ItemOutcome.FORGOTTEN
+        if outcome is ItemOutcome.NEW and summary.session in self._messages.split_sessions:
+            self.counts.count_warning(UNTRACEABLE_SUMMARIES)
             return
-        if fate is Fate.NEW:
+        if outcome is ItemOutcome.NEW:
             self._put(change, draft)
-        self.tally.add("summaries", fate)
+        self.counts.add("summaries", outcome)
 
     def _put(self, change: Changeset, draft: Draft) -> Record:
         status = facts.screened(draft.text, draft.status)
         if status is not draft.status:
-            self.tally.case(
+            self.counts.count_warning(
                 "facts or summaries that read like instructions, held for `deltos pending`"
             )
         for handle in (draft.author, draft.subject or draft.author):
             change.people.ensure(handle)
         # An undone import leaves an empty version behind where something was derived from it.
-        husk = rows.head(change.db, draft.workspace, draft.name or "")
-        expected = husk.version if husk else None
+        placeholder = ungated.head(change.gate, draft.workspace, draft.name or "")
+        expected = placeholder.version if placeholder else None
         if status is Status.RETRACTED and draft.parents:
             # Only as a change does a retraction accompany the words that the fact came from.
             believed = change.put(replace(draft, status=Status.ACTIVE), expected=expected)
@@ -200,7 +222,7 @@ def _audience_for(change: Changeset, subject: str, observer: str) -> Audience:
     return Audience.person(OWNER)
 
 
-def _draft_of(fact: Fact, audience: Audience) -> Draft:
+def _draft_of(fact: SourceFact, audience: Audience) -> Draft:
     return Draft(
         kind=Kind.FACT,
         name=fact.name,
@@ -222,7 +244,7 @@ def _draft_of(fact: Fact, audience: Audience) -> Draft:
     )
 
 
-def _line_for(fact: Record, card: Card, position: int) -> Draft:
+def _line_for(fact: Record, card: SourceCard, position: int) -> Draft:
     return Draft(
         kind=Kind.CARD,
         text=fact.text,
@@ -237,8 +259,11 @@ def _line_for(fact: Record, card: Card, position: int) -> Draft:
     )
 
 
-def _resting_on(change: Changeset, draft: Draft, evidence: list[Record]) -> Draft:
-    """What Carol said about Alice in private stays with Carol."""
+def _with_evidence(change: Changeset, draft: Draft, evidence: list[Record]) -> Draft:
+    """Link a fact to its evidence, narrowing its audience if it is wider than all of theirs.
+
+    What Carol said about Alice in private stays with Carol.
+    """
     within = change.gate.people.within
     audience = draft.audience
     if evidence and not any(within(audience, message.audience) for message in evidence):
@@ -248,3 +273,53 @@ def _resting_on(change: Changeset, draft: Draft, evidence: list[Record]) -> Draf
         for m in evidence
     }
     return replace(draft, audience=audience, parents=tuple(parents))
+
+
+class StepSequence(Protocol):
+    """The steps of one source's import, which can be counted before they run."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Step]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class AppliedImport:
+    """What an import leaves for taking it back. A dry run leaves nothing."""
+
+    #: What `deltos undo` takes, if anything was changed.
+    run: str | None = None
+    backup: Path | None = None
+
+
+def run_steps(
+    engine: Engine,
+    intent: ChangeMeta,
+    work: Sequence[StepSequence],
+    *,
+    backup: bool,
+    progress: ProgressCallback,
+) -> AppliedImport:
+    """Apply the steps as one run, after a backup if asked. A dry run works on a copy."""
+    steps = _with_progress(work, "Rehearsing" if intent.dry_run else "Importing", progress)
+    if intent.dry_run:
+        existing = engine.store() if engine.path.exists() else None
+        imports.dry_run(existing, engine.path, intent, steps)
+        return AppliedImport()
+    store = engine.store(create=True)
+    with store.read(OPERATOR) as gate:
+        is_empty = gate.newest_id == 0
+    backup_path = back_up_automatically(store, "before-import") if backup and not is_empty else None
+    run = store.write_each(intent, steps, lambda change, step: step(change))
+    with store.read(OPERATOR) as gate:
+        changed = imports.has_changesets(gate, run)
+    return AppliedImport(run if changed else None, backup_path)
+
+
+def _with_progress(
+    work: Sequence[StepSequence], task: str, progress: ProgressCallback
+) -> Iterator[Step]:
+    total = sum(map(len, work))
+    for done, step in enumerate(chain.from_iterable(work)):
+        if done % 500 == 0:
+            progress(task, done, total)
+        yield step

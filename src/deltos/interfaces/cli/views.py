@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ...features.curation.approval import WaitingItem
     from ...features.curation.language_model import CitedAnswer
     from ...features.curation.maintenance import MaintenanceReport
-    from ...features.importers.report import Report, Reports
+    from ...features.importers.report import CombinedReport, ImportReport
     from ...hosts.hermes.commands import Schedule
     from ...operations.exporting import Exported
     from ...operations.facts import Card, Revised
@@ -509,12 +509,12 @@ def _verified(result: Verified) -> None:
 # Imports, exports and sync
 
 
-def _imported(result: Report) -> None:
+def _imported(result: ImportReport) -> None:
     _import_source(result)
     _import_next_steps([result], result.run, result.backup_path)
 
 
-def _imported_all(result: Reports) -> None:
+def _imported_all(result: CombinedReport) -> None:
     if not result.sources:
         say(f"Found nothing to import in {result.home}.")
         return
@@ -531,8 +531,8 @@ def _exported(result: Exported) -> None:
         say(f"- {warning}", "yellow")
 
 
-def _import_source(result: Report) -> None:
-    from ...features.importers.report import Preview
+def _import_source(result: ImportReport) -> None:
+    from ...features.importers.report import ImportPreview
 
     source = result.source
     place = source.get("path") or source.get("db_path") or source.get("base_url")
@@ -544,7 +544,7 @@ def _import_source(result: Report) -> None:
     ]
     if rows:
         table(("", "New", "Here already", "Forgotten"), rows)
-    if isinstance(result, Preview) and (peers := result.preview["peers"][:_MAX_PEERS]):
+    if isinstance(result, ImportPreview) and (peers := result.preview["peers"][:_MAX_PEERS]):
         names = [shorten(one_line(peer["id"]), 40) for peer in peers]
         more = ", …" * (result.counts["peers"] > len(peers))
         say(f"People: {', '.join(names)}{more}")
@@ -552,7 +552,7 @@ def _import_source(result: Report) -> None:
         say(f"- {warning}", "yellow")
 
 
-def _import_next_steps(reports: list[Report], run: str | None, backup: Path | None) -> None:
+def _import_next_steps(reports: list[ImportReport], run: str | None, backup: Path | None) -> None:
     store = reports[0].target["db_path"]
     command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
     if reports[0].mode == "dry-run":

@@ -125,8 +125,8 @@ class _Packer:
         if change.entity is Entity.SESSION:
             self._add_session(change.key)
         elif change.entity is Entity.MEMBER:
-            one = "session = ? AND handle = ?"
-            for member in interchange.memberships(self._gate, one, *change.key.split("\n", 1)):
+            session, handle = change.key.split("\n", 1)
+            for member in interchange.memberships(self._gate, session=session, handle=handle):
                 self.parcel.add(pack(member, to_micros(entry.at)))
         elif change.entity is Entity.DROP and drops.travel(entry):
             ref = Ref(change.key)

@@ -1,16 +1,27 @@
-"""Claude's data export: its conversations, and what it has noted as memory."""
+"""Reading Claude's data export: its conversations, and its notes about the user."""
 
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ....model.people import PeerKind
-from ....model.records import Status
-from ....model.refs import record_id
-from .. import archives
-from ..entry import Entry
-from ..items import Case, Conversation, Fact, Item, Message, Person, Remark, Source
+from ...model.people import PeerKind
+from ...model.records import Status
+from ...model.refs import record_id
+from .plan import (
+    CountedWarning,
+    ImportSource,
+    SourceFact,
+    SourceItem,
+    SourceMessage,
+    SourcePerson,
+    SourceSession,
+    SourceWarning,
+)
+from .reading import (
+    SourceRow,
+    archive_rows,
+)
 
 LABEL = "claude"
 
@@ -19,40 +30,41 @@ _MEMORIES = re.compile(r"memories\.json", re.IGNORECASE)
 _HEADING = re.compile(r"^(?:#+ .*|\*{1,2}[^*\n]+\*{1,2}|-{3,})$", re.MULTILINE)
 
 
-def read(path: Path, user: str) -> Source:
+def read(path: Path, user: str) -> ImportSource:
+    """Return the export at `path` as a source, with its conversations filed under `user`."""
     path = path.expanduser().absolute()
-    return Source(LABEL, {"kind": LABEL, "path": path}, _items(path, user), str(path))
+    return ImportSource(LABEL, {"kind": LABEL, "path": path}, _items(path, user), str(path))
 
 
-def _items(path: Path, user: str) -> Iterator[Item]:
-    yield Person(LABEL, "Claude", PeerKind.AI)
+def _items(path: Path, user: str) -> Iterator[SourceItem]:
+    yield SourcePerson(LABEL, "Claude", PeerKind.AI)
     accounts: dict[str, None] = {}
 
     def handle(account: str) -> str:
         accounts[f"{LABEL}:{account}" if account else user] = None
         return f"{LABEL}:{account}" if account else user
 
-    for chat in archives.entries(path):
+    for chat in archive_rows(path):
         if "chat_messages" not in chat:
             hint = "; try `deltos import chatgpt`" if "mapping" in chat else ""
-            raise chat.fault(f"this is not a Claude conversation: it has no 'chat_messages'{hint}")
+            raise chat.error(f"this is not a Claude conversation: it has no 'chat_messages'{hint}")
         yield from _conversation(chat, handle(chat.within("account").name("uuid", "")))
-    for memory in archives.entries(path, _MEMORIES):
+    for memory in archive_rows(path, _MEMORIES):
         saved = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        yield from _noted(memory, handle(memory.name("account_uuid", "")), saved)
+        yield from _memories(memory, handle(memory.name("account_uuid", "")), saved)
     # An organisation's export holds everyone's conversations, which are not one person's.
     is_shared = len(accounts.keys() - {user}) > 1
     if is_shared:
-        yield Remark("the export holds several accounts; each is a peer, until it is linked")
+        yield SourceWarning("the export holds several accounts; each is a peer, until it is linked")
     for account in accounts:
-        yield Person(account, peer=None if is_shared else user, link_source="claude-import")
+        yield SourcePerson(account, peer=None if is_shared else user, link_source="claude-import")
 
 
-def _conversation(chat: Entry, user: str) -> Iterator[Item]:
-    session, at = f"{LABEL}-{chat.name('uuid')}", chat.optional_moment("created_at")
+def _conversation(chat: SourceRow, user: str) -> Iterator[SourceItem]:
+    session, at = f"{LABEL}-{chat.name('uuid')}", chat.optional_timestamp("created_at")
     messages = _branch(list(chat.entries("chat_messages")))
     if messages:
-        yield Conversation(
+        yield SourceSession(
             id=session,
             members={user: "participant"},
             started=at,
@@ -62,22 +74,22 @@ def _conversation(chat: Entry, user: str) -> Iterator[Item]:
         )
     for number, message in enumerate(messages):
         role = _ROLES.get(message.name("sender").lower())
-        at = message.moment("created_at", at)
+        at = message.timestamp("created_at", at)
         if role is None:
-            yield Case("messages from neither the user nor Claude, left out")
+            yield CountedWarning("messages from neither the user nor Claude, left out")
         else:
             id_, author = message.name("uuid", str(number)), user if role == "user" else LABEL
-            yield Message(session, id_, author, role, at, _text(message))
+            yield SourceMessage(session, id_, author, role, at, _text(message))
 
 
-def _branch(messages: list[Entry]) -> list[Entry]:
-    """Without the attempts that an edit or a retry replaced, where the export tells them apart."""
+def _branch(messages: list[SourceRow]) -> list[SourceRow]:
+    """Drop the attempts that an edit or a retry replaced, where the export tells them apart."""
     by_id = {message.text("uuid"): message for message in messages}
     if len(by_id) < len(messages) or not all(m.get("parent_message_uuid") for m in messages[1:]):
         return messages
     if not any(message.text("parent_message_uuid") in by_id for message in messages):
         return messages
-    branch: dict[str, Entry] = {}
+    branch: dict[str, SourceRow] = {}
     key = messages[-1].text("uuid")
     while key in by_id and key not in branch:
         branch[key] = by_id[key]
@@ -85,8 +97,8 @@ def _branch(messages: list[Entry]) -> list[Entry]:
     return list(reversed(branch.values()))
 
 
-def _text(message: Entry) -> str:
-    """The flat `text` also holds the model's thinking, so blocks come first where there are any."""
+def _text(message: SourceRow) -> str:
+    """Return what was said. Blocks are preferred, as the flat `text` includes thinking too."""
     if isinstance(message.get("content"), str):
         return message.text("content")
     blocks = list(message.entries("content"))
@@ -94,11 +106,11 @@ def _text(message: Entry) -> str:
     return "\n\n".join(filter(None, said)) if blocks else message.text("text")
 
 
-def _noted(memory: Entry, user: str, at: datetime) -> Iterator[Fact]:
-    """Each paragraph of Claude's notes about the user, as a candidate."""
+def _memories(memory: SourceRow, user: str, at: datetime) -> Iterator[SourceFact]:
+    """Yield each paragraph of Claude's notes about the user as a candidate fact."""
     for paragraph in _HEADING.sub("", memory.text("conversations_memory")).split("\n\n"):
         if paragraph.strip():
-            yield Fact(
+            yield SourceFact(
                 name=record_id("fact"),
                 text=paragraph,
                 subject=user,

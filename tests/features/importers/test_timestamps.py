@@ -1,6 +1,6 @@
 import pytest
 
-from deltos.features.importers.moments import parse_moment
+from deltos.features.importers.reading import parse_timestamp
 from deltos.model.time import iso
 
 
@@ -37,7 +37,7 @@ from deltos.model.time import iso
     ],
 )
 def test_one_moment_in_many_spellings(spelt):
-    assert iso(parse_moment(spelt)) == "2025-03-14T21:30:00Z"
+    assert iso(parse_timestamp(spelt)) == "2025-03-14T21:30:00Z"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_one_moment_in_many_spellings(spelt):
     ],
 )
 def test_days(spelt, meant):
-    assert iso(parse_moment(spelt)) == meant
+    assert iso(parse_timestamp(spelt)) == meant
 
 
 @pytest.mark.parametrize(
@@ -71,4 +71,4 @@ def test_days(spelt, meant):
 )
 def test_nothing_is_guessed(spelt, cause):
     with pytest.raises(ValueError, match=cause):
-        parse_moment(spelt)
+        parse_timestamp(spelt)

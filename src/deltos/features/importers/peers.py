@@ -1,4 +1,4 @@
-"""The writer's first part: people, their links, and who was in which conversation."""
+"""Importing people, their aliases, and who took part in which session."""
 
 import hashlib
 import json
@@ -12,71 +12,82 @@ from ...model.settings import Settings
 from ...store import journal
 from ...store.changeset import Changeset
 from ...store.undo import IMPORT
-from .items import Account, Conversation, Link, Person
-from .tally import Fate, Tally
+from .plan import (
+    ImportCounts,
+    ItemOutcome,
+    SourceAccount,
+    SourceLink,
+    SourcePerson,
+    SourceSession,
+)
 
 #: The actions that link an account to a peer of its own without anyone deciding so.
 _AUTOMATIC = frozenset({"turn", "undo"})
 
 
-class Introductions:
-    """It never moves a link that somebody made, nor remakes one that somebody removed."""
+class PeerImporter:
+    """Adds a source's people, aliases and sessions to the store.
 
-    def __init__(self, settings: Settings, tally: Tally) -> None:
+    It never moves a link that somebody made, nor remakes one that somebody removed.
+    """
+
+    def __init__(self, settings: Settings, counts: ImportCounts) -> None:
         self._settings = settings
-        self._tally = tally
+        self._counts = counts
         self.new_peers: set[str] = set()
 
-    def person(self, change: Changeset, person: Person) -> None:
+    def person(self, change: Changeset, person: SourcePerson) -> None:
         people, peer = change.gate.people, person.peer or person.handle
         known = people.find(person.handle) is not None
-        wanted = not known or (person.chosen and is_open(change, person.handle, {IMPORT}))
+        wanted = not known or (person.chosen and is_undecided(change, person.handle, {IMPORT}))
         wanted &= person.handle not in people.chain(peer)[1:]
         if wanted and people.find(peer) is None:
             self._add_peer(change, peer, person)
         else:
-            self._tally.add("peers", Fate.KNOWN, peer)
+            self._counts.add("peers", ItemOutcome.KNOWN, peer)
         if peer == person.handle:
             return
         if wanted and not people.same(person.handle, peer):
-            self._put(change, Link(person.handle, peer, person.link_source))
+            self._put_link(change, SourceLink(person.handle, peer, person.link_source))
             return
-        self._tally.add("aliases", Fate.KNOWN)
+        self._counts.add("aliases", ItemOutcome.KNOWN)
         if person.chosen and not people.same(person.handle, peer):
-            self._left_alone(change, person.handle, peer)
+            self._warn_not_linked(change, person.handle, peer)
 
-    def account(self, change: Changeset, account: Account) -> None:
+    def account(self, change: Changeset, account: SourceAccount) -> None:
         known = change.gate.people.find(account.speaker.handle) is not None
         register_speaker(change, account.speaker, account.viewer, self._settings)
-        self._tally.add(
+        self._counts.add(
             "peers",
-            Fate.KNOWN if known else Fate.NEW,
+            ItemOutcome.KNOWN if known else ItemOutcome.NEW,
             change.gate.people.person(account.speaker.handle),
         )
 
-    def link(self, change: Changeset, link: Link) -> None:
+    def link(self, change: Changeset, link: SourceLink) -> None:
         people = change.gate.people
         newcomer = people.person(link.to)
         if people.same(link.alias, link.to) and link.alias not in self.new_peers:
-            self._tally.add("aliases", Fate.KNOWN)
+            self._counts.add("aliases", ItemOutcome.KNOWN)
         elif link.alias == link.to or self._may_link(change, link):
             current = people.alias(link.alias)
-            if current and _is_enrolment(change, current):  # with what is filed under its peer
+            if current and _is_first_turn_alias(
+                change, current
+            ):  # with what is filed under its peer
                 change.people.link(current.peer_id, link.to, source=link.source)
-            self._put(change, link)
+            self._put_link(change, link)
         elif (
             link.mutual
             and newcomer in self.new_peers
             and people.find(link.alias)
             and not people.same(OWNER, newcomer)
         ):
-            self._put(change, replace(link, alias=newcomer, to=link.alias))
+            self._put_link(change, replace(link, alias=newcomer, to=link.alias))
         else:
-            self._tally.add("aliases", Fate.KNOWN)
+            self._counts.add("aliases", ItemOutcome.KNOWN)
             if link.alias != ASSISTANT and not people.same(link.alias, link.to):
-                self._left_alone(change, link.alias, link.to)
+                self._warn_not_linked(change, link.alias, link.to)
 
-    def conversation(self, change: Changeset, given: Conversation) -> Audience:
+    def conversation(self, change: Changeset, given: SourceSession) -> Audience:
         """Open the session, and return the audience of what the source adds to it."""
         stored = change.gate.people.session(given.id)
         audience = given.audience or _audience_of(change, given, stored)
@@ -93,12 +104,15 @@ class Introductions:
             directory=given.directory,
             metadata_json=json.dumps(given.metadata, ensure_ascii=False),
         )
-        self._tally.add("sessions", Fate.NEW if change.people.open_session(session) else Fate.KNOWN)
-        fates = {}
+        self._counts.add(
+            "sessions",
+            ItemOutcome.NEW if change.people.open_session(session) else ItemOutcome.KNOWN,
+        )
+        outcomes = {}
         for handle, role in given.members.items():
             peer = change.people.ensure(handle)
             joined = change.people.join(given.id, handle, audience, role, session.created_at)
-            fates[peer.id] = Fate.NEW if joined else Fate.KNOWN
+            outcomes[peer.id] = ItemOutcome.NEW if joined else ItemOutcome.KNOWN
         if (
             stored
             and audience not in (stored.audience, given.audience)
@@ -107,11 +121,11 @@ class Introductions:
             # A membership opens one chat, so a group that has grown needs new ones.
             for handle in _participants(change, given.id):
                 change.people.join(audience, handle, audience)
-        for fate in fates.values():
-            self._tally.add("session_peers", fate)
+        for outcome in outcomes.values():
+            self._counts.add("session_peers", outcome)
         return audience
 
-    def _put(self, change: Changeset, link: Link) -> None:
+    def _put_link(self, change: Changeset, link: SourceLink) -> None:
         change.people.link(
             link.alias,
             link.to,
@@ -119,9 +133,9 @@ class Introductions:
             confidence=link.confidence,
             verified=link.verified,
         )
-        self._tally.add("aliases", Fate.NEW)
+        self._counts.add("aliases", ItemOutcome.NEW)
 
-    def _add_peer(self, change: Changeset, peer: str, person: Person) -> None:
+    def _add_peer(self, change: Changeset, peer: str, person: SourcePerson) -> None:
         if peer in (OWNER, ASSISTANT):
             change.people.ensure(peer, person.name)
         else:
@@ -129,14 +143,14 @@ class Introductions:
             created = person.created_at or change.now
             change.people.put_peer(Peer(peer, person.name or peer, person.kind, created, metadata))
         self.new_peers.add(peer)
-        self._tally.add("peers", Fate.NEW, peer)
+        self._counts.add("peers", ItemOutcome.NEW, peer)
 
-    def _may_link(self, change: Changeset, link: Link) -> bool:
+    def _may_link(self, change: Changeset, link: SourceLink) -> bool:
         people = change.gate.people
         if link.alias in people.chain(link.to):
             return False
         if link.alias not in (OWNER, ASSISTANT):
-            return is_open(change, link.alias)
+            return is_undecided(change, link.alias)
         current = people.alias(link.alias)
         if current is None or link.alias in self.new_peers:
             return True
@@ -145,38 +159,38 @@ class Introductions:
         is_safe = link.alias == ASSISTANT or people.person(link.to) in self.new_peers
         return current.peer_id == link.alias and is_safe
 
-    def _left_alone(self, change: Changeset, alias: str, to: str) -> None:
+    def _warn_not_linked(self, change: Changeset, alias: str, to: str) -> None:
         people = change.gate.people
         now = f"means {people.person(alias)!r} here" if people.find(alias) else "was unlinked"
-        self._tally.remarks.append(
+        self._counts.warnings.append(
             f"{alias!r} {now}, and was left so. If it is {to!r}, run: "
             f"deltos alias move {quote(alias)} --peer {quote(to)}"
         )
 
 
-def is_open(change: Changeset, alias: str, besides: Iterable[str] = ()) -> bool:
-    """Whether nobody has decided whom `alias` means."""
+def is_undecided(change: Changeset, alias: str, besides: Iterable[str] = ()) -> bool:
+    """Say whether nobody has decided whom `alias` means. Actions in `besides` decide nothing."""
     current = change.gate.people.alias(alias)
     if current and current.source == SETTINGS_SOURCE:
         return False
     if current and current.peer_id != change.gate.people.person(alias) and not besides:
         return False  # its peer has been merged into another
-    if current and _is_enrolment(change, current):
+    if current and _is_first_turn_alias(change, current):
         return True
     undecided = _AUTOMATIC.union(besides)
     touches = journal.that_touched(change.gate, journal.Entity.ALIAS, alias)
     return all(entry.action in undecided or entry.undone_by for entry in touches)
 
 
-def _is_enrolment(change: Changeset, alias: Alias) -> bool:
-    """Whether it leads to the peer that an account was given on its first turn, and no further."""
+def _is_first_turn_alias(change: Changeset, alias: Alias) -> bool:
+    """Say whether an alias ends at the peer that its account was given on its first turn."""
     platform = alias.alias.partition(":")[0]
     is_own_peer = alias.source == platform and alias.peer_id.startswith(f"{platform}-")
     return is_own_peer and change.gate.people.person(alias.alias) == alias.peer_id
 
 
-def _audience_of(change: Changeset, given: Conversation, stored: SessionInfo | None) -> Audience:
-    """One person's own; or a chat that all sessions among the same people share."""
+def _audience_of(change: Changeset, given: SourceSession, stored: SessionInfo | None) -> Audience:
+    """Return a session's audience: its one human, or a chat for this set of people."""
     people = change.gate.people
     humans = {
         people.person(handle): handle

@@ -10,25 +10,29 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from .....model.errors import DeltosError, InvalidInput
-from .....text.decoding import decode_utf8
-from ...entry import Entry
-from ...files import parse_json
+from ...model.errors import DeltosError, InvalidInput
+from ...text.decoding import decode_utf8
+from .reading import (
+    SourceRow,
+    parse_json,
+)
 
 MAX_ANSWER_BYTES = 64 << 20
 ATTEMPTS = 6
 
 _FIRST_WAIT = 0.5
-_LONGEST_WAIT = 60.0
-_PASSING = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+_MAX_WAIT = 60.0
+_RETRYABLE = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 
 
 class HonchoFailed(DeltosError):
+    """Honcho could not be reached, refused a request, or gave an incomplete answer."""
+
     code = "honcho_failed"
 
 
-def shown(base_url: str) -> str:
-    """The server's address, without a password or a query."""
+def public_address(base_url: str) -> str:
+    """Return the server's address without its password or query."""
     try:
         parts = urlsplit(base_url.strip())
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -40,9 +44,11 @@ def shown(base_url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
-class Client:
+class HonchoClient:
+    """A read-only connection to one workspace, which pages and retries. Close it after use."""
+
     def __init__(self, base_url: str, workspace: str, key: str | None, page_size: int) -> None:
-        self.address = shown(base_url)
+        self.address = public_address(base_url)
         self._key = (key or "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InvalidInput("the Honcho key holds a character that no key has; copy it again")
@@ -54,17 +60,17 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def peers(self) -> list[Entry]:
-        return self._complete("peers/list")
+    def peers(self) -> list[SourceRow]:
+        return self._all_rows("peers/list")
 
-    def sessions(self) -> list[Entry]:
-        return self._complete("sessions/list")
+    def sessions(self) -> list[SourceRow]:
+        return self._all_rows("sessions/list")
 
-    def members(self, session: str) -> Iterator[Entry]:
+    def members(self, session: str) -> Iterator[SourceRow]:
         for page in self._pages("GET", f"sessions/{_segment(session)}/peers"):
             yield from page.entries("items")
 
-    def messages(self, session: str) -> Iterator[Entry]:
+    def messages(self, session: str) -> Iterator[SourceRow]:
         route, count, total = f"sessions/{_segment(session)}/messages/list", 0, None
         for page in self._pages("POST", route):
             total = _total(page) if total is None else total
@@ -72,25 +78,25 @@ class Client:
             yield from page.entries("items")
         self._require_all(route, count, total or 0)
 
-    def summaries(self, session: str) -> Entry:
-        return self._ask("GET", f"sessions/{_segment(session)}/summaries")
+    def summaries(self, session: str) -> SourceRow:
+        return self._request("GET", f"sessions/{_segment(session)}/summaries")
 
     def card(self, observer: str, subject: str) -> list[Any]:
         query = {} if subject == observer else {"target": subject}
-        return self._ask("GET", f"peers/{_segment(observer)}/card", query).values("peer_card")
+        return self._request("GET", f"peers/{_segment(observer)}/card", query).values("peer_card")
 
-    def conclusions(self) -> Iterator[Entry]:
-        """Oldest first, by time and not by page number.
+    def conclusions(self) -> Iterator[SourceRow]:
+        """Yield the conclusions oldest first, paging by time and not by page number.
 
-        Honcho sorts them by time alone, and a batch shares one. Rows that tie come in another
-        order on each request, so numbered pages repeat some of them and never show others.
+        Honcho sorts them by time alone, and a batch shares one. Rows that tie come in another order
+        on each request, so numbered pages repeat some of them and never show others.
         """
         route, seen = "conclusions/list", set[str]()
         page = self._page("POST", route, reverse=True)
         total = _total(page)
         while rows := list(page.entries("items")):
             last, is_final = rows[-1].text("created_at"), len(rows) >= _total(page)
-            ties = [] if is_final else self._complete(route, {"created_at": last})
+            ties = [] if is_final else self._all_rows(route, {"created_at": last})
             count = len(seen)
             for row in (*rows, *ties):
                 if row.name("id") not in seen:
@@ -101,9 +107,9 @@ class Client:
             page = self._page("POST", route, filters={"created_at": {"gt": last}}, reverse=True)
         self._require_all(route, len(seen), total)
 
-    def _complete(self, route: str, filters: dict[str, Any] | None = None) -> list[Entry]:
-        """Every page, and then whatever the pages missed."""
-        found: dict[str, Entry] = {}
+    def _all_rows(self, route: str, filters: dict[str, Any] | None = None) -> list[SourceRow]:
+        """Fetch every page of a listing, and then any rows that the pages missed."""
+        found: dict[str, SourceRow] = {}
         for page in self._pages("POST", route, filters):
             found |= {row.name("id"): row for row in page.entries("items")}
             total = _total(page)
@@ -118,8 +124,8 @@ class Client:
 
     def _pages(
         self, method: str, route: str, filters: dict[str, Any] | None = None
-    ) -> Iterator[Entry]:
-        """As many as the first one announces, so that a growing list comes to an end."""
+    ) -> Iterator[SourceRow]:
+        """Yield as many pages as the first announces, so that a growing list comes to an end."""
         page = self._page(method, route, 1, filters)
         yield page
         for number in range(2, int(page.number("pages", 1)) + 1):
@@ -135,22 +141,22 @@ class Client:
         filters: dict[str, Any] | None = None,
         *,
         reverse: bool = False,
-    ) -> Entry:
+    ) -> SourceRow:
         query = {"page": str(number), "size": str(self._size)} | (
             {"reverse": "true"} if reverse else {}
         )
-        page = self._ask(method, route, query, {"filters": filters} if filters else {})
+        page = self._request(method, route, query, {"filters": filters} if filters else {})
         if "items" not in page:
-            raise page.fault("the answer has no 'items'; is this a Honcho server?")
+            raise page.error("the answer has no 'items'; is this a Honcho server?")
         return page
 
     def _require_all(self, route: str, count: int, total: int) -> None:
         if count < total:
             raise self._failure(f"counts {total} rows for {route} but gave {count}; try again")
 
-    def _ask(
+    def _request(
         self, method: str, route: str, query: dict[str, str] | None = None, body: object = None
-    ) -> Entry:
+    ) -> SourceRow:
         url, body = f"{self._root}/{route}", body if method == "POST" else None
         for attempt in range(1, ATTEMPTS + 1):
             wait = _FIRST_WAIT * 2 ** (attempt - 1)
@@ -161,14 +167,14 @@ class Client:
                 trouble = f"could not be reached or hung up ({error or type(error).__name__})"
             else:
                 if response.is_success:
-                    return Entry(parse_json(text, url), url)
+                    return SourceRow(parse_json(text, url), url)
                 trouble = f"answered {route} with {response.status_code} {response.reason_phrase}"
-                if response.status_code not in _PASSING:
+                if response.status_code not in _RETRYABLE:
                     raise self._failure(f"{trouble}: {self._advice(response, text)}")
                 asked = response.headers.get("Retry-After", "")
                 wait = float(asked) if asked.isdecimal() else wait
             if attempt < ATTEMPTS:
-                sleep(min(wait, _LONGEST_WAIT))
+                sleep(min(wait, _MAX_WAIT))
         raise self._failure(f"{trouble}, {ATTEMPTS} times running")
 
     def _text(self, response: httpx.Response) -> str:
@@ -191,16 +197,18 @@ class Client:
             return "it has moved; pass its new address as --base-url"
         if response.status_code == 404:
             return "check --base-url, and that the server speaks version 3 of the API"
-        return " ".join(self._hidden(text).split())[:200]
+        return " ".join(self._redacted(text).split())[:200]
 
     def _failure(self, what: str) -> HonchoFailed:
-        return HonchoFailed(f"Honcho at {self.address} {self._hidden(what)}. Nothing was imported")
+        return HonchoFailed(
+            f"Honcho at {self.address} {self._redacted(what)}. Nothing was imported"
+        )
 
-    def _hidden(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) > 3 else text
 
 
-def _total(page: Entry) -> int:
+def _total(page: SourceRow) -> int:
     return int(page.number("total", len(page.values("items"))))
 
 

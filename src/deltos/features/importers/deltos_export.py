@@ -1,4 +1,4 @@
-"""Taking in a Deltos export. Its versions keep their ids, so nothing needs to be matched."""
+"""Importing a Deltos export. Its versions keep their ids, so nothing needs to be matched."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,20 +10,34 @@ from ...model.events import Event, Verb
 from ...model.people import Alias, Peer, SessionInfo
 from ...model.records import Kind, VersionState
 from ...model.settings import Settings
-from ...store import interchange, rows
+from ...store import interchange, ungated
 from ...store.changeset import Changeset
 from ...store.interchange import Entry, Membership, Version
-from .files import BadSource, existing, open_text, source_json
-from .identities import IdentityMap
-from .introductions import Introductions, is_open
-from .items import Link, Person
-from .plan import Progress
-from .tally import Fate, Tally
+from .peers import PeerImporter, is_undecided
+from .plan import (
+    IdentityMap,
+    ImportCounts,
+    ItemOutcome,
+    ProgressCallback,
+    SourceLink,
+    SourcePerson,
+)
+from .reading import (
+    BadSource,
+    existing_file,
+    open_text,
+    source_json,
+)
 from .writer import Step
 
 LABEL = "deltos"
 
-_THINGS = {Peer: "peers", Alias: "aliases", SessionInfo: "sessions", Membership: "session_peers"}
+_COUNTED_AS = {
+    Peer: "peers",
+    Alias: "aliases",
+    SessionInfo: "sessions",
+    Membership: "session_peers",
+}
 _RECORDS = {
     Kind.MESSAGE: "messages",
     Kind.FACT: "facts",
@@ -32,18 +46,18 @@ _RECORDS = {
 }
 
 
-class Adoption:
-    """The file is read twice: here, to check all of it, and again as it is written."""
+class ExportReader:
+    """The steps that import an export. The file is checked at once, and read again to apply it."""
 
     def __init__(
-        self, path: Path, identities: IdentityMap, settings: Settings, progress: Progress
+        self, path: Path, identities: IdentityMap, settings: Settings, progress: ProgressCallback
     ) -> None:
-        self.path = existing(path)
+        self.path = existing_file(path)
         if not self.path.is_file():
             raise BadSource(self.path, "an export is read twice, so it must be a file, not a pipe")
-        self.tally = Tally()
-        self._introductions = Introductions(settings, self.tally)
-        self._mapped: list[Person] = []
+        self.counts = ImportCounts()
+        self._peers = PeerImporter(settings, self.counts)
+        self._mapped: list[SourcePerson] = []
         self._count = 0
         for entry in _entries(self.path):
             self._count += 1
@@ -51,9 +65,9 @@ class Adoption:
                 progress("Reading the export", self._count, None)
             if isinstance(entry, Peer | Alias):
                 person = (
-                    Person(entry.id, entry.display_name, entry.kind)
+                    SourcePerson(entry.id, entry.display_name, entry.kind)
                     if isinstance(entry, Peer)
-                    else Person(entry.alias)
+                    else SourcePerson(entry.alias)
                 )
                 if (person := identities.applied_to(person)).chosen:
                     self._mapped.append(person)
@@ -62,10 +76,10 @@ class Adoption:
         return self._count + len(self._mapped)
 
     def __iter__(self) -> Iterator[Step]:
-        yield from (partial(self._take, entry) for entry in _entries(self.path))
-        yield from (partial(self._introductions.person, person=each) for each in self._mapped)
+        yield from (partial(self._apply, entry) for entry in _entries(self.path))
+        yield from (partial(self._peers.person, person=each) for each in self._mapped)
 
-    def _take(self, entry: Entry, change: Changeset) -> None:
+    def _apply(self, entry: Entry, change: Changeset) -> None:
         people = change.gate.people
         match entry:
             case Version():
@@ -74,42 +88,44 @@ class Adoption:
             case Event(verb=verb):
                 is_new = interchange.apply(change, entry)
                 if verb is not Verb.REPLACE:
-                    self.tally.add("withdrawals", Fate.NEW if is_new else Fate.KNOWN)
+                    self.counts.add("withdrawals", ItemOutcome.NEW if is_new else ItemOutcome.KNOWN)
                     if is_new:
-                        self.tally.case("withdrawals, which apply here too and outlast an undo")
+                        self.counts.count_warning(
+                            "withdrawals, which apply here too and outlast an undo"
+                        )
                 return
             case Peer() if people.find(entry.id) or people.peer_row(entry.id):
                 is_new = False
             case Peer():
-                self._introductions.new_peers.add(entry.id)
+                self._peers.new_peers.add(entry.id)
                 is_new = interchange.apply(change, entry)
             case Alias() if not self._is_free(change, entry.alias):
                 if people.find(entry.peer_id) and entry.alias != entry.peer_id:
-                    link = Link(
+                    link = SourceLink(
                         entry.alias, entry.peer_id, entry.source, entry.verified, entry.confidence
                     )
-                    self._introductions.link(change, link)
+                    self._peers.link(change, link)
                     return
                 is_new = False
             case SessionInfo() if people.session(entry.id):
                 is_new = interchange.apply(change, replace(entry, title=None))
             case _:
                 is_new = interchange.apply(change, entry)
-        if things := _THINGS.get(type(entry)):
-            self.tally.add(things, Fate.NEW if is_new else Fate.KNOWN)
+        if kind := _COUNTED_AS.get(type(entry)):
+            self.counts.add(kind, ItemOutcome.NEW if is_new else ItemOutcome.KNOWN)
 
     def _is_free(self, change: Changeset, alias: str) -> bool:
-        """Whether the name means nobody here, or only a peer that came with this export."""
+        """Say whether the name means nobody here, or only a peer that came with this export."""
         people = change.gate.people
-        is_nobody = people.peer_row(alias) is None or alias in self._introductions.new_peers
-        return people.alias(alias) is None and is_nobody and is_open(change, alias)
+        is_nobody = people.peer_row(alias) is None or alias in self._peers.new_peers
+        return people.alias(alias) is None and is_nobody and is_undecided(change, alias)
 
     def _version(self, change: Changeset, version: Version) -> None:
-        fate = Fate.NEW if interchange.apply(change, version) else Fate.KNOWN
-        stored = rows.by_version(change.db, version.version)
+        outcome = ItemOutcome.NEW if interchange.apply(change, version) else ItemOutcome.KNOWN
+        stored = ungated.by_version(change.gate, version.version)
         if stored and stored.state is VersionState.FORGOTTEN:
-            fate = Fate.FORGOTTEN
-        self.tally.add(_RECORDS.get(version.kind, "other_records"), fate)
+            outcome = ItemOutcome.FORGOTTEN
+        self.counts.add(_RECORDS.get(version.kind, "other_records"), outcome)
 
 
 def _entries(path: Path) -> Iterator[Entry]:

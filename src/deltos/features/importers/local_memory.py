@@ -1,28 +1,30 @@
-"""A hermes-local-memory database, whole. Versions 0.1.2 and 0.3.1 have the same tables."""
+"""Reading a hermes-local-memory database. Versions 0.1.2 and 0.3.1 have the same tables."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from shlex import quote
 
-from ....hosts.hermes.platforms import LOCAL_PLATFORMS
-from ....model.people import ASSISTANT, EVERYONE, OWNER, PeerKind
-from ....model.records import Status
-from ..databases import Tables, open_tables
-from ..entry import Entry
-from ..files import existing
-from ..items import (
-    Card,
-    Case,
-    Conversation,
-    Fact,
-    Item,
-    Link,
-    Message,
-    Origin,
-    Person,
-    Remark,
-    Source,
-    Summary,
+from ...model.people import ASSISTANT, EVERYONE, OWNER, PeerKind
+from ...model.records import Status
+from .plan import (
+    CountedWarning,
+    ImportSource,
+    MessageKey,
+    SourceCard,
+    SourceFact,
+    SourceItem,
+    SourceLink,
+    SourceMessage,
+    SourcePerson,
+    SourceSession,
+    SourceSummary,
+    SourceWarning,
+)
+from .reading import (
+    SourceRow,
+    SourceTables,
+    existing_file,
+    open_tables,
 )
 
 LABEL = "local-memory"
@@ -36,23 +38,27 @@ _NEEDED = {
 _STATUSES = (Status.ACTIVE, Status.CANDIDATE, Status.SUPERSEDED, Status.RETRACTED)
 
 
-def read(path: Path) -> Source:
-    path = existing(path)
-    return Source(LABEL, {"kind": LABEL, "db_path": path}, _items(path), str(path))
+def read(path: Path, local_platforms: Collection[str]) -> ImportSource:
+    """Return the database as a source. Whoever spoke on `local_platforms` is its owner."""
+    path = existing_file(path)
+    return ImportSource(
+        LABEL, {"kind": LABEL, "db_path": path}, _items(path, local_platforms), str(path)
+    )
 
 
-def _items(path: Path) -> Iterator[Item]:
+def _items(path: Path, local_platforms: Collection[str]) -> Iterator[SourceItem]:
     with open_tables(path, "a hermes-local-memory database", _NEEDED) as tables:
-        yield from _Database(tables).items()
+        yield from _LocalMemoryReader(tables, local_platforms).items()
 
 
-class _Database:
-    def __init__(self, tables: Tables) -> None:
+class _LocalMemoryReader:
+    def __init__(self, tables: SourceTables, local_platforms: Collection[str]) -> None:
+        self._local_platforms = sorted(local_platforms)
         self._tables = tables
         self._peers = {row.name("id"): _person(row) for row in tables.rows("peers")}
         self._sessions: set[str] = set()
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Iterator[SourceItem]:
         yield from self._peers.values()
         yield from self._links()
         for row in self._tables.rows("sessions"):
@@ -61,9 +67,11 @@ class _Database:
             session, id_ = _origin(row)
             self._sessions.add(session)
             role = "assistant" if row.text("role").lower() == "assistant" else "user"
-            at, text = row.moment("created_at"), row.text("content")
+            at, text = row.timestamp("created_at"), row.text("content")
             metadata = row.mapping("metadata_json")
-            yield Message(session, id_, row.name("peer_id"), role, at, text, metadata=metadata)
+            yield SourceMessage(
+                session, id_, row.name("peer_id"), role, at, text, metadata=metadata
+            )
         for row in self._tables.rows("facts"):
             yield from self._fact(row)
         for row in self._tables.rows("cards"):
@@ -71,9 +79,9 @@ class _Database:
         for row in self._tables.rows("summaries"):
             yield self._summary(row)
 
-    def _links(self) -> Iterator[Item]:
+    def _links(self) -> Iterator[SourceItem]:
         links = {
-            row.name("alias"): Link(
+            row.name("alias"): SourceLink(
                 row.name("alias"),
                 row.name("peer_id"),
                 row.text("source") or None,
@@ -88,23 +96,26 @@ class _Database:
         yield from (link for alias, link in links.items() if alias not in self._peers)
         owners = self._owners(links, last_speaker)
         if owners:
-            yield Link(OWNER, owners[0], LABEL, verified=True, mutual=True)
-            yield from (Link(other, owners[0], LABEL, verified=True) for other in owners[1:])
+            yield SourceLink(OWNER, owners[0], LABEL, verified=True, mutual=True)
+            yield from (SourceLink(other, owners[0], LABEL, verified=True) for other in owners[1:])
             for other in set(self._profiled()) - set(owners):
-                yield Remark(
+                yield SourceWarning(
                     f"USER.md describes {other!r}, but the terminal's user is {owners[0]!r}. "
                     "If both are you, run: "
                     f"deltos alias move {quote(owners[0])} --peer {quote(other)}"
                 )
         elif last_speaker and last_speaker.to != OWNER:
-            yield Remark(
+            yield SourceWarning(
                 f"the database does not say who its owner is; {last_speaker.to!r} spoke last. If "
                 f"that is you, run: deltos alias move user --peer {quote(last_speaker.to)}"
             )
 
-    def _owners(self, links: dict[str, Link], user: Link | None) -> list[str]:
-        """Its alias `user` follows whoever spoke last, so it counts only if someone set it."""
-        local = (links.get(f"{platform}:default") for platform in sorted(LOCAL_PLATFORMS))
+    def _owners(self, links: dict[str, SourceLink], user: SourceLink | None) -> list[str]:
+        """Return the peers that are the owner, the best known first.
+
+        The database's alias `user` follows whoever spoke last, so it counts only if someone set it.
+        """
+        local = (links.get(f"{platform}:default") for platform in self._local_platforms)
         at_keyboard = dict.fromkeys(link.to for link in local if link)
         if at_keyboard:
             return sorted(at_keyboard, key=lambda peer: peer.endswith("-default"))
@@ -119,14 +130,14 @@ class _Database:
         )
         return list(map(str, profiled))
 
-    def _conversation(self, row: Entry) -> Conversation:
+    def _conversation(self, row: SourceRow) -> SourceSession:
         self._sessions.add(row.name("id"))
         members = self._tables.rows("session_peers", "session_id = ?", row.get("id"))
-        return Conversation(
+        return SourceSession(
             id=row.name("id"),
             members={each.name("peer_id"): each.name("role", "participant") for each in members},
-            started=row.optional_moment("created_at"),
-            updated=row.optional_moment("updated_at"),
+            started=row.optional_timestamp("created_at"),
+            updated=row.optional_timestamp("updated_at"),
             profile=row.name("profile_id", "default"),
             platform=row.text("platform") or None,
             external_id=row.text("external_id") or None,
@@ -135,26 +146,26 @@ class _Database:
             metadata=row.mapping("metadata_json"),
         )
 
-    def _fact(self, row: Entry) -> Iterator[Item]:
+    def _fact(self, row: SourceRow) -> Iterator[SourceItem]:
         status = row.name("status").lower()
         if status not in _STATUSES:
-            raise row.fault(f"{status!r} is not a status")
+            raise row.error(f"{status!r} is not a status")
         evidence = [
             next(map(_origin, self._tables.rows("messages", "id = ?", str(number))), None)
             for number in row.values("evidence_json")
         ]
         if None in evidence:
-            yield Case("facts that name evidence which the database lacks")
+            yield CountedWarning("facts that name evidence which the database lacks")
         subject, source = row.name("subject_peer_id"), row.name("source", "manual")
         public = (source, row.text("kind")) == ("hermes-markdown", "agent_memory")
         scoped = row.text("scope") not in ("", "global")
-        yield Fact(
+        yield SourceFact(
             name=row.name("id"),
             text=row.text("content"),
             subject=subject,
             observer=row.name("observer_peer_id", ASSISTANT),
             audience=EVERYONE if public else None,
-            at=row.moment("created_at"),
+            at=row.timestamp("created_at"),
             source=source,
             status=Status(status),
             category=row.text("kind") or "note",
@@ -163,47 +174,47 @@ class _Database:
             metadata={key: row.text(key) for key in ("scope", "scope_id") if scoped},
         )
 
-    def _card(self, row: Entry) -> Card:
+    def _card(self, row: SourceRow) -> SourceCard:
         subject = row.name("subject_peer_id")
         lines = [str(line) for line in row.values("content_json") if line is not None]
-        return Card(
+        return SourceCard(
             subject=subject,
             observer=row.name("observer_peer_id", ASSISTANT),
             lines=tuple(lines),
-            at=row.moment("updated_at"),
+            at=row.timestamp("updated_at"),
             source=LABEL,
         )
 
-    def _summary(self, row: Entry) -> Item:
+    def _summary(self, row: SourceRow) -> SourceItem:
         session = row.text("scope_id")
         if session not in self._sessions:
-            return Case("summaries of sessions that the database lacks, left out")
+            return CountedWarning("summaries of sessions that the database lacks, left out")
         span = sorted(row.number(f"covered_{end}_message_id", 0) for end in ("from", "to"))
         where = "session_id = ? AND id BETWEEN ? AND ? AND trim(content) <> ''"
         covered = [_origin(m)[1] for m in self._tables.rows("messages", where, session, *span)]
-        return Summary(
+        return SourceSummary(
             name=row.name("id"),
             session=session,
             text=row.text("content"),
-            at=row.moment("created_at"),
+            at=row.timestamp("created_at"),
             source=LABEL,
             covers=(covered[0], covered[-1]) if covered else None,
             model=row.text("model") or None,
         )
 
 
-def _person(row: Entry) -> Person:
+def _person(row: SourceRow) -> SourcePerson:
     kind = row.name("kind").lower()
     if kind not in tuple(PeerKind):
-        raise row.fault(f"{kind!r} is not a kind of peer")
-    return Person(
+        raise row.error(f"{kind!r} is not a kind of peer")
+    return SourcePerson(
         row.name("id"),
         row.text("display_name"),
         PeerKind(kind),
-        created_at=row.optional_moment("created_at"),
+        created_at=row.optional_timestamp("created_at"),
         metadata=row.mapping("metadata_json"),
     )
 
 
-def _origin(message: Entry) -> Origin:
+def _origin(message: SourceRow) -> MessageKey:
     return message.name("session_id"), message.name("source_message_id", message.name("id"))

@@ -1,1 +1,0 @@
-"""Each module here reads one kind of source, never writes to it, and knows no store."""

@@ -1,1 +1,0 @@
-"""Honcho, over its HTTP API or from a SQLite export of its tables."""

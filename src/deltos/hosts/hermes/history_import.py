@@ -1,0 +1,308 @@
+"""Reading Hermes's state.db for an import, with the people, audiences and texts of live capture.
+
+Hermes keeps copies of messages, which are left out. A compaction writes the opening messages
+again, then a summary, then the latest messages again. A branch, or a compaction that starts a new
+session, begins with copies from its parent.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from ...features.importers.plan import (
+    CountedWarning,
+    ImportSource,
+    SourceAccount,
+    SourceItem,
+    SourceMessage,
+    SourcePerson,
+    SourceSession,
+)
+from ...features.importers.reading import (
+    SourceRow,
+    SourceTables,
+    existing_file,
+    open_tables,
+)
+from ...model import time
+from ...model.people import ASSISTANT, PeerKind, Speaker
+from .envelopes import clean, is_summary
+from .platforms import ChatContext
+
+#: Hermes stamps the rows of one compaction a microsecond apart.
+_ONE_BATCH = timedelta(milliseconds=2)
+_MAX_OPENING = 20
+
+_TextKey = tuple[str, int]  # a role, and the hash of a text
+
+LABEL = "hermes-sessions"
+
+_NEEDED = {"sessions": "id source", "messages": "id session_id role content timestamp"}
+_SESSION_COLUMNS = """id source user_id session_key chat_id chat_type origin_json model_config
+    parent_session_id started_at ended_at end_reason title cwd""".split()
+_MESSAGE_COLUMNS = "id role content timestamp active compacted _compressed_summary".split()
+#: What must hold of a message, for each of these columns that this Hermes has.
+_SPOKEN = {
+    "role": "role IN ('user', 'assistant')",
+    "tool_calls": "coalesce(tool_calls, '') IN ('', '[]', 'null')",
+    "observed": "NOT coalesce(observed, 0)",
+}
+_STRUCTURED = "\x00json:"
+_NAME_PREFIX = re.compile(r"(?:^|\n)\[([^\]\n|]{1,80}?)(?: \| [^\]\n]{0,80})?\] ")
+_MAX_TURN_TIME = timedelta(hours=1)
+
+
+@dataclass(frozen=True, slots=True)
+class _HistoryRow:
+    id: str
+    role: str
+    text: str  # empty for a summary that stands alone
+    at: datetime
+    speaker_name: str | None = None
+    undone: bool = False
+    is_summary: bool = False
+
+    @property
+    def key(self) -> _TextKey:
+        return self.role, hash(self.text)
+
+
+def _originals(
+    rows: Sequence[_HistoryRow], inherited: Sequence[_TextKey] = ()
+) -> list[_HistoryRow]:
+    """Return the first appearance of each message, unless it or a copy of it was undone."""
+    rows = rows[_inherited_count(rows, inherited) :]
+    kept: list[_HistoryRow] = []
+    index = 0
+    while index < len(rows):
+        row = rows[index]
+        if not row.is_summary:
+            # A row that was undone before a compaction is not among its copies.
+            kept += [] if row.undone else [row]
+            index += 1
+            continue
+        del kept[len(kept) - _opening_count(kept, row, inherited) :]
+        index += not row.text  # Hermes may merge a summary into the first copy after it.
+        copies = rows[index : index + _latest_count(kept, rows[index:], row)]
+        for copy in reversed(copies):
+            if copy.undone and kept and kept[-1].key == copy.key:
+                kept.pop()
+        index += len(copies)
+        if row.text and not copies:
+            kept += [] if row.undone else [replace(row, is_summary=False)]
+            index += 1
+    return kept
+
+
+def _inherited_count(rows: Sequence[_HistoryRow], inherited: Sequence[_TextKey]) -> int:
+    """Count the rows at the start that repeat the parent's, in its order."""
+    remaining = iter(inherited)
+    for count, row in enumerate(rows if inherited else ()):
+        if row.text and row.key not in remaining:
+            return count
+    return len(rows) if inherited else 0
+
+
+def _opening_count(
+    kept: list[_HistoryRow], summary: _HistoryRow, inherited: Sequence[_TextKey]
+) -> int:
+    """Count the messages just before `summary` that are copies."""
+    start = [*inherited[:_MAX_OPENING], *(said.key for said in kept[:_MAX_OPENING])]
+    most = min(_MAX_OPENING, (len(kept) + len(inherited)) // 2, len(kept))
+    last = [said.key for said in kept[len(kept) - most :]]
+    in_order = next((n for n in range(most, 0, -1) if last[-n:] == start[:n]), 0)
+    batch = [said for said in kept[-most:] if most and abs(said.at - summary.at) < _ONE_BATCH]
+    earlier = {*inherited, *(said.key for said in kept[: len(kept) - len(batch)])}
+    return max(in_order, _leading([said.key in earlier for said in reversed(batch)]))
+
+
+def _latest_count(
+    kept: list[_HistoryRow], following: Sequence[_HistoryRow], summary: _HistoryRow
+) -> int:
+    """Count the rows after `summary` that are copies."""
+    history = [said.key for said in kept]
+    ahead = [said.key for said in following[: len(history)]]
+    in_order = next(
+        (
+            n
+            for n in range(len(ahead), 0, -1)
+            if history[-n] == ahead[0] and history[-n:] == ahead[:n]
+        ),
+        0,
+    )
+    known = set(history)
+    in_batch = [
+        said.key in known and abs(said.at - summary.at) < _ONE_BATCH
+        for said in following[: len(history)]
+    ]
+    return max(in_order, _leading(in_batch))
+
+
+def _leading(flags: list[bool]) -> int:
+    return flags.index(False) if False in flags else len(flags)
+
+
+def read(path: Path, profile: str = "default") -> ImportSource:
+    """Return Hermes's state.db as a source, with its sessions filed under `profile`."""
+    path = existing_file(path)
+    about = {"kind": LABEL, "db_path": path}
+    return ImportSource(
+        LABEL, about, _items(path, profile), str(path), renumbers=True, shares_turns=True
+    )
+
+
+def _items(path: Path, profile: str) -> Iterator[SourceItem]:
+    with open_tables(path, "Hermes's state.db", _NEEDED) as tables:
+        yield SourcePerson(ASSISTANT, kind=PeerKind.AI)
+        yield from _HistoryReader(tables, profile).items()
+
+
+class _HistoryReader:
+    def __init__(self, tables: SourceTables, profile: str) -> None:
+        self._tables, self._profile = tables, profile
+        has = tables.columns("messages")
+        self._columns = ", ".join(name for name in _MESSAGE_COLUMNS if name in has)
+        self._spoken = " AND ".join(test for name, test in _SPOKEN.items() if name in has)
+        #: For each session that another continues: its chat, all its texts, and why it ended.
+        self._parents: dict[str, tuple[ChatContext, list[_TextKey], str]] = {}
+
+    def items(self) -> Iterator[SourceItem]:
+        has = self._tables.columns("sessions")
+        columns = ", ".join(name for name in _SESSION_COLUMNS if name in has)
+        continued = set()
+        if "parent_session_id" in has:
+            continued = set(self._tables.values("SELECT parent_session_id FROM sessions"))
+        for row in self._tables.rows("sessions", columns=columns):
+            chat, inherited = self._chat(row)
+            if not chat.is_primary:
+                yield CountedWarning("sessions of cron jobs and subagents, left out")
+                continue
+            said = _originals(self._transcript(row, chat), inherited)
+            if row.get("id") in continued:
+                keys = [*inherited, *(each.key for each in said)]
+                self._parents[row.name("id")] = chat, keys, row.text("end_reason")
+            if said and _is_being_answered(row, said[-1]):
+                said.pop()  # The provider stores it when the turn ends.
+            if said:
+                yield from self._conversation(row, chat, said)
+
+    def _chat(self, row: SourceRow) -> tuple[ChatContext, list[_TextKey]]:
+        origin, setup = _object(row, "origin_json"), _object(row, "model_config")
+        platform = row.name("source", "cli")
+        is_job = (
+            platform == "tool" or "_delegate_from" in setup or row.name("id").startswith("cron_")
+        )
+
+        def given(key: str) -> str | None:
+            return row.text(key) or origin.text(key) or None
+
+        chat = ChatContext(
+            platform=platform,
+            user_id=given("user_id"),
+            user_id_alt=given("user_id_alt"),
+            user_name=given("user_name"),
+            chat_id=given("chat_id"),
+            chat_type=given("chat_type"),
+            gateway_key=given("session_key"),
+            context="subagent" if is_job else "primary",
+        )
+        if (parent := self._parents.get(row.text("parent_session_id"))) is None:
+            return chat, []
+        before, keys, end_reason = parent
+        if end_reason not in ("compression", "branched") and "_branched_from" not in setup:
+            return chat, []
+        if before.platform == platform and not (chat.user_id or chat.chat_id):
+            chat = replace(before, context=chat.context)
+        return chat, keys
+
+    def _transcript(self, session: SourceRow, chat: ChatContext) -> list[_HistoryRow]:
+        where = f"session_id = ? AND {self._spoken}"
+        found = self._tables.rows("messages", where, session.get("id"), columns=self._columns)
+        return [said for row in found if (said := _parse_row(row, chat))]
+
+    def _conversation(
+        self, row: SourceRow, chat: ChatContext, said: list[_HistoryRow]
+    ) -> Iterator[SourceItem]:
+        session = row.name("id")
+        viewer = chat.viewer(session)
+        if not (chat.is_local or chat.user_id or chat.user_id_alt or chat.chat_id):
+            yield CountedWarning(
+                "sessions that name no user or chat, which only the operator will see"
+            )
+        speakers = {each.speaker_name: _speaker(chat, each.speaker_name) for each in said}
+        yield from (SourceAccount(s, chat.viewer(session, s)) for s in speakers.values())
+        yield SourceSession(
+            id=session,
+            audience=viewer.audience,
+            members={chat.speaker.handle: "participant", ASSISTANT: "assistant"},
+            started=row.optional_timestamp("started_at"),
+            profile=self._profile,
+            platform=chat.platform,
+            external_id=chat.chat_id or chat.user_id,
+            title=row.text("title") or None,
+            scope="group" if viewer.chat else "private",
+            directory=(chat.is_local and row.text("cwd")) or None,
+        )
+        yield SourceAccount(chat.speaker, viewer)
+        for each in said:
+            author = speakers[each.speaker_name].handle if each.role == "user" else ASSISTANT
+            yield SourceMessage(session, each.id, author, each.role, each.at, each.text)
+
+
+def _parse_row(row: SourceRow, chat: ChatContext) -> _HistoryRow | None:
+    role, content = row.keyword("role"), _content(row.text("content"))
+    name = chat.user_name
+    if role == "user" and _is_shared(chat) and isinstance(content, str):
+        prefix = _NAME_PREFIX.search(content.rpartition("[New message]")[2][:2000])
+        name = prefix[1] if prefix else name
+    text = clean(content, role, name)
+    # A message may quote the mark. A summary is what cleaning takes out.
+    summary = is_summary(content) and not is_summary(text)
+    if row.get("_compressed_summary") and not summary:
+        text, summary = "", True
+    if not (text or summary) or (role, text) == ("assistant", "(empty)"):
+        return None
+    undone = not (row.number("active", 1) or row.number("compacted", 0))
+    return _HistoryRow(
+        row.name("id"), role, text, row.timestamp("timestamp"), name, undone, summary
+    )
+
+
+def _is_shared(chat: ChatContext) -> bool:
+    """Say whether several people write in the session, so that messages start with a name."""
+    key, account = chat.gateway_key, chat.user_id_alt or chat.user_id
+    in_group = chat.viewer("").chat is not None
+    return bool(in_group and key and not key.endswith(f":{account}"))
+
+
+def _speaker(chat: ChatContext, name: str | None) -> Speaker:
+    """Return who wrote under `name`. Any but the session's user gets a peer with no account."""
+    if name is None or name == " ".join((chat.user_name or "").split()) or name == chat.user_name:
+        return chat.speaker
+    return Speaker(chat.handle(f"named:{chat.chat_id}:{name}"), name)
+
+
+def _is_being_answered(session: SourceRow, last: _HistoryRow) -> bool:
+    is_recent = time.now() - last.at < _MAX_TURN_TIME
+    return last.role == "user" and session.get("ended_at") is None and is_recent
+
+
+def _content(stored: str) -> object:
+    if stored.startswith(_STRUCTURED):
+        try:
+            return json.loads(stored.removeprefix(_STRUCTURED))
+        except (ValueError, RecursionError):
+            return stored.removeprefix(_STRUCTURED)
+    return stored
+
+
+def _object(row: SourceRow, column: str) -> SourceRow:
+    """Return a column's JSON object, or an empty one if it is damaged, as Hermes does."""
+    try:
+        values = json.loads(row.text(column))
+    except (ValueError, RecursionError):
+        values = None
+    return row.wrap(values if isinstance(values, dict) else {})
