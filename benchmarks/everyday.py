@@ -28,7 +28,7 @@ TURNS = [
         ],
     ),
     (
-        "My bicycle is locked behind the bakery on Quince Lane.",
+        "My bicycle is locked behind the bakery on Quince WorkerPool.",
         "Good to know.",
         ["Where did I leave my bicycle?", "Where is the bicycle?", "I can't find my bicycle."],
     ),

@@ -16,11 +16,12 @@ from pydantic import BaseModel
 import deltos
 from deltos.interfaces.cli import parser
 from deltos.interfaces.commands import operations
-from deltos.interfaces.http.api import SERVED
+from deltos.interfaces.http.app import SERVED
 from deltos.interfaces.http.protocol import path_of
-from deltos.interfaces.mcp.tools import TOOLS
+from deltos.interfaces.mcp import TOOLS
+from deltos.interfaces.methods import Chat
 from deltos.model.settings import Settings
-from deltos.tools import tools
+from deltos.tools.hermes import tools
 
 FILE = Path(__file__).with_name("surface.txt")
 
@@ -57,15 +58,17 @@ def _python():
         thing = getattr(deltos, name)
         if inspect.isclass(thing):
             yield from _class(f"python {name}", thing)
+    yield from _class("python Memory.session()", Chat, constructed=False)
     for name, error in inspect.getmembers(deltos.errors, inspect.isclass):
         bases = [base.__name__ for base in error.__mro__[1:-3]]
         yield f"python errors.{name}", [f"code={error.code}", *bases]
 
 
-def _class(subject, cls):
-    own = {name: each for name, each in vars(cls).items() if not name.startswith("_")}
+def _class(subject, cls, *, constructed=True):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("deltos.")]
+    own = {name for base in ours for name in vars(base) if not name.startswith("_")}
     yield subject, {*own, *inspect.get_annotations(cls)}
-    if "__init__" in vars(cls) and "open" not in own and not is_dataclass(cls):
+    if constructed and "__init__" in vars(cls) and "open" not in own and not is_dataclass(cls):
         yield from _signature(f"{subject}()", cls.__init__)
     for name in own:
         if inspect.isroutine(method := getattr(cls, name)):

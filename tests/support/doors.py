@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 
-from deltos.interfaces.http import ceilings
+from deltos.interfaces.http import protocol
 from deltos.runtime.engine import Engine
 from deltos.runtime.tokens import Grant
 
@@ -22,21 +22,20 @@ DELTOS = [sys.executable, "-m", "deltos"]
 class Served:
     """The real application on uvicorn, on a loopback port, in a thread of this process."""
 
-    def __init__(self, store, *, names=(), limits=ceilings.FULL, **confinement):
+    def __init__(self, store, *, names=(), limits=protocol.FULL, **confinement):
         need_module("fastapi", "the 'server' extra")
-        from deltos.interfaces.http import listening
         from deltos.interfaces.http.app import create_app
-        from deltos.interfaces.http.site import Site
+        from deltos.interfaces.http.server import Site, listen, server_for, url_of
 
         self._stack = stack = ExitStack()
         engine = stack.enter_context(closing(Engine(store, resident=True)))
         grant = Grant(name="server", **confinement)
         self.site = stack.enter_context(closing(Site(engine, TOKEN, grant, limits)))
-        listener = stack.enter_context(listening.listen("127.0.0.1", 0))
+        listener = stack.enter_context(listen("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
-        self.url = listening.url_of(listener)
-        self.link = f"{self.url}/signin?code={self.site.keyring.link_code}"
-        server = listening.server_for(create_app(self.site, names))
+        self.url = url_of(listener)
+        self.link = f"{self.url}/signin?code={self.site.auth.link_code}"
+        server = server_for(create_app(self.site, names))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         stack.callback(thread.join)

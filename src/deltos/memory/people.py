@@ -63,7 +63,7 @@ def _link_due(
     platform, _, account = handle.partition(":")
     wanted = settings.aliases.get(handle) or settings.aliases.get(account)
     wanted = wanted or (settings.user_peer if viewer.chat is None else None)
-    if wanted is None or people.same(handle, wanted):
+    if wanted is None or speaker.is_resolved or people.same(handle, wanted):
         return None
     alias = people.alias(handle)
     automatic = alias is None or alias.source in (platform, SETTINGS_SOURCE, "builtin")

@@ -131,3 +131,5 @@ class Speaker:
     name: str | None = None
     #: Another id that the platform gives the same account.
     other_handle: str | None = None
+    #: The caller named a known peer, not an account, so no setting may link it to another.
+    is_resolved: bool = False

@@ -280,7 +280,7 @@ class Session:
         """Return what was shown and no longer holds. The first `take` are not reported again."""
         from ..retrieval.items import notices_due
 
-        with self.engine.store(create=True).read(self.viewer) as gate:
+        with self.engine.store().read(self.viewer) as gate:
             due = notices_due(gate, self._shown(gate), self._corrections_shown)
             told = [notice.ref.version for notice in due[:take]]
             self._remember(

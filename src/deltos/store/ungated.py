@@ -83,6 +83,12 @@ def forgotten_in(gate: Gate, session: str, limit: int) -> list[Record]:
     return rows.select(gate._db, where, session, limit)
 
 
+def has_forgotten_prompt_after(gate: Gate, message: Record) -> bool:
+    """Say whether a later prompt of the same session was forgotten, with or without erasure."""
+    where = "session = ? AND kind = 'message' AND id > ? AND role = 'user' AND standing = 3 LIMIT 1"
+    return bool(rows.select(gate._db, where, message.session, message.id))
+
+
 def withdrawn_by(gate: Gate, events: Iterable[str]) -> list[Record]:
     """Return every version of the records that these events forgot."""
     where = f"(workspace, name) IN (SELECT workspace, name FROM tombstones WHERE event IN {LIST})"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deltos.hosts.hermes.provider import DeltosProvider
-from deltos.tools.results import MAX_RESULT_CHARS
+from deltos.tools.base import MAX_RESULT_CHARS
 
 
 def test_an_identical_fact_returns_the_existing_one(chats):
@@ -65,6 +65,13 @@ def test_the_string_false_does_not_apply(chats, memory):
 
     assert answer["mode"] == "dry-run"
     assert memory.read(fact.ref).allowed
+
+
+@pytest.mark.parametrize("card", ['["Keeps bees", "Rows"]', "Keeps bees\nRows"])
+def test_a_list_may_come_as_a_string(chats, card):
+    answer = chats.terminal().tool("memory_profile", action="set", card=card)
+
+    assert answer["card"] == ["Keeps bees", "Rows"]
 
 
 @pytest.mark.parametrize(

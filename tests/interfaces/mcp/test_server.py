@@ -2,8 +2,10 @@
 one takes far longer than any call."""
 
 import json
+import sqlite3
+from contextlib import closing
 
-from deltos.tools.results import MAX_RESULT_CHARS
+from deltos.tools.base import MAX_RESULT_CHARS
 from tests.support.doors import mcp_command
 
 READERS = {"memory_search", "memory_read", "memory_explain", "memory_notices"}
@@ -122,3 +124,15 @@ def test_an_unknown_peer_is_refused_at_the_start(memory, cli):
     run = cli("mcp", "--peer", "nobody")
     assert (run.code, run.out) == (1, "")
     assert "no peer or alias is called 'nobody'" in run.err
+
+
+def test_searching_and_noticing_work_while_another_program_holds_the_write_lock(memory, home):
+    fact = memory.remember("Standup is at 9").ref
+    with mcp_command("mcp") as mcp, closing(sqlite3.connect(home.store)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert texts(mcp("memory_search", query="standup", about="user")) == ["Standup is at 9"]
+        other.rollback()
+        mcp("memory_forget", ref=f"[{fact.short}],", apply=True)
+        other.execute("BEGIN IMMEDIATE")
+        assert mcp("memory_notices")["notices"] == [{"ref": fact, "what": "was forgotten"}]
+    assert memory.run("sessions") == []

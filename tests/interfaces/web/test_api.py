@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 
-from deltos.interfaces.http import ceilings
+from deltos.interfaces.http import protocol
 from deltos.store import curation_state
 from deltos.store.changeset import ChangeMeta
 from tests.support.doors import TOKEN
@@ -129,7 +129,7 @@ def test_a_read_only_token_changes_nothing(served, memory, cli):
 def test_a_read_only_server_serves_four_routes_under_its_ceilings(memory, serve):
     for number in range(6):
         memory.put(f"Bicycle {number}: " + " ".join(f"w{number}x{i}" for i in range(200)))
-    limits = replace(ceilings.READ_ONLY, results=3, chars=400)
+    limits = replace(protocol.READ_ONLY, results=3, chars=400)
     served = serve(read_only=True, limits=limits)
     served_paths = {path for _, path in routes(served)}
     assert served_paths == {"/v1/recall", "/v1/context", "/v1/typed-search", "/v1/status"}
@@ -192,7 +192,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(served):
 
 
 def test_overload_gets_429_and_waiting_writes_do_not_hold_up_reads(served, home, monkeypatch):
-    monkeypatch.setattr("deltos.interfaces.http.site.MAX_AT_ONCE", 3)
+    monkeypatch.setattr("deltos.interfaces.http.server.MAX_AT_ONCE", 3)
     with closing(sqlite3.connect(home.store)) as other, ThreadPoolExecutor(5) as pool:
         other.execute("BEGIN IMMEDIATE")
         posts = [

@@ -43,6 +43,13 @@ def test_it_writes_and_takes_back(client, memory):
     assert not memory.read(learned.lesson).allowed
 
 
+def test_it_lists_and_undoes_changes(client, memory):
+    ref = client.remember("The kiln fires on Fridays").ref
+    assert client.history() == memory.history()
+    client.undo(client.history()[0].id, apply=True)
+    assert not memory.read(ref).allowed
+
+
 def test_it_raises_the_error_that_the_server_raised(client, served):
     client.put("One", name="note")
     with pytest.raises(errors.VersionConflict):

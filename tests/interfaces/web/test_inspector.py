@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from deltos.interfaces.http.keyring import LINK_SECONDS
+from deltos.interfaces.http.server import LINK_SECONDS
 from deltos.interfaces.inspector.pages import PAGES
 from deltos.interfaces.inspector.routes import ACTIONS
 from deltos.operations import browsing

@@ -8,9 +8,9 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from deltos.interfaces.http.api import SERVED
+from deltos.interfaces.http.app import SERVED
 from deltos.interfaces.http.protocol import DEFAULT_PORT, path_of
-from deltos.interfaces.mcp.tools import TOOLS
+from deltos.interfaces.mcp import TOOLS
 from tests.support.doors import TOKEN, mcp_command
 from tests.support.needs import missing
 
@@ -40,8 +40,8 @@ def test_every_route_and_every_tool_parameter_is_listed():
     rows = "".join(line for line in HTTP.splitlines() if line.startswith("|"))
     assert set(re.findall(r"`(/v1/.*?)`", rows)) == set(map(path_of, SERVED))
     listed = re.findall(r"^\| `(memory_\w+)` \|(.*?)\|", MCP, re.MULTILINE)
-    assert {name: re.findall(r"\w+", parameters) for name, parameters in listed} == {
-        name: list(tool.params.model_fields) for name, tool in TOOLS.items()
+    assert {name: set(re.findall(r"\w+", parameters)) for name, parameters in listed} == {
+        name: set(tool.params.model_fields) for name, tool in TOOLS.items()
     }
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from deltos import DeltosError
 from deltos.interfaces.commands import operations
-from deltos.interfaces.http.api import SERVED
+from deltos.interfaces.http.app import SERVED
 from deltos.interfaces.http.protocol import path_of
 from deltos.interfaces.inspector.pages import PAGES
 from deltos.interfaces.inspector.routes import ACTIONS
@@ -26,8 +26,8 @@ from deltos.runtime import incidents
 from deltos.runtime.engine import Engine
 from deltos.store.changeset import ChangeMeta
 from deltos.store.gate import Selection
-from deltos.tools import tools
-from deltos.tools.results import plain_schema
+from deltos.tools.base import plain_schema
+from deltos.tools.hermes import tools
 from tests.support.doors import mcp_command
 
 ANA, BEN = "telegram:1001", "telegram:1002"

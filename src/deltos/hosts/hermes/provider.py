@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ... import tools
 from ...model import time
-from ...model.errors import BadSettings, DeltosError, StoreBusy, Unavailable
+from ...model.errors import BadSettings, StoreBusy, Unavailable
 from ...model.settings import Settings
 from ...operations.base import RequestContext
 from ...runtime import incidents, settings_file
@@ -23,6 +22,8 @@ from ...store.database import LOCK_TIMEOUT
 from ...text.folding import storable
 from ...text.messages import text_of
 from ...text.secrets import remove_secrets
+from ...tools import hermes as tools
+from ...tools.base import ToolFailure
 from . import hooks, platforms
 from .envelopes import clean, is_from_host
 from .history import UndoDetector
@@ -331,9 +332,7 @@ class DeltosProvider(MemoryProvider):
                 raise Unavailable("memory has not been started; see `deltos status`")
             return tools.answer(_request(self._running.session), tool_name, args)
         except Exception as error:
-            if not isinstance(error, DeltosError) or isinstance(error, Unavailable | BadSettings):
-                incidents.record(self._home.store, tool_name, error)
-            return tools.failure(incidents.describe(error), getattr(error, "code", "internal"))
+            return tools.error_json(ToolFailure.report(self._home.store, tool_name, error))
 
     @_hook([])
     def get_config_schema(self) -> list[dict[str, Any]]:

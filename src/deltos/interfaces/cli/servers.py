@@ -19,7 +19,7 @@ from ...runtime import tokens
 from ...runtime.engine import START_SECONDS, Engine, warm
 from ...store.erasure import side_file
 from ...store.files import write_atomically
-from ..http import ceilings
+from ..http import protocol
 from ..http.protocol import DEFAULT_PORT, PREFIX
 from .output import note, say
 
@@ -37,8 +37,8 @@ class ServeParams(GrantParams):
     max_chars: int | None = Field(None, ge=300, description="The longest context or recalled text")
 
     @property
-    def ceilings(self) -> ceilings.Ceilings:
-        usual = ceilings.READ_ONLY if self.read_only else ceilings.FULL
+    def limits(self) -> protocol.RequestLimits:
+        usual = protocol.READ_ONLY if self.read_only else protocol.FULL
         return replace(
             usual, results=self.max_results or usual.results, chars=self.max_chars or usual.chars
         )
@@ -66,27 +66,26 @@ def serve(ctx: RequestContext, params: ServeParams) -> None:
     if not all(map(find_spec, ("fastapi", "uvicorn", "jinja2"))):
         raise MissingExtra("server", "`deltos serve`")
 
-    from ..http import listening
     from ..http.app import create_app
-    from ..http.site import Site
+    from ..http.server import Site, is_local, listen, server_for, url_of
 
     grant = params.grant(ctx, "server")
     with ExitStack() as stack:
-        listener = stack.enter_context(listening.listen(params.host, params.port))
-        given = _given_token(public=not listening.is_local(listener))
+        listener = stack.enter_context(listen(params.host, params.port))
+        given = _given_token(public=not is_local(listener))
         token = given or tokens.generate()
         engine = stack.enter_context(
             closing(Engine(ctx.engine.path, ctx.engine.host, resident=True))
         )
-        site = stack.enter_context(closing(Site(engine, token, grant, params.ceilings)))
-        server = listening.server_for(create_app(site, [params.host, *params.allow_host]))
+        site = stack.enter_context(closing(Site(engine, token, grant, params.limits)))
+        server = server_for(create_app(site, [params.host, *params.allow_host]))
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the stack unwinds
         _warn_if_unavailable(engine)
         warm(engine, START_SECONDS)
-        if not listening.is_local(listener):
+        if not is_local(listener):
             note("Other machines can connect, without encryption. Use a TLS proxy or a VPN.")
-        url = listening.url_of(listener)
-        link = f"{url}/signin?code={site.keyring.link_code}" if site.has_inspector else None
+        url = url_of(listener)
+        link = f"{url}/signin?code={site.auth.link_code}" if site.has_inspector else None
         started = ServerAddress(url, link)
         if not given and sys.stdout.isatty():
             started = replace(started, token=token)
@@ -140,7 +139,7 @@ def mcp(ctx: RequestContext, params: GrantParams) -> None:
     if not find_spec("mcp"):
         raise MissingExtra("mcp", "`deltos mcp`")
 
-    from ..mcp.server import serve
+    from ..mcp import serve
 
     grant = params.grant(ctx, "mcp")
     viewer = Viewer(grant.peer or OWNER, workspace=grant.workspace)

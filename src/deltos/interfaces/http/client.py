@@ -1,25 +1,17 @@
 """`Client`: a store that `deltos serve` is serving."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import httpx
 
 from ...model.errors import InvalidInput, Unavailable
-from ...model.records import Condition
-from ...model.results import Block, Recalled
-from ...operations import facts, forgetting, history, recall, records
 from ...operations.base import Operation, to_json
-from ...operations.listings import FactRow
-from ...retrieval.typed_search import Found
+from ..methods import MemoryMethods, R
 from .protocol import PREFIX, error_from, path_of, result_type
 
-R = TypeVar("R")
-When = datetime | str | None
 
-
-class Client:
+class Client(MemoryMethods):
     """`Memory`'s methods, results and errors, over HTTP, for whoever the token stands for.
 
     Unlike `Memory`, a search of a store that is unavailable raises. Safe to share between threads.
@@ -46,12 +38,6 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def run(self, command: str, /, **arguments: object) -> Any:
         """Run any command that is served, such as `"facts"`, and return its JSON."""
         return self._post(command, arguments).json()
@@ -59,63 +45,6 @@ class Client:
     def status(self) -> dict[str, Any]:
         report: dict[str, Any] = self.run("status")
         return report
-
-    def recall(self, query: str, *, now: When = None, **more: object) -> Recalled:
-        return self._invoke(recall.recall, query=query, now=now, **more)
-
-    def context(self, query: str, *, now: When = None, **more: object) -> Block:
-        return self._invoke(recall.context, query=query, now=now, **more)
-
-    def search(
-        self,
-        query: str,
-        *,
-        conditions: Mapping[str, Condition] | None = None,
-        kinds: Sequence[str] = (),
-        **more: object,
-    ) -> Found:
-        return self._invoke(
-            records.typed_search, query=query, condition=conditions or {}, kind=kinds, **more
-        )
-
-    def read(self, ref: str, **more: object) -> records.Reading:
-        return self._invoke(records.read, ref=ref, **more)
-
-    def validate(self, refs: Sequence[str], **more: object) -> records.Verdicts:
-        return self._invoke(records.validate, refs=refs, **more)
-
-    def explain(self, ref: str, **more: object) -> history.Explanation:
-        return self._invoke(history.explain, ref=ref, **more)
-
-    def remember(self, content: str, **more: object) -> FactRow:
-        return self._invoke(facts.add_fact, content=content, **more)
-
-    def put(
-        self,
-        text: str,
-        *,
-        aliases: Sequence[str] = (),
-        preconditions: Mapping[str, Condition] | None = None,
-        **more: object,
-    ) -> records.Written:
-        return self._invoke(
-            records.put, text=text, alias=aliases, precondition=preconditions or {}, **more
-        )
-
-    def learn(self, lesson: str, *, trace: str, feedback: str, **more: object) -> records.Lesson:
-        return self._invoke(records.learn, lesson=lesson, trace=trace, feedback=feedback, **more)
-
-    def correct(self, ref: str, text: str, **more: object) -> facts.Revised:
-        return self._invoke(facts.correct, ref=ref, text=text, **more)
-
-    def retract(self, ref: str, **more: object) -> facts.Revised:
-        return self._invoke(facts.retract, ref=ref, **more)
-
-    def forget(
-        self, *what: str, erase: bool = False, apply: bool = False, **more: object
-    ) -> forgetting.Forgotten:
-        """Without `apply`, it only previews."""
-        return self._invoke(forgetting.forget, what=what, erase=erase, apply=apply, **more)
 
     def _invoke(self, operation: Operation[Any, R], /, **arguments: object) -> R:
         answer = self._post(operation.name, arguments)

@@ -1,6 +1,7 @@
-"""What the server and the client agree on: paths, result types and the form of an error."""
+"""What the server and the client agree on: paths, result types, errors and limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -8,34 +9,54 @@ from pydantic import TypeAdapter
 
 from ...model import errors
 from ...model.errors import DeltosError
-from ...operations.base import Operation
+from ...model.results import Item, Recalled
+from ...operations.base import BadParameter, Operation, RequestContext, parse
+from ...text.quoting import shorten
 
 PREFIX = "/v1"
 DEFAULT_PORT = 8737
 
 
 class Malformed(errors.InvalidInput):
+    """The body is not one JSON object."""
+
     code = "malformed"
 
 
 class Unauthorized(errors.Forbidden):
+    """The token is missing, unknown or revoked."""
+
     code = "unauthorized"
 
 
 class WrongMethod(errors.InvalidInput):
+    """The route exists, and takes another HTTP method."""
+
     code = "method_not_allowed"
 
 
 class TooSlow(errors.InvalidInput):
+    """The body did not arrive in time."""
+
     code = "too_slow"
 
 
 class TooLarge(errors.InvalidInput):
+    """The body is larger than the server allows."""
+
     code = "too_large"
 
 
 class Overloaded(errors.Unavailable):
+    """Too many requests are waiting."""
+
     code = "overloaded"
+
+
+class Internal(DeltosError):
+    """A request failed through a fault in Deltos."""
+
+    code = "internal"
 
 
 _STATUSES: dict[type, int] = {
@@ -57,7 +78,7 @@ _STATUSES: dict[type, int] = {
 
 
 def path_of(operation: str) -> str:
-    """`fact add` is at `/v1/fact/add`."""
+    """Return an operation's route: `fact add` is at `/v1/fact/add`."""
     return f"{PREFIX}/{operation.replace(' ', '/')}"
 
 
@@ -71,12 +92,12 @@ def status_of(error: DeltosError) -> int:
 
 
 def error_body(error: DeltosError) -> dict[str, Any]:
-    """As `--json` prints it."""
+    """Return an error as `--json` prints it."""
     return {"error": {"code": error.code, "message": str(error)}}
 
 
 def error_from(code: str, message: str) -> DeltosError:
-    """The error that the server raised."""
+    """Rebuild the error that the server raised."""
     kind = next((each for each in _family(DeltosError) if each.code == code), DeltosError)
     return kind.__new__(kind, message)  # some kinds compose their message in `__init__`
 
@@ -85,3 +106,50 @@ def _family(kind: type[DeltosError]) -> Iterator[type[DeltosError]]:
     yield kind
     for child in kind.__subclasses__():
         yield from _family(child)
+
+
+@dataclass(frozen=True, slots=True)
+class RequestLimits:
+    """The most that one request may send and ask for."""
+
+    body_bytes: int
+    results: int
+    #: The length of a context, and of each text that `recall` returns.
+    chars: int
+
+    def invoke(
+        self, operation: Operation[Any, Any], ctx: RequestContext, arguments: Mapping[str, object]
+    ) -> Any:
+        """Run an operation. An argument above a limit is refused, and a default is lowered."""
+        if self._by_parameter().keys().isdisjoint(operation.params.model_fields):
+            return operation.invoke(ctx, arguments)
+        wanted = dict(parse(operation.params, arguments))
+        if "budget" in wanted:
+            wanted["budget"] = wanted["budget"] or ctx.settings.context_budget
+        lowered = {
+            n: limit for n, limit in self._by_parameter().items() if wanted.get(n, 0) > limit
+        }
+        for name, limit in lowered.items():
+            if arguments.get(name) is not None:
+                raise BadParameter(name, f"this server allows at most {limit:,}")
+        result = operation.invoke(ctx, {**arguments, **lowered})
+        if isinstance(result, Recalled):
+            return replace(result, items=[self._cut(item) for item in result.items])
+        return result
+
+    def _by_parameter(self) -> dict[str, int]:
+        return {
+            "limit": self.results,
+            "top_k": self.results,
+            "budget": self.chars,
+            "max_context_chars": self.chars,
+        }
+
+    def _cut(self, item: Item) -> Item:
+        fits = len(item.text) <= self.chars
+        return item if fits else replace(item, text=shorten(item.text, self.chars))
+
+
+#: A record's text may be 1 MiB, and JSON's escapes can triple text that is not ASCII.
+FULL = RequestLimits(body_bytes=4 << 20, results=1000, chars=1 << 20)
+READ_ONLY = RequestLimits(body_bytes=16 << 10, results=20, chars=8000)

@@ -16,9 +16,8 @@ from fastapi.staticfiles import StaticFiles
 from ...model.errors import DeltosError, Forbidden, InvalidInput
 from ...operations import browsing, facts, forgetting, history, maintenance, people
 from ...operations.base import Operation, RequestContext, parse
-from ..http.api import Endpoint
 from ..http.protocol import Malformed, Unauthorized, status_of
-from ..http.site import Site, body_of
+from ..http.server import Endpoint, Site, read_body
 from .pages import PAGES, InspectorPage
 from .rendering import ActionReceipt, compile_templates, render, render_bare
 
@@ -106,7 +105,7 @@ def context_for(site: Site, request: Request) -> RequestContext:
     """Return the operator's context, for a signed-in browser or for the operator's token."""
     if "authorization" in request.headers:
         grant = site.bearer(request)
-    elif known := site.keyring.for_cookie(request.cookies.get(_cookie_name(request), "")):
+    elif known := site.auth.for_cookie(request.cookies.get(_cookie_name(request), "")):
         grant = known
         # The guard has refused any other Origin. Browsers send one with every form.
         if request.method == "POST" and "origin" not in request.headers:
@@ -138,33 +137,33 @@ async def _show(site: Site, page: InspectorPage, request: Request) -> Response:
         values = page.build(ctx, params)
         return render(ctx, page.template, section=page.section, p=params, **values, receipt=receipt)
 
-    with site.reading.place():
-        return HTMLResponse(await site.reading.run(build))
+    with site.readers.slot():
+        return HTMLResponse(await site.readers.run(build))
 
 
 async def _act(site: Site, action: FormAction, request: Request) -> Response:
     ctx = context_for(site, request)
-    with site.writing.place():
-        form = await _form(request, site.ceilings.body_bytes)
-        return await site.writing.run(partial(_perform, action, ctx, form))
+    with site.writer.slot():
+        form = await _form(request, site.limits.body_bytes)
+        return await site.writer.run(partial(_perform, action, ctx, form))
 
 
 async def _follow_link(site: Site, request: Request) -> Response:
-    cookie = site.keyring.follow_link(request.query_params.get("code", ""))
+    cookie = site.auth.follow_link(request.query_params.get("code", ""))
     # Even a stale link leaves the address bar. The overview then asks for the token if need be.
     return _admit(request, cookie) if cookie else RedirectResponse("/", 303)
 
 
 async def _sign_in(site: Site, request: Request) -> Response:
     token = dict(await _form(request, _SIGN_IN_BYTES)).get("token", "")
-    cookie = site.keyring.sign_in(token.strip())
+    cookie = site.auth.sign_in(token.strip())
     if cookie is None:
         raise Unauthorized("that is not the operator's token")
     return _admit(request, cookie)
 
 
 async def _sign_out(site: Site, request: Request) -> Response:
-    site.keyring.sign_out(request.cookies.get(_cookie_name(request), ""))
+    site.auth.sign_out(request.cookies.get(_cookie_name(request), ""))
     response = RedirectResponse("/", 303)
     response.delete_cookie(_cookie_name(request))
     return response
@@ -184,7 +183,7 @@ def _cookie_name(request: Request) -> str:
 
 
 async def _form(request: Request, most: int) -> Form:
-    body = await body_of(request, most)
+    body = await read_body(request, most)
     try:
         fields = parse_qsl(body.decode(), errors="strict", max_num_fields=_MAX_FIELDS)
     except ValueError as error:

@@ -1,1 +1,0 @@
-"""The MCP server. Only `server` needs the `mcp` extra."""

@@ -1,0 +1,184 @@
+"""A conversation of any host, one call at a time: `session context`, `record` and the rest.
+
+Nothing is kept between calls except in the store, so each may come from another process.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from ..model.errors import Forbidden, InvalidInput, StoreBusy, Unavailable
+from ..model.people import ASSISTANT, OWNER, Speaker
+from ..model.records import Kind
+from ..model.refs import Ref
+from ..model.results import Block, SearchStatus
+from ..session.session import INLINE_TIMEOUT, Conversation, Session
+from ..session.turns import join_session, replay_spool
+from ..session.undo import TurnText
+from ..store import impressions, ungated
+from ..store.gate import Gate, Selection
+from ..text.messages import clean_message
+from .base import Effect, Name, Params, Positional, RequestContext, operation
+from .recall import is_unavailable
+
+
+class SessionParams(Params):
+    """Names a conversation, and the person whose it is."""
+
+    session: Annotated[Name, Positional()] = Field(description="The conversation's id")
+    peer: Name | None = Field(None, description="Talk as this person; by default the owner")
+
+
+class SessionContextParams(SessionParams):
+    """The parameters of `session context`."""
+
+    prompt: Annotated[str, Positional()] = Field(description="What the person has just said")
+    budget: int | None = Field(None, ge=300, le=100_000, description="Most characters to give")
+
+
+class SessionRecordParams(SessionParams):
+    """The parameters of `session record`."""
+
+    prompt: Annotated[str, Positional()] = Field(description="What the person said")
+    reply: Annotated[str, Positional()] = Field(description="What the model answered")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedTurn:
+    """The result of `session record`."""
+
+    session: str
+    #: The store was locked. The turn is safe on disk, and is stored with the next one.
+    spooled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RewoundTurn:
+    """The result of `session rewind`."""
+
+    session: str
+    #: The messages that are no longer served. It is empty if there was no turn to take back.
+    undone: list[Ref]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionChanged:
+    """The result of `session compact` and `session end`."""
+
+    session: str
+
+
+@operation("session context", Effect.WRITES, for_viewers=True, failed=is_unavailable)
+def context(ctx: RequestContext, params: SessionContextParams) -> Block:
+    """Give the block for a conversation's next prompt, without what it was given before.
+
+    The block also says which of the lines given earlier no longer hold.
+    """
+    try:
+        session = _resume(ctx, params)
+        usual = ctx.settings.context_budget
+        reserved = usual - (params.budget or usual)
+        block = session.context(clean_message(params.prompt), reserved=reserved)
+        session.save()
+    except Unavailable as error:
+        return Block(status=SearchStatus.UNAVAILABLE, items=[], text="", reason=str(error))
+    return block
+
+
+@operation("session record", Effect.WRITES, for_viewers=True)
+def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
+    """Store a prompt and its reply, without secrets, reasoning or recalled context."""
+    prompt, reply = clean_message(params.prompt), clean_message(params.reply)
+    if not (prompt or reply):
+        raise InvalidInput("there is nothing to record: the prompt and the reply have no text")
+    session = _resume(ctx, params)
+    try:
+        session.record(session.finish(prompt, reply))
+    except StoreBusy:  # A caller who saw an error would send the turn again.
+        return RecordedTurn(session.id, spooled=True)
+    return RecordedTurn(session.id, spooled=False)
+
+
+@operation("session rewind", Effect.WRITES, for_viewers=True)
+def rewind(ctx: RequestContext, params: SessionParams) -> RewoundTurn:
+    """Take back a conversation's last recorded turn. It stays in history, and is not served."""
+    session = _resume(ctx, params)
+    replay_spool(ctx.store, ctx.settings)  # The last turn may be waiting there.
+    turns = _last_turn(ctx, session)
+    session.rewind(turns, f"`session rewind` by {ctx.actor}")
+    return RewoundTurn(session.id, [message.ref for turn in turns for message in turn.records])
+
+
+@operation("session compact", Effect.WRITES, for_viewers=True)
+def compact(ctx: RequestContext, params: SessionParams) -> SessionChanged:
+    """Note that a conversation was summarised, so that all of it may be given again."""
+    session = _resume(ctx, params)
+    replay_spool(ctx.store, ctx.settings)
+    session.compact()
+    return SessionChanged(session.id)
+
+
+@operation("session end", Effect.WRITES, for_viewers=True)
+def end(ctx: RequestContext, params: SessionParams) -> SessionChanged:
+    """Mark a conversation as ended. A later prompt or turn reopens it."""
+    session = _session_for(ctx, params)
+    with ctx.read() as gate:
+        exists = _exists_as_theirs(gate, session)
+    if exists:
+        session.end()
+    return SessionChanged(session.id)
+
+
+def _session_for(ctx: RequestContext, params: SessionParams) -> Session:
+    """Return the direct chat of the person whom the caller may act as."""
+    if ctx.viewer.workspace or ctx.viewer.chat:
+        confinement = "a workspace" if ctx.viewer.workspace else "a group chat"
+        raise Forbidden(f"access that is confined to {confinement} cannot hold a conversation")
+    ctx.engine.store(create=True)
+    person = ctx.as_peer(params.peer).viewer.person or OWNER
+    if person == ASSISTANT:
+        raise InvalidInput("peer: name the person who talks to the assistant")
+    speaker = Speaker(person, is_resolved=True)
+    return Session(ctx.engine, Conversation(id=params.session, speaker=speaker))
+
+
+def _resume(ctx: RequestContext, params: SessionParams) -> Session:
+    """Return the person's session, and claim its id for them if it is new."""
+    session = _session_for(ctx, params)
+    with ctx.read() as gate:
+        if _exists_as_theirs(gate, session):
+            return session
+    with ctx.store.write(ctx.intent("turn"), timeout=INLINE_TIMEOUT) as change:
+        _exists_as_theirs(change.gate, session)  # Another process may have claimed it since.
+        join_session(change, session.finish("", ""), ctx.settings)
+    return session
+
+
+def _exists_as_theirs(gate: Gate, session: Session) -> bool:
+    """Say whether the session is stored already. Raise if its id is another audience's."""
+    stored = gate.people.session(session.id)
+    if stored and not gate.people.same(stored.audience.handle, session.speaker.handle):
+        raise Forbidden(f"the session id {session.id!r} is someone else's; choose another")
+    return stored is not None
+
+
+def _last_turn(ctx: RequestContext, session: Session) -> list[TurnText]:
+    """Return the last recorded turn, and never an earlier one in its place."""
+    with ctx.store.read(session.viewer) as gate:
+        newest = gate.select(
+            Selection(
+                kinds=[Kind.MESSAGE],
+                session=session.id,
+                source=session.conversation.source,
+                after_id=impressions.compacted_through(gate, session.id),
+                newest_first=True,
+                limit=1,
+            )
+        )
+        if not newest or ungated.has_forgotten_prompt_after(gate, newest[0]):
+            return []
+    (last,) = newest
+    turns = [turn for turn in session.last_turn() if last.id in (m.id for m in turn.records)]
+    # A reply is stored alone when its prompt had no text, such as a picture.
+    return turns or [TurnText.of("", last.text, (last,))]
