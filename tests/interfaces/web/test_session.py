@@ -36,10 +36,10 @@ from deltos import Memory
 
 with Memory.open("memory.db") as memory, memory.session(sys.argv[1], peer="user") as chat:
     print(chat.context(sys.argv[2]).text)
-    chat.record("Never mind", "Fine.")
-    assert len(chat.rewind().undone) == 2
     chat.record(sys.argv[2], "Noted.")
-    if sys.argv[3:]:
+    if "rewind" in sys.argv:
+        assert len(chat.rewind().undone) == 2
+    if "compact" in sys.argv:
         chat.compact()
 assert not touched, touched
 """
@@ -83,7 +83,7 @@ def test_whole_conversations_need_no_hermes_and_go_on_across_processes(tmp_path)
     turn("monday", "The greenhouse key hangs by the door")
     assert "by the door" in turn("tuesday", "Where is the greenhouse key?")
     assert "by the door" not in turn("tuesday", "Where is the greenhouse key?", "compact")
-    assert "by the door" in turn("tuesday", "Where is the greenhouse key?")
+    assert "by the door" in turn("tuesday", "Where is the greenhouse key?", "rewind")
 
 
 def test_a_line_is_given_once_and_again_after_compaction(api):
@@ -211,8 +211,6 @@ def test_a_confined_token_is_told_why_it_cannot(memory, connect, limits, why):
 
 
 def test_the_budget_bounds_the_block(api):
-    for number in range(20):
-        api.remember(f"Kiln shelf {number} holds the glaze that is called number {number * 37}")
-    question = "What did I say about the kiln shelf?"
-    assert len(api.session("a").context(question).text) > 500
-    assert 0 < len(api.session("b").context(question, budget=500).text) <= 500
+    api.run("card set", card=[f"Keeps glaze number {n} on the kiln shelf" for n in range(15)])
+    assert len(api.session("a").context("Hello").text) > 500
+    assert 0 < len(api.session("b").context("Hello", budget=500).text) <= 500

@@ -47,7 +47,9 @@ GROUPS = {
     "Keep tidy": "maintain schedule pending approve reject ask",
     "Keep safe": "backup restore verify recover salvage init",
     "Move and share": "import export sync mcp token",
-    "Applications": "put read validate typed-search learn render admit policy changes reconcile",
+    "Applications": """
+        session put read validate typed-search learn render admit policy changes reconcile
+    """,
     "As in hermes-local-memory": """
         apply-candidate-review-patch apply-card-review-patch apply-honcho-migration-review-patch
         apply-patch apply-peer-review-patch apply-reflection-patch candidate-review-packet
