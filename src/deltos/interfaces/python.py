@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..hosts import host_of
-from ..operations import storage
+from ..operations import admin
 from ..operations.base import Operation, RequestContext, to_json
 from ..runtime.engine import Engine
 from ..store.backup import Restoration
@@ -53,18 +53,18 @@ class Memory(MemoryMethods):
         ctx = replace(self._ctx, warn=warnings.append)
         return to_json(commands.find_for_python(command).invoke(ctx, arguments), warnings)
 
-    def index(self) -> storage.Indexed:
+    def index(self) -> admin.Indexed:
         """Fetch the embedding model if need be, and embed what is pending."""
-        return storage.index(self._ctx)
+        return admin.index(self._ctx)
 
-    def backup(self, file: StrPath) -> storage.BackedUp:
-        return storage.backup(self._ctx, file=Path(file))
+    def backup(self, file: StrPath) -> admin.BackedUp:
+        return admin.backup(self._ctx, file=Path(file))
 
     def restore(self, file: StrPath, *, apply: bool = False) -> Restoration:
-        return storage.restore(self._ctx, file=Path(file), apply=apply)
+        return admin.restore(self._ctx, file=Path(file), apply=apply)
 
-    def verify(self) -> storage.Verified:
-        return storage.verify(self._ctx)
+    def verify(self) -> admin.Verified:
+        return admin.verify(self._ctx)
 
     def _invoke(self, operation: Operation[Any, R], /, **arguments: object) -> R:
         return operation.invoke(self._ctx, arguments)

@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_core import to_jsonable_python
 
 from ..model import time
-from ..model.errors import Forbidden, InvalidInput
-from ..model.people import OPERATOR, Viewer
+from ..model.errors import Forbidden, InvalidInput, UnknownPeer
+from ..model.people import ASSISTANT, OPERATOR, OWNER, Audience, PeerKind, Viewer
 from ..model.refs import DEFAULT_WORKSPACE, check_name
 from ..model.settings import Settings
 from ..runtime.engine import Engine
@@ -251,3 +251,55 @@ def to_json(result: object, warnings: Sequence[str] = ()) -> Any:
     """Return a result as plain lists, dictionaries, strings and numbers, with any `warnings`."""
     plain = to_jsonable_python(result, fallback=str)
     return {**plain, "warnings": list(warnings)} if warnings else plain
+
+
+# On whose behalf a call writes: its subject, its audience, its author, and whether it waits
+
+
+def subject_for(ctx: RequestContext, gate: Gate, peer: str | None) -> str:
+    """Return the handle of the person whom a write is about. To a viewer, `user` is themselves."""
+    speaker = ctx.viewer.person
+    if peer is None or (speaker and (peer == OWNER or gate.people.same(peer, speaker))):
+        return speaker or OWNER
+    if ctx.viewer.is_operator or peer == ASSISTANT:
+        return gate.people.require(peer)
+    known = known_to_viewer(gate, peer)
+    if known is None:
+        raise UnknownPeer(
+            f"{peer!r} has not spoken in a chat that this one can see. Leave `peer` out, and name "
+            "them in the text"
+        )
+    return known
+
+
+def known_to_viewer(gate: Gate, peer: str) -> str | None:
+    """Find someone who shares a chat with the viewer, by id, alias or a unique name."""
+    handles = gate.people.members_of_chats(gate.audiences or ())
+    named = [handle for handle in handles if gate.people.name(handle).casefold() == peer.casefold()]
+    by_id = (handle for handle in handles if gate.people.same(handle, peer))
+    return next(by_id, named[0] if len(named) == 1 else None)
+
+
+def audience_for(
+    ctx: RequestContext, gate: Gate, named: str | None, subject: str | None = None
+) -> Audience:
+    """Return the audience named, else the conversation's, or for the operator the subject alone."""
+    if named:
+        audience = Audience.parse(named)
+        if audience.handle and ctx.viewer.is_operator:
+            gate.people.require(audience.handle)
+        return audience
+    peer = gate.people.find(subject) if subject else None
+    if ctx.viewer.is_operator and subject and peer and peer.kind is PeerKind.HUMAN:
+        return Audience.person(subject)
+    return ctx.viewer.audience
+
+
+def author_of(ctx: RequestContext) -> str:
+    """Return the handle under which this caller's writes are recorded."""
+    return ASSISTANT if ctx.by_model else ctx.viewer.person or OWNER
+
+
+def must_wait(ctx: RequestContext) -> bool:
+    """Say whether what this caller saves needs the owner's approval."""
+    return ctx.by_model and (ctx.settings.write_approval or ctx.engine.host.requires_approval())

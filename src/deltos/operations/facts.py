@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ..memory import facts as knowledge
 from ..memory.cards import check_size, distinct, set_card
+from ..memory.facts import NewFact
 from ..model.errors import Forbidden, InvalidInput
 from ..model.people import ASSISTANT, Audience
 from ..model.records import Kind, Record, Status
@@ -18,8 +19,19 @@ from ..store.gate import Selection
 from ..text.folding import normalise
 from ..text.secrets import remove_secrets
 from ..text.threats import threat
-from .authorship import audience_for, author_of, claim_by, must_wait, subject_for
-from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
+from .base import (
+    Effect,
+    InWorkspace,
+    Name,
+    Positional,
+    RequestContext,
+    Timestamp,
+    audience_for,
+    author_of,
+    must_wait,
+    operation,
+    subject_for,
+)
 from .listings import CardRow, FactRow
 
 _LISTED = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING, Status.SUPERSEDED, Status.RETRACTED)
@@ -70,7 +82,7 @@ def add_fact(ctx: RequestContext, params: AddFactParams) -> FactRow:
     """Save a fact. An identical one is returned instead of being saved twice."""
     with ctx.write("fact add") as change:
         claim = replace(
-            claim_by(ctx, change, params.peer, params.observer, params.audience),
+            _fact_by_caller(ctx, change, params.peer, params.observer, params.audience),
             text=params.content,
             category=params.kind,
             source=params.source,
@@ -258,7 +270,7 @@ def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
     check_size(wanted)
     workspace = ctx.workspace(params.workspace)
     with ctx.write("card set") as change:
-        template = claim_by(ctx, change, params.peer)
+        template = _fact_by_caller(ctx, change, params.peer)
         people, viewer = change.gate.people, ctx.viewer
         theirs = people.same(template.subject, viewer.person) or people.same(
             template.subject, ASSISTANT
@@ -282,3 +294,30 @@ def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
         if pending := [line for line in wanted if normalise(remove_secrets(line)) not in shown]:
             diff["pending"] = pending
         return Card(people.person(template.subject), after, [line.ref for line in lines], diff)
+
+
+def _fact_by_caller(
+    ctx: RequestContext,
+    change: Changeset,
+    peer: str | None = None,
+    observer: str | None = None,
+    audience: str | None = None,
+) -> NewFact:
+    """Return a fact without its text: about `peer`, by the caller, with this turn's evidence."""
+    evidence = ctx.session.evidence(change) if ctx.session else []
+    subject = subject_for(ctx, change.gate, peer)
+    observer = change.gate.people.require(observer or ASSISTANT)
+    for handle in (subject, observer):
+        change.people.ensure(handle)
+    return NewFact(
+        text="",
+        subject=subject,
+        audience=audience_for(ctx, change.gate, audience, subject),
+        author=author_of(ctx),
+        observer=observer,
+        status=Status.PENDING if must_wait(ctx) else Status.ACTIVE,
+        evidence=evidence,
+        session=ctx.session.id if ctx.session else None,
+        reviewed=ctx.viewer.is_operator and not ctx.by_model,
+        vet=ctx.session.refuse_restatement if ctx.session else None,
+    )

@@ -14,7 +14,7 @@ from ..features.curation import approval
 from ..features.sync import bookmarks, rivals, trips
 from ..features.sync.postgres.address import SCHEME, Address
 from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
-from ..model.records import Record
+from ..model.records import Kind, Record, Status
 from ..model.release import VERSION
 from ..model.results import Concern, Finding
 from ..model.time import iso
@@ -22,12 +22,11 @@ from ..retrieval import embedding_models
 from ..retrieval.dense import is_installed
 from ..runtime import incidents
 from ..session import turns, undo
-from ..store import curation_state, index, integrity, meta, vectors
+from ..store import curation_state, integrity, vectors
 from ..store.backup import Salvaged, salvage
 from ..store.gate import Gate
 from ..store.migrations import FORMAT
 from .base import Effect, Params, Positional, RequestContext, operation
-from .storage import locations
 
 MOUNTS = Path("/proc/mounts")
 
@@ -38,6 +37,7 @@ _SYNCED = ("dropbox", "onedrive", "google drive", "mobile documents", "nextcloud
 
 
 def disk(ctx: RequestContext) -> Finding:
+    """Check that the store lies on a disk that is safe for SQLite, and is private."""
     path, concerns = ctx.store.path, []
     synced = next((part for part in path.parts if part.lower().startswith(_SYNCED)), None)
     if unsafe := synced or _shared_file_system(path):
@@ -65,9 +65,7 @@ def _shared_file_system(path: Path) -> str | None:
 
 
 def store_file(ctx: RequestContext) -> Finding:
-    with ctx.read() as gate:
-        db = gate.db
-        journal_mode = db.execute("PRAGMA journal_mode").fetchone()[0]
+    journal_mode = ctx.store.journal_mode()
     concerns = []
     if journal_mode != "wal":
         concerns.append(
@@ -90,53 +88,33 @@ def store_file(ctx: RequestContext) -> Finding:
 
 def counts(ctx: RequestContext) -> Finding:
     with ctx.read() as gate:
-        db = gate.db
-        by_state = db.execute(
-            """SELECT kind, status, count(*) FROM versions
-               WHERE kind <> 'message' AND standing = 0 AND text <> '' GROUP BY 1, 2"""
-        ).fetchall()
-        indexed, others, sessions, forgotten = db.execute(
-            """SELECT (SELECT total(entries) FROM spaces),
-                      (SELECT count(*) FROM versions v JOIN entries USING (id)
-                       WHERE v.kind <> 'message' AND standing = 0),
-                      (SELECT count(*) FROM sessions), (SELECT count(*) FROM tombstones)"""
-        ).fetchone()
-        peers = len(gate.people.peers())
-
-    def count(status: str, *kinds: str) -> int:
-        return sum(
-            n for kind, state, n in by_state if state == status and (not kinds or kind in kinds)
-        )
-
-    conversational = count("active", "fact", "card", "summary")
+        held, peers = integrity.inventory(gate), len(gate.people.peers())
+    conversational = held.count(Status.ACTIVE, Kind.FACT, Kind.CARD, Kind.SUMMARY)
     return Finding(
         {
             "peers": peers,
-            "sessions": sessions,
-            "messages": int(indexed) - others,
-            "facts": count("active", "fact"),
-            "card_lines": count("active", "card"),
-            "summaries": count("active", "summary"),
-            "typed_records": count("active") - conversational,
-            "candidates": count("candidate"),
-            "pending": count("pending"),
-            "forgotten": forgotten,
+            "sessions": held.sessions,
+            "messages": held.messages,
+            "facts": held.count(Status.ACTIVE, Kind.FACT),
+            "card_lines": held.count(Status.ACTIVE, Kind.CARD),
+            "summaries": held.count(Status.ACTIVE, Kind.SUMMARY),
+            "typed_records": held.count(Status.ACTIVE) - conversational,
+            "candidates": held.count(Status.CANDIDATE),
+            "pending": held.count(Status.PENDING),
+            "forgotten": held.forgotten,
         }
     )
 
 
-def authority(ctx: RequestContext) -> Finding:
-    where = locations(ctx.store)
+def ledger(ctx: RequestContext) -> Finding:
+    where = ctx.store.ledger_status()
     concerns = []
     if ctx.store.erasure_pending():
         concerns.append(
             Concern("An erasure is pending: another program is reading the store.", "deltos verify")
         )
-    with ctx.read() as gate:
-        if warning := meta.get(gate.db, "authority_warning"):
-            concerns.append(
-                Concern(f"{warning[0].upper()}{warning[1:]}.", "deltos recover --apply")
-            )
+    if where.warning:
+        concerns.append(Concern(_sentence(where.warning), "deltos recover --apply"))
     facts = {
         "ledger": where.ledger,
         "witness": where.witness,
@@ -147,7 +125,7 @@ def authority(ctx: RequestContext) -> Finding:
 
 
 def semantic(ctx: RequestContext) -> Finding:
-    """Found out without loading the model."""
+    """Check search by meaning, without loading the model."""
     settings = ctx.settings
     with ctx.read() as gate:
         waiting, used = vectors.backlog(gate), vectors.model_name(gate)
@@ -256,17 +234,22 @@ _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"postgres": postgres(ctx)},
     lambda ctx: {"rushdb": rushdb(ctx)},
     lambda ctx: {"rivals": concurrent_corrections(ctx)},
-    lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": authority(ctx)},
+    lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": ledger(ctx)},
     lambda ctx: {"semantic": semantic(ctx)},
 )
 
 
 class StatusParams(Params):
+    """The parameters of `status`."""
+
     clear: bool = Field(False, description="Dismiss the failures that were caught")
 
 
 class StatusReport(dict[str, Any]):
-    """`status` (ok, attention or unavailable), `path`, `concerns`, `incidents`, then each check."""
+    """The store's health: `status`, `path`, `concerns`, `incidents`, then each check's facts.
+
+    `status` is ok, attention or unavailable.
+    """
 
 
 @operation("status", failed=lambda report: report["status"] == "unavailable")
@@ -300,6 +283,8 @@ _SALVAGE = "deltos salvage salvaged.db"
 
 
 class DoctorParams(Params):
+    """The parameters of `doctor`."""
+
     fix: bool = Field(
         False, description="Rebuild the indexes, and store or return any turns that are missing"
     )
@@ -307,6 +292,8 @@ class DoctorParams(Params):
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """What `doctor` found wrong, and what it mended."""
+
     ok: bool
     concerns: list[Concern]
     mended: list[str]
@@ -318,8 +305,8 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
     mended: list[str] = []
     try:
         if params.fix:
-            _mend(ctx, mended)
-        deep = _examine(ctx)
+            _repair(ctx, mended)
+        deep = _integrity_concerns(ctx)
         if lost := _wrongly_undone(ctx):
             message = (
                 f"{len(lost):,} turns were taken back as undone, though the host still has them."
@@ -338,24 +325,21 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
     return Diagnosis(not concerns, concerns, mended)
 
 
-def _examine(ctx: RequestContext) -> list[Concern]:
-    found = integrity.problems(ctx.store)
-    with ctx.store.database.writing() as db:
-        derived = integrity.index_problems(db)
+def _integrity_concerns(ctx: RequestContext) -> list[Concern]:
+    report = integrity.check(ctx.store)
     return [
-        Concern(
-            f"{problem[0].upper()}{problem[1:]}.",
-            "deltos doctor --fix" if problem in derived else _SALVAGE,
-        )
-        for problem in found
+        *(Concern(_sentence(fault), _SALVAGE) for fault in report.data),
+        *(Concern(_sentence(fault), "deltos doctor --fix") for fault in report.index),
     ]
 
 
-def _mend(ctx: RequestContext, mended: list[str]) -> None:
+def _sentence(phrase: str) -> str:
+    return f"{phrase[0].upper()}{phrase[1:]}."
+
+
+def _repair(ctx: RequestContext, mended: list[str]) -> None:
     with ctx.write("doctor") as change:
-        change.db.execute("REINDEX")
-        if integrity.index_problems(change.db):
-            index.rebuild(change.db)
+        if integrity.repair_indexes(change):
             mended.append("rebuilt the search index; `deltos index` makes its vectors again")
     if waiting := turns.spooled_turns(ctx.store.path):
         turns.replay_spool(ctx.store, ctx.settings)
@@ -372,6 +356,8 @@ def _wrongly_undone(ctx: RequestContext) -> list[Sequence[Record]]:
 
 
 class SalvageParams(Params):
+    """The parameters of `salvage`."""
+
     file: Annotated[Path, Positional()] = Field(description="The new file to write")
 
 

@@ -44,6 +44,8 @@ class TracedVersion:
 
 @dataclass(frozen=True, slots=True)
 class Relative:
+    """A version that a memory comes from or that depends on it, directly or through others."""
+
     version: TracedVersion
     relation: Relation
     #: The version that it is a parent or child of, and how many steps that puts it away.
@@ -53,6 +55,8 @@ class Relative:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Explanation:
+    """Where a memory came from, its versions, what depends on it, and where it was shown."""
+
     record: TracedVersion
     subject: str | None
     session: str | None
@@ -66,6 +70,8 @@ class Explanation:
 
 
 class ExplainParams(NamedRecordParams):
+    """The parameters of `explain`."""
+
     peer: Name | None = Field(None, description="Ask as this person")
 
 
@@ -125,7 +131,7 @@ def _relatives(gate: Gate, record: Record, *, upward: bool) -> list[Relative]:
 
 
 def _children(gate: Gate, record: Record) -> list[tuple[Relation, Record]]:
-    """The latest version of each record that names some version of `record`."""
+    """Return the latest version of each record that names some version of `record`."""
     latest = {
         child.name: child
         for child in sorted(gate.children(record, strong=False), key=lambda c: c.id)
@@ -139,6 +145,8 @@ def _children(gate: Gate, record: Record) -> list[tuple[Relation, Record]]:
 
 
 class HistoryParams(InWorkspace):
+    """The parameters of `history`."""
+
     ref: Annotated[str | None, Positional()] = Field(
         None, description="Only changes to this record"
     )
@@ -151,6 +159,8 @@ class HistoryParams(InWorkspace):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChangesetRow:
+    """One changeset, as `history` lists it."""
+
     id: int
     at: datetime
     actor: str
@@ -180,12 +190,7 @@ def history(ctx: RequestContext, params: HistoryParams) -> list[ChangesetRow]:
 
 def _entries_of(gate: Gate, record: Record) -> list[JournalEntry]:
     found = [journal.that_wrote(gate, version) for version in gate.versions(record)]
-    tombstone_refs = gate.db.execute(
-        "SELECT event FROM tombstones WHERE workspace = ? AND name = ?",
-        (record.workspace, record.name),
-    )
-    for (event,) in tombstone_refs.fetchall():
-        found += journal.that_touched(gate, Entity.EVENT, event)
+    found += journal.that_forgot(gate, record)
     return sorted({entry for entry in found if entry}, key=lambda entry: -entry.id)
 
 
@@ -232,6 +237,8 @@ def _describe_decision(entry: JournalEntry, change: EntityChange) -> str:
 
 
 class UndoParams(Previewed):
+    """The parameters of `undo`."""
+
     changeset: Annotated[Name, Positional()] = Field(
         description="A changeset's number, or a run's id"
     )
@@ -239,6 +246,8 @@ class UndoParams(Previewed):
 
 @dataclass(frozen=True, slots=True)
 class Undone:
+    """The changesets that an undo reversed, or would reverse."""
+
     mode: str
     changesets: list[int]
     #: The first of the versions that the undo wrote.

@@ -15,11 +15,14 @@ from ..store.gate import Gate
 
 
 def stamp(moment: datetime) -> str:
+    """Format a time as hermes-local-memory does, in seconds and without a zone."""
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
 @dataclass(frozen=True, slots=True)
 class PeerRow:
+    """A peer, as `peers` lists it."""
+
     id: str
     display_name: str
     kind: str
@@ -35,6 +38,8 @@ class PeerRow:
 
 @dataclass(frozen=True, slots=True)
 class AliasRow:
+    """An alias with the peer that it resolves to, as `aliases` lists it."""
+
     alias: str
     peer_id: str
     source: str | None
@@ -50,6 +55,8 @@ class AliasRow:
 
 @dataclass(frozen=True, slots=True)
 class SessionRow:
+    """A conversation, as `sessions` lists it."""
+
     id: str
     profile_id: str
     platform: str | None
@@ -74,6 +81,8 @@ class SessionRow:
 
 @dataclass(frozen=True, slots=True)
 class MessageRow:
+    """A message with any later correction, as `messages` lists it."""
+
     id: int
     session_id: str | None
     peer_id: str
@@ -96,6 +105,8 @@ class MessageRow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FactRow:
+    """A fact with the messages that it rests on, as `facts` lists it."""
+
     id: str
     subject_peer_id: str
     observer_peer_id: str
@@ -134,6 +145,8 @@ class FactRow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CardRow:
+    """One observer's card of one person, as `cards` lists it."""
+
     subject_peer_id: str
     observer_peer_id: str
     scope: str = "global"

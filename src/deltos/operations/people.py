@@ -22,6 +22,8 @@ def peers(ctx: RequestContext, params: Params) -> list[PeerRow]:
 
 
 class AddPeerParams(Params):
+    """The parameters of `peer add`."""
+
     id: Annotated[Name, Positional()] = Field(description="A short id, such as ines")
     display_name: str | None = Field(None, description="How to call them")
     kind: PeerKind = Field(PeerKind.HUMAN, description="What sort of peer")
@@ -37,6 +39,8 @@ def add_peer(ctx: RequestContext, params: AddPeerParams) -> PeerRow:
 
 
 class RenamePeerParams(Params):
+    """The parameters of `peer rename`."""
+
     id: Annotated[Name, Positional()] = Field(description="The peer")
     display_name: Annotated[Name, Positional()] = Field(description="How to call them")
 
@@ -57,10 +61,14 @@ def aliases(ctx: RequestContext, params: Params) -> list[AliasRow]:
 
 
 class NamedAliasParams(Params):
+    """The parameter that names an alias."""
+
     alias: Annotated[Name, Positional()] = Field(description="A name such as telegram:1001")
 
 
 class LinkParams(NamedAliasParams):
+    """The parameters of `alias add` and `alias move`."""
+
     peer: Name = Field(description="The person that it means; `user` is the owner")
     source: Name = Field("manual", description="Where the link comes from")
     confidence: float = Field(1.0, ge=0, le=1, description="How sure the link is")
@@ -81,6 +89,8 @@ def move_alias(ctx: RequestContext, params: LinkParams) -> AliasRow:
 
 @dataclass(frozen=True, slots=True)
 class Unlinked:
+    """An alias that was removed, and the peer that it meant."""
+
     removed: str
     was_peer: str
 
@@ -116,6 +126,8 @@ def sessions(ctx: RequestContext, params: Params) -> list[SessionRow]:
 
 
 class NamedSessionParams(Params):
+    """The parameter that names a session."""
+
     session: Annotated[Name, Positional()] = Field(description="A session's id")
 
 
@@ -132,6 +144,8 @@ def unpin(ctx: RequestContext, params: NamedSessionParams) -> SessionRow:
 
 
 class MessagesParams(Params):
+    """The parameters of `messages`."""
+
     session: Name | None = Field(None, description="Only this session")
     peer: Name | None = Field(None, description="Only messages by this person")
     after: int | None = Field(
@@ -159,6 +173,8 @@ def messages(ctx: RequestContext, params: MessagesParams) -> list[MessageRow]:
 
 
 class AroundParams(Params):
+    """The parameters of `around`."""
+
     ref: Annotated[str, Positional()] = Field(description="A message's ref or id")
     before: int = Field(5, ge=0, le=200, description="How many earlier messages")
     after: int = Field(5, ge=0, le=200, description="How many later messages")

@@ -15,11 +15,20 @@ from ..model.refs import Ref, split_ref
 from ..model.results import SearchStatus
 from ..retrieval import typed_search as typed
 from ..retrieval.items import correction
-from ..store import rows
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from .authorship import audience_for, author_of, must_wait
-from .base import Effect, InWorkspace, Name, Positional, RequestContext, Timestamp, operation
+from .base import (
+    Effect,
+    InWorkspace,
+    Name,
+    Positional,
+    RequestContext,
+    Timestamp,
+    audience_for,
+    author_of,
+    must_wait,
+    operation,
+)
 from .facts import NamedRecordParams
 from .recall import is_unavailable
 
@@ -30,6 +39,8 @@ Conditions = Annotated[dict[Name, StrictBool | StrictInt | StrictStr], Field(max
 
 
 class WriteParams(InWorkspace):
+    """The parameters that say for whom a typed record is written."""
+
     peer: Name | None = Field(None, description="Write as this person, for them alone")
     audience: str | None = Field(
         None, description="Who may know: everyone, person:PEER or chat:KEY"
@@ -37,6 +48,8 @@ class WriteParams(InWorkspace):
 
 
 class PutParams(WriteParams):
+    """The parameters of `put`."""
+
     text: Annotated[str, Positional()] = Field(description="The content, up to 1 MiB")
     name: Name | None = Field(None, description="The record's id; a new one if left out")
     expected_version: str | None = Field(
@@ -61,6 +74,8 @@ class PutParams(WriteParams):
 
 @dataclass(frozen=True, slots=True)
 class Written:
+    """The version that `put` wrote or found, and the store's epoch afterwards."""
+
     ref: Ref
     #: The record held exactly this already, so nothing was written.
     idempotent: bool
@@ -91,7 +106,7 @@ def put(ctx: RequestContext, params: PutParams) -> Written:
             ),
         )
         expected = params.expected_version and params.expected_version.rpartition("@")[2]
-        record = change.put(_inheriting(change.gate, draft, params), expected=expected)
+        record = change.put(_with_inherited_audience(change.gate, draft, params), expected=expected)
         idempotent = not change.wrote(record)
     if params.name:  # it may have been a correction, which begins a new epoch
         with ctx.read() as gate:
@@ -100,13 +115,15 @@ def put(ctx: RequestContext, params: PutParams) -> Written:
 
 
 class ReadParams(NamedRecordParams):
+    """The parameters of `read`."""
+
     peer: Name | None = Field(None, description="Read as this person")
     now: Timestamp | None = Field(None, description="The time at which it must be valid")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
-    """Only an allowed reading has content."""
+    """One version with its content, or else the reason why it is not served."""
 
     allowed: bool
     ref: str
@@ -128,7 +145,7 @@ def read(ctx: RequestContext, params: ReadParams) -> Reading:
 
 
 def reading(gate: Gate, ref: str, workspace: str, named: str | None = None) -> Reading:
-    """`named` is a workspace that the caller insists on."""
+    """Read `ref` in `workspace`. If the caller `named` one, a ref into another is unknown."""
     given, name, version = split_ref(ref)
     if named and given not in (None, named):
         return Reading(allowed=False, ref=ref, reason=Refusal.UNKNOWN_REF)
@@ -158,12 +175,16 @@ def reading(gate: Gate, ref: str, workspace: str, named: str | None = None) -> R
 
 
 class ValidateParams(InWorkspace):
+    """The parameters of `validate`."""
+
     refs: Annotated[list[str], Positional()] = Field(max_length=10_000, description="Refs to check")
     peer: Name | None = Field(None, description="Check as this person")
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """Whether one ref may be served now, and if not, why."""
+
     ref: str
     allowed: bool
     reason: Refusal | None
@@ -171,6 +192,8 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Verdicts:
+    """The verdict on each ref, and the epoch at which they hold."""
+
     epoch: int
     results: list[Verdict]
 
@@ -185,6 +208,8 @@ def validate(ctx: RequestContext, params: ValidateParams) -> Verdicts:
 
 
 class TypedSearchParams(InWorkspace):
+    """The parameters of `typed-search`."""
+
     query: Annotated[str, Positional()] = Field(description="Words, or a record's id or alias")
     peer: Name | None = Field(None, description="Search as this person")
     as_of: Timestamp | None = Field(None, description="The time at which results must be valid")
@@ -199,7 +224,7 @@ class TypedSearchParams(InWorkspace):
 @operation("typed-search", for_viewers=True, failed=is_unavailable)
 def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
     """Search for whole records under a time, conditions and a budget; list what was left out."""
-    terms = typed.SearchLimits(
+    limits = typed.SearchLimits(
         workspace=ctx.workspace(params.workspace),
         kinds=params.kind,
         conditions=params.condition,
@@ -209,9 +234,9 @@ def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
         with_refs=params.with_refs,
     )
     try:
-        meaning = ctx.engine.retriever()
+        retriever = ctx.engine.retriever()
         with ctx.as_peer(params.peer).read(params.as_of) as gate:
-            return typed.search(gate, params.query, meaning, terms)
+            return typed.search(gate, params.query, retriever, limits)
     except Unavailable as error:
         return typed.Found(
             status=SearchStatus.UNAVAILABLE,
@@ -226,6 +251,8 @@ def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
 
 
 class LearnParams(WriteParams):
+    """The parameters of `learn`."""
+
     lesson: Annotated[str, Positional()] = Field(description="What to do next time, and when")
     trace: str = Field(description="What was tried")
     feedback: str = Field(description="How it went")
@@ -233,6 +260,8 @@ class LearnParams(WriteParams):
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
+    """The refs of a saved lesson and of the trace and feedback that it rests on."""
+
     lesson: Ref
     trace: Ref
     feedback: Ref
@@ -277,12 +306,14 @@ def _parents(gate: Gate, params: PutParams, workspace: str) -> tuple[Parent, ...
     return tuple(links)
 
 
-def _inheriting(gate: Gate, draft: Draft, params: PutParams) -> Draft:
-    """With no audience named, a new version keeps its record's, and the operator's derivation
-    takes that of its narrowest source."""
+def _with_inherited_audience(gate: Gate, draft: Draft, params: PutParams) -> Draft:
+    """Choose the audience, if none was named.
+
+    A new version keeps its record's. What the operator derives takes its narrowest source's.
+    """
     if params.audience:
         return draft
-    head = draft.name and rows.head(gate.db, draft.workspace, draft.name)
+    head = draft.name and gate.current(draft.name, draft.workspace)
     if head:
         return replace(draft, audience=head.audience)
     sources = [gate.locate(link.ref).audience for link in draft.parents if link.relation.strong]

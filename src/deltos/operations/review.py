@@ -28,7 +28,6 @@ from ..store import curation_state
 from ..store.gate import Gate
 from ..text.json_reader import JsonReader, as_object
 from ..text.quoting import shorten
-from .authorship import audience_for, must_wait, subject_for
 from .base import (
     Effect,
     Name,
@@ -38,7 +37,10 @@ from .base import (
     Previewed,
     ReadsFiles,
     RequestContext,
+    audience_for,
+    must_wait,
     operation,
+    subject_for,
 )
 from .input_files import read_text
 from .listings import CardRow, FactRow, MessageRow, SessionRow

@@ -17,13 +17,15 @@ from ..store.files import write_atomically
 from ..text.quoting import shorten
 from ..text.secrets import remove_secrets
 
-_KEPT = 20
+_MAX_INCIDENTS = 20
 
 log = logging.getLogger("deltos")
 
 
 @dataclass(frozen=True, slots=True)
 class Incident:
+    """A failure that was caught: when it last happened, during what, and how often."""
+
     at: str
     during: str
     message: str
@@ -31,7 +33,7 @@ class Incident:
 
 
 def describe(error: BaseException) -> str:
-    """Only Deltos's own messages are repeated. Any other might quote a conversation."""
+    """Describe an error, repeating only Deltos's own messages: others might quote a chat."""
     if isinstance(error, DeltosError):
         return shorten(remove_secrets(str(error)), 500)
     frames = traceback.extract_tb(error.__traceback__)
@@ -40,6 +42,7 @@ def describe(error: BaseException) -> str:
 
 
 def record(store: Path, during: str, error: BaseException) -> None:
+    """Log a failure and keep it for `status`, counting repeats. A full disk is ignored."""
     message = describe(error)
     log.warning("%s failed: %s", during, message)
     earlier = recent(store)
@@ -47,7 +50,7 @@ def record(store: Path, during: str, error: BaseException) -> None:
     others = [i for i in earlier if (i.during, i.message) != (during, message)]
     latest = Incident(time.iso(time.now().replace(microsecond=0)), during, message, count)
     with suppress(OSError):
-        kept = [asdict(incident) for incident in (*others[1 - _KEPT :], latest)]
+        kept = [asdict(incident) for incident in (*others[1 - _MAX_INCIDENTS :], latest)]
         write_atomically(side_file(store, "incidents"), json.dumps(kept))
 
 

@@ -1,4 +1,4 @@
-"""config.json, beside the store."""
+"""Reading and changing the settings in config.json, beside the store."""
 
 import difflib
 import json
@@ -20,7 +20,7 @@ def path_for(store: Path) -> Path:
 
 
 def load(store: Path) -> Settings:
-    """What the file leaves unset may come from the environment, as `DELTOS_<SETTING>`."""
+    """Return the settings. What the file leaves unset may come from `DELTOS_<SETTING>`."""
     names = {key: f"DELTOS_{key.upper()}" for key in Settings.model_fields}
     inherited = {
         key: from_text(key, os.environ[name]) for key, name in names.items() if os.environ.get(name)
@@ -31,7 +31,7 @@ def load(store: Path) -> Settings:
 
 
 def given(store: Path) -> dict[str, Any]:
-    """What the file says, unchecked."""
+    """Return the values in the file, without validating them."""
     path = path_for(store)
     try:
         text = decode_utf8(path.read_bytes())
@@ -48,7 +48,7 @@ def given(store: Path) -> dict[str, Any]:
 
 
 def update(store: Path, changes: Mapping[str, Any], unset: str | None = None) -> Settings:
-    """Write nothing unless the result is valid."""
+    """Change or unset settings, and return them all. Nothing is written unless they are valid."""
     values = {key: value for key, value in {**given(store), **changes}.items() if key != unset}
     settings = _validated(values, "settings")
     stored = settings.model_dump(mode="json", include=set(values))
@@ -57,7 +57,7 @@ def update(store: Path, changes: Mapping[str, Any], unset: str | None = None) ->
 
 
 def from_text(key: str, text: str) -> Any:
-    """A value as it is typed: JSON for a map, and nothing or `null` for no value."""
+    """Parse a value as it is typed: JSON for a map, and nothing or `null` for no value."""
     if Settings.model_fields[key].default is None and text.strip().lower() in ("", "null", "none"):
         return None
     if not text.lstrip().startswith(("{", "[")):
@@ -69,6 +69,7 @@ def from_text(key: str, text: str) -> Any:
 
 
 def unknown(key: str) -> str:
+    """Return the message for a setting that does not exist, suggesting the nearest one."""
     close = difflib.get_close_matches(key, Settings.model_fields, n=1)
     hint = f"did you mean {close[0]!r}?" if close else "`deltos config` lists them"
     return f"there is no setting {key!r}; {hint}"

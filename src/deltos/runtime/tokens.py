@@ -39,7 +39,7 @@ def generate() -> str:
 
 
 def issue(store: Path, grant: Grant) -> str:
-    """A new token for `grant`. Only its hash is kept."""
+    """Return a new token for `grant`. Only its hash is kept."""
     if any(known.name == grant.name for known in issued(store)):
         raise Conflict(f"there is a token called {grant.name!r}; revoke it, or choose another name")
     token = generate()
@@ -48,6 +48,7 @@ def issue(store: Path, grant: Grant) -> str:
 
 
 def look_up(store: Path, token: str) -> Grant | None:
+    """Return what a token allows, unless it is unknown or revoked."""
     return _read(_file_for(store, token))
 
 
@@ -75,7 +76,7 @@ def _file_for(store: Path, token: str) -> Path:
 
 
 def _read(file: Path) -> Grant | None:
-    """A file that cannot be understood grants nothing."""
+    """Return the grant in a token's file. One that cannot be understood grants nothing."""
     try:
         return Grant(**json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):

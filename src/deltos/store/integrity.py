@@ -1,12 +1,15 @@
-"""Checking a store, its index and its authority against each other, in full."""
+"""The store's health: what it holds, whether its tables and ledger agree, and mending it."""
 
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import dataclass
 from sqlite3 import Connection
 
 from ..model.events import Verb
-from ..model.people import OPERATOR
-from . import ledger, meta
+from ..model.records import Kind, Status
+from . import index, ledger, meta
+from .gate import Gate
+from .state import StateWriter
 from .store import Store
 
 _INVARIANTS = {
@@ -34,27 +37,81 @@ _INDEX_INVARIANTS = {
 }
 
 
-def problems(store: Store) -> list[str]:
-    """Everything that is wrong. Takes time in proportion to the store, and holds its lock."""
-    with store.read(OPERATOR):
-        pass  # applies the authority first, as any reader would
-    with store.database.writing() as db:
-        found = [
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    """How much a store holds, whoever may see it."""
+
+    messages: int
+    sessions: int
+    forgotten: int
+    #: The current records other than messages, by kind and status.
+    records: dict[tuple[str, str], int]
+
+    def count(self, status: Status, *kinds: Kind) -> int:
+        """Count the records with this status: of these kinds, or of any but messages."""
+        return sum(
+            number
+            for (kind, state), number in self.records.items()
+            if state == status and (not kinds or kind in kinds)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class IntegrityReport:
+    """The faults that a full check found, each as a phrase."""
+
+    #: Faults in the records, the file or the ledger.
+    data: list[str]
+    #: Faults that rebuilding the index mends.
+    index: list[str]
+
+
+def inventory(gate: Gate) -> Inventory:
+    """Count what the store holds, without reading its messages."""
+    by_state = gate._db.execute(
+        """SELECT kind, status, count(*) FROM versions
+           WHERE kind <> 'message' AND standing = 0 AND text <> '' GROUP BY 1, 2"""
+    ).fetchall()
+    indexed, others, sessions, forgotten = gate._db.execute(
+        """SELECT (SELECT total(entries) FROM spaces),
+                  (SELECT count(*) FROM versions v JOIN entries USING (id)
+                   WHERE v.kind <> 'message' AND standing = 0),
+                  (SELECT count(*) FROM sessions), (SELECT count(*) FROM tombstones)"""
+    ).fetchone()
+    records = {(kind, status): number for kind, status, number in by_state}
+    return Inventory(int(indexed) - others, sessions, forgotten, records)
+
+
+def check(store: Store) -> IntegrityReport:
+    """Check everything. This takes time in proportion to the store, and holds its write lock."""
+    with store.write_state() as writer:
+        db = writer._db
+        in_file = [
             f"SQLite: {line}"
             for (line,) in db.execute("PRAGMA integrity_check(20)")
             # From 3.44, SQLite also reports on the index of words, which is examined below.
             if line != "ok" and "fts5" not in line.lower()
         ]
-        return [
-            *found,
-            *_broken(db, _INVARIANTS),
-            *_ledger_problems(store, db),
-            *index_problems(db),
-        ]
+        data = [*in_file, *_broken(db, _INVARIANTS), *_ledger_problems(store, db)]
+        return IntegrityReport(data, _index_problems(db))
 
 
-def index_problems(db: Connection) -> list[str]:
-    """What rebuilding the index would mend. Needs the write lock."""
+def rebuild_index(writer: StateWriter) -> None:
+    """Make the search index anew from the records, and queue them all for embedding."""
+    index.rebuild(writer._db)
+
+
+def repair_indexes(writer: StateWriter) -> bool:
+    """Rebuild SQLite's own indexes, and the search index if it is faulty. Say whether it was."""
+    writer._db.execute("REINDEX")
+    is_faulty = bool(_index_problems(writer._db))
+    if is_faulty:
+        rebuild_index(writer)
+    return is_faulty
+
+
+def _index_problems(db: Connection) -> list[str]:
+    """Return the faults that rebuilding the index would mend. This needs the write lock."""
     found = list(_broken(db, _INDEX_INVARIANTS))
     try:
         db.execute("INSERT INTO postings (postings, rank) VALUES ('integrity-check', 1)")

@@ -128,6 +128,15 @@ def that_touched(gate: "Gate", entity: Entity, key: str) -> list[JournalEntry]:
     return _entries(gate, where, entity, key)
 
 
+def that_forgot(gate: "Gate", record: Record) -> list[JournalEntry]:
+    """Return the changesets that forgot or erased `record`."""
+    found = gate._db.execute(
+        "SELECT event FROM tombstones WHERE workspace = ? AND name = ?",
+        (record.workspace, record.name),
+    )
+    return [each for (key,) in found.fetchall() for each in that_touched(gate, Entity.EVENT, key)]
+
+
 def changes(gate: "Gate", entry: JournalEntry) -> list[EntityChange]:
     """Return what a changeset touched besides versions, in order."""
     found = gate._db.execute(

@@ -122,7 +122,7 @@ def note_shown(ctx: RequestContext, shown: Iterable[tuple[Ref, str | None]]) -> 
 
 def resolve_person(ctx: RequestContext, peer: str | None) -> str | None:
     """Return the handle that a model means by `user`, or by the name of someone in its chats."""
-    from ..operations.authorship import known_to_viewer
+    from ..operations.base import known_to_viewer
 
     if peer is None or peer == OWNER:
         return peer and ctx.viewer.person

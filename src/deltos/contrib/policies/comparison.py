@@ -20,7 +20,7 @@ from ...model.errors import DeltosError, InvalidInput, MissingExtra, ModelUnavai
 from ...model.people import OPERATOR
 from ...model.results import Block, Item, Recalled, SearchStatus
 from ...model.settings import Settings
-from ...operations import recall, storage
+from ...operations import admin, recall
 from ...operations.base import (
     InWorkspace,
     Name,
@@ -349,7 +349,7 @@ def run_comparison(ctx: RequestContext, params: CompareParams) -> Comparison:
         ]
         for side, variant in sides:
             if side.engine.path != ctx.engine.path:
-                storage.index(side)
+                admin.index(side)
             # The first search loads the model and fills the caches.
             if (
                 first := _ask(side, variant, questions[0], params)

@@ -35,6 +35,8 @@ from .language_model import users_model
 
 
 class InHomeParams(Params):
+    """The parameters of a command that acts on a Hermes home."""
+
     hermes_home: Path | None = Field(None, description="The Hermes home; by default $HERMES_HOME")
 
     def home(self, ctx: RequestContext) -> Home:
@@ -42,6 +44,8 @@ class InHomeParams(Params):
 
 
 class InstallParams(InHomeParams):
+    """The parameters of `install`."""
+
     activate: bool = Field(False, description="Also set memory.provider in config.yaml")
     link_owner: bool | None = Field(
         None, description="Treat the gateway's only allowed user as you; asked if left out"
@@ -53,6 +57,8 @@ class InstallParams(InHomeParams):
 
 @dataclass(frozen=True, slots=True)
 class Installed:
+    """What `install` did, and what is left for the user to do."""
+
     plugin: Path
     version: str
     replaced_version: str | None
@@ -109,6 +115,8 @@ def install(ctx: RequestContext, params: InstallParams) -> Installed:
 
 @dataclass(frozen=True, slots=True)
 class Uninstalled:
+    """What `uninstall` removed, and where the memory stays."""
+
     plugin_removed: bool
     deactivated: bool
     data_kept_in: Path
@@ -135,8 +143,10 @@ _INTERVAL = re.compile(r"([1-9][0-9]{0,3}) ?(m|min|minute|h|hour|d|day)s?", re.I
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """The maintenance jobs in Hermes's cron, and whether they can fire."""
+
     jobs: list[Job]
-    #: Jobs fire only while it does.
+    #: Jobs fire only while the gateway runs.
     gateway_running: bool
     every_turns: int | None
 
@@ -157,10 +167,14 @@ def show(ctx: RequestContext, params: Params) -> Schedule:
 
 
 class StyleParams(Params):
+    """The parameter that says whether scheduled maintenance may change anything."""
+
     report_only: bool = Field(False, description="Only report; change nothing")
 
 
 class CreateParams(StyleParams):
+    """The parameters of `schedule create`."""
+
     at: str | None = Field(None, description="Nightly at this time; by default 03:00")
     every: str | None = Field(None, description="At an interval instead, such as 90m, 6h or 2d")
     deliver: Name = Field(
@@ -168,7 +182,7 @@ class CreateParams(StyleParams):
     )
 
     def when(self) -> str:
-        """As Hermes's cron spells it."""
+        """Return the schedule as Hermes's cron spells it."""
         if self.at and self.every:
             raise BadParameter("every", "it cannot go with --at")
         if self.every:
@@ -210,6 +224,8 @@ def _home(ctx: RequestContext) -> Home:
 
 
 class MaintainParams(Previewed):
+    """The parameters of `maintain`."""
+
     report_only: bool = Field(False, description="Change nothing, and report each thing only once")
     max_calls: int | None = Field(
         None, ge=1, le=10_000, description="Most model calls; by default maintain_max_calls"
@@ -245,6 +261,8 @@ def maintain(ctx: RequestContext, params: MaintainParams) -> MaintenanceReport |
 
 
 class AskParams(Params):
+    """The parameters of `ask`."""
+
     question: Annotated[str, Positional()] = Field(
         pattern=r"\S", max_length=2000, description="The question, in plain words"
     )

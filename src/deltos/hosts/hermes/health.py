@@ -54,7 +54,7 @@ def _plugin(home: Home, gate: Gate, settings: Settings) -> Finding:
 
 
 def probably_the_owner(gate: Gate, home: Home) -> list[str]:
-    """Accounts that are not linked to the owner, though nobody else seems to use the gateway."""
+    """Return accounts not linked to the owner, though nobody else seems to use the gateway."""
     people = gate.people
     handles = sole_gateway_users(home)
     if not handles:

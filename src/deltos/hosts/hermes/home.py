@@ -21,6 +21,8 @@ _STORE = Path("plugin-data", "deltos", "memory.db")
 
 @dataclass(frozen=True, slots=True)
 class Home:
+    """The folder of one Hermes profile, and the places of the files in it."""
+
     root: Path
 
     @classmethod
@@ -33,7 +35,7 @@ class Home:
 
     @classmethod
     def around(cls, store: Path) -> Self | None:
-        """The home whose store this is, if it is one's."""
+        """Return the home that this store lies in, if it lies in one."""
         is_standard = store.parts[-len(_STORE.parts) :] == _STORE.parts
         return cls(store.parents[len(_STORE.parts) - 1]) if is_standard else None
 
@@ -99,7 +101,7 @@ def memory_section(home: Home) -> dict[str, Any]:
 
 
 def memory_flag(home: Home, key: str, default: bool) -> bool:
-    """A switch under `memory:`. The file is parsed only if some line could change the answer."""
+    """Read a switch under `memory:`, parsing the file only if some line could change the answer."""
     changed = "false|no|off" if default else "true|yes|on"
     if not re.search(rf"\b{key}['\"]?:\s*['\"]?(?:{changed})", config_text(home), re.IGNORECASE):
         return default
@@ -107,7 +109,7 @@ def memory_flag(home: Home, key: str, default: bool) -> bool:
 
 
 def sole_gateway_users(home: Home) -> list[str]:
-    """The handle of each platform's only allowed user, if no platform has several."""
+    """Return the handle of each platform's only allowed user, if no platform has several."""
     try:
         text = decode_utf8((home.root / ".env").read_bytes())
     except OSError:

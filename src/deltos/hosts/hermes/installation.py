@@ -43,6 +43,7 @@ def copy_plugin(home: Home) -> None:
 
 
 def remove_plugin(home: Home) -> bool:
+    """Remove the plugin, and say whether there was one."""
     if home.plugin.is_symlink():
         home.plugin.unlink()
     elif home.plugin.exists():
@@ -95,7 +96,7 @@ def declared_dependencies(plugin: Path) -> list[str]:
 
 
 def declare_dependencies(plugin: Path, packages: list[str]) -> None:
-    """Hermes installs these on `memory setup`; upstream, on rebuilding its environment."""
+    """Name packages in the manifest. Hermes installs them on `memory setup` or on a rebuild."""
     if packages and not declared_dependencies(plugin):
         with (plugin / "plugin.yaml").open("a", encoding="utf-8") as manifest:
             manifest.write(f"pip_dependencies: [{', '.join(packages)}]\n")
@@ -140,7 +141,7 @@ _SECONDS = 900
 
 
 def hermes_python(home: Home) -> Path | None:
-    """The interpreter of the installer's environment, else that of `hermes` on the path."""
+    """Find Hermes's interpreter: in its installer's environment, else beside `hermes`."""
     root = home.root.parent.parent if home.profile != "default" else home.root
     folders = [root / "hermes-agent" / "venv" / name for name in ("bin", "Scripts")]
     if command := shutil.which("hermes"):
@@ -151,12 +152,12 @@ def hermes_python(home: Home) -> Path | None:
 
 
 def is_managed(home: Home) -> bool:
-    """Upstream's package manager owns its environments, and nothing else may install there."""
+    """Say whether Hermes's package manager owns its environments, so that nothing may be added."""
     return any(home.root.glob("installs/*/environments"))
 
 
 def add_semantic(home: Home) -> str:
-    """Do what can be done now, and say where things stand."""
+    """Install search by meaning as far as can be done now, and return what is left to do."""
     declare_dependencies(home.plugin, _PACKAGES)
     python = None if is_managed(home) else hermes_python(home)
     if python is None:
@@ -228,6 +229,7 @@ def setup_questions(current: Settings) -> list[dict[str, Any]]:
 
 
 def save_answers(values: Mapping[str, Any], home: Home) -> None:
+    """Write the answers into the home's settings. An empty answer changes nothing."""
     answers = {
         key: settings_file.from_text(key, value) if isinstance(value, str) else value
         for key, value in values.items()

@@ -13,8 +13,8 @@ from pydantic import Field
 
 from ...model.errors import DeltosError, InvalidInput, MissingExtra
 from ...model.people import OWNER, Viewer
+from ...operations.admin import GrantParams
 from ...operations.base import Effect, Name, RequestContext, operation
-from ...operations.settings import GrantParams
 from ...runtime import tokens
 from ...runtime.engine import START_SECONDS, Engine, warm
 from ...store.erasure import side_file

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ...features.curation.maintenance import MaintenanceReport
     from ...features.importers.report import CombinedReport, ImportReport
     from ...hosts.hermes.commands import Schedule
+    from ...operations.admin import SettingValues, Verified
     from ...operations.exporting import Exported
     from ...operations.facts import Card, Revised
     from ...operations.forgetting import Affected, Forgotten
@@ -37,8 +38,6 @@ if TYPE_CHECKING:
     from ...operations.maintenance import BulkConsolidationPlan, ConsolidationPlan, Decided
     from ...operations.records import Reading
     from ...operations.review import PacketJson, Patched
-    from ...operations.settings import Values
-    from ...operations.storage import Verified
     from ...operations.sync import Rivalry, RivalVersion, Synced
     from ...retrieval.typed_search import Found
 
@@ -491,7 +490,7 @@ def _status_lines(facts: object) -> object:
     return [line for line in (short, *({k: v} for k, v in given.items() if k not in short)) if line]
 
 
-def _settings(values: Values) -> None:
+def _settings(values: SettingValues) -> None:
     rows = [
         (key, json.dumps(value), Settings.model_fields[key].description)
         for key, value in values.items()

@@ -1,0 +1,265 @@
+"""Administering a store: creating, indexing, backing up and verifying it; settings and tokens."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..model.errors import AuthorityMismatch, BadSettings, LedgerTampered, MissingExtra
+from ..model.people import OPERATOR
+from ..model.settings import Settings, without_password
+from ..retrieval import embedding_models
+from ..retrieval.dense import ModelRetriever
+from ..runtime import settings_file, tokens
+from ..runtime.tokens import Grant
+from ..store import backup as backups
+from ..store import integrity, vectors
+from ..store.ledger import LedgerPlacement
+from ..store.store import Store
+from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
+
+
+class InitParams(Params):
+    """The parameters of `init`."""
+
+    ledger: Path | None = Field(None, description="The file for the authority's ledger")
+    witness: Path | None = Field(None, description="The file for its second copy")
+    strict: bool | None = Field(None, description="Serve nothing unless both are there and agree")
+
+
+@dataclass(frozen=True, slots=True)
+class Locations:
+    """Where a store and the two copies of its ledger are."""
+
+    store: Path
+    ledger: Path
+    witness: Path
+    strict: bool
+    epoch: int
+
+
+@operation("init", Effect.WRITES)
+def init(ctx: RequestContext, params: InitParams) -> Locations:
+    """Create the store if need be, and choose where its ledger and witness live."""
+    placement = LedgerPlacement(params.ledger, params.witness, params.strict)
+    store = ctx.engine.store(create=True, placement=placement)
+    found = store.ledger_status()
+    return Locations(store.path, found.ledger, found.witness, found.strict, found.epoch)
+
+
+class BackupParams(Params):
+    """The parameters of `backup`."""
+
+    file: Annotated[Path, Positional()] = Field(description="The new file to write")
+
+
+@dataclass(frozen=True, slots=True)
+class BackedUp:
+    """The file that a backup wrote, and its size."""
+
+    file: Path
+    bytes: int
+
+
+@operation("backup")
+def backup(ctx: RequestContext, params: BackupParams) -> BackedUp:
+    """Copy the store's contents, safely beside a running Hermes."""
+    target = params.file.expanduser().absolute()
+    backups.back_up(ctx.store, target)
+    return BackedUp(target, target.stat().st_size)
+
+
+class RestoreParams(Previewed):
+    """The parameters of `restore`."""
+
+    file: Annotated[Path, Positional()] = Field(description="A backup, or a plain copy of a store")
+
+
+@operation("restore", Effect.DESTROYS)
+def restore(ctx: RequestContext, params: RestoreParams) -> backups.Restoration:
+    """Replace the store's contents with a backup. What was taken back since stays so."""
+    strict = ctx.settings.strict
+    ctx.engine.close()
+    return backups.restore(
+        params.file.expanduser(), ctx.engine.path, apply=params.apply, strict=strict
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    """The outcome of a full check. Warnings do not make it fail."""
+
+    ok: bool
+    problems: list[str]
+    warnings: list[str]
+    epoch: int
+
+
+@operation("verify", failed=lambda verified: not verified.ok)
+def verify(ctx: RequestContext, params: Params) -> Verified:
+    """Check the database, the index, the ledger and the witness against each other, in full."""
+    report = integrity.check(ctx.store)
+    found = [*report.data, *report.index]
+    if ctx.store.erasure_pending():
+        found.append("an erasure is not finished, because another program is reading the store")
+    ledger = ctx.store.ledger_status()
+    return Verified(not found, found, [ledger.warning] if ledger.warning else [], ledger.epoch)
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered:
+    """What `recover` found wrong with the ledger."""
+
+    mode: str
+    #: What stood in the way, if anything.
+    problem: str | None
+
+
+@operation("recover", Effect.WRITES)
+def recover(ctx: RequestContext, params: Previewed) -> Recovered:
+    """Go on after the ledger or witness was lost or damaged, from every event still known.
+
+    It only moves forward: nothing that any copy records as forgotten comes back.
+    """
+    try:
+        problem = ctx.store.ledger_status().warning
+    except (AuthorityMismatch, LedgerTampered) as error:
+        problem = str(error)
+    if params.apply:
+        ctx.engine.close()
+        with closing(Store.open(ctx.engine.path, create=False, trusting=True)) as store:
+            store.dismiss_ledger_warning()
+    return Recovered(params.mode, problem)
+
+
+class IndexParams(Params):
+    """The parameters of `index`."""
+
+    rebuild: bool = Field(False, description="First make every index anew from the records")
+
+
+@dataclass(frozen=True, slots=True)
+class Indexed:
+    """How many records were embedded, and with which model."""
+
+    #: `None` where search is by words alone.
+    model: str | None
+    embedded: int
+    note: str | None = None
+
+
+@operation("index", Effect.WRITES)
+def index(ctx: RequestContext, params: IndexParams) -> Indexed:
+    """Fetch the embedding model if need be, and finish the embeddings that are pending."""
+    store, settings = ctx.engine.store(create=True), ctx.settings
+    if params.rebuild:
+        with store.write(ctx.intent("index")) as change:
+            integrity.rebuild_index(change)
+    retriever = ctx.engine.retriever()
+    if not isinstance(retriever, ModelRetriever):
+        if settings.semantic == "off":
+            return Indexed(None, 0, "search by meaning is off (the setting `semantic`)")
+        missing = MissingExtra("semantic", "Search by meaning")
+        if settings.semantic == "on":
+            raise missing
+        return Indexed(None, 0, f"Words are indexed. {missing}")
+    if not settings.embedding_url:
+        embedding_models.fetch(settings.embedding_model)
+    done = 0
+    total: int | None = None
+
+    def report(size: int) -> bool:
+        nonlocal done, total
+        done += size
+        if total is None:  # only now, since a change of model queues everything again
+            with store.read(OPERATOR) as gate:
+                total = done + vectors.backlog(gate)
+        ctx.progress("Embedding", done, max(done, total))
+        return True
+
+    return Indexed(settings.embedding_model, retriever.work(report))
+
+
+# Settings and tokens
+
+
+class ConfigParams(Params):
+    """The parameters of `config`."""
+
+    key: Annotated[str | None, Positional()] = Field(None, description="A setting; all if left out")
+    value: Annotated[str | None, Positional()] = Field(None, description="Its new value")
+    unset: bool = Field(False, description="Put the setting back to its default")
+
+
+class SettingValues(dict[str, Any]):
+    """Settings by name, with any password masked."""
+
+
+@operation("config", Effect.WRITES)
+def config(ctx: RequestContext, params: ConfigParams) -> SettingValues:
+    """Show the settings, or change one: `config context_budget 3000`."""
+    key, path = params.key, ctx.engine.path
+    if key is not None and key not in Settings.model_fields and not params.unset:
+        raise BadSettings(settings_file.unknown(key))
+    if key and params.unset:
+        settings = settings_file.update(path, {}, unset=key)
+    elif key and params.value is not None:
+        settings = settings_file.update(path, {key: settings_file.from_text(key, params.value)})
+    else:
+        settings = ctx.settings
+    values = settings.model_dump(mode="json", include={key} if key else None)
+    for name in ("postgres_url", "embedding_url"):
+        if values.get(name):
+            values[name] = without_password(values[name])
+    return SettingValues(values)
+
+
+class GrantParams(Params):
+    """The parameters that confine a token or a server to a person, a workspace or reading."""
+
+    peer: Name | None = Field(None, description="Act as this person, and see only what they may")
+    workspace: Name | None = Field(None, description="Reach only this workspace")
+    read_only: bool = Field(False, description="Change nothing")
+
+    def grant(self, ctx: RequestContext, name: str) -> Grant:
+        ctx.as_peer(self.peer)  # refuses a name that means nobody
+        return Grant(name=name, peer=self.peer, workspace=self.workspace, read_only=self.read_only)
+
+
+class NamedTokenParams(Params):
+    """The parameter that names a token."""
+
+    name: Annotated[Name, Positional()] = Field(description="What the token is for")
+
+
+class AddTokenParams(GrantParams, NamedTokenParams):
+    """The parameters of `token add`."""
+
+
+@dataclass(frozen=True, slots=True)
+class IssuedToken:
+    """A new bearer token, shown this once."""
+
+    name: str
+    token: str
+    note: str = "Copy it now. Only its hash is kept."
+
+
+@operation("token add", Effect.WRITES)
+def add_token(ctx: RequestContext, params: AddTokenParams) -> IssuedToken:
+    """Make a bearer token for `deltos serve`. A running server accepts it at once."""
+    return IssuedToken(params.name, tokens.issue(ctx.store.path, params.grant(ctx, params.name)))
+
+
+@operation("token list")
+def list_tokens(ctx: RequestContext, params: Params) -> list[Grant]:
+    """List the bearer tokens, and what each allows."""
+    return tokens.issued(ctx.engine.path.resolve())
+
+
+@operation("token revoke", Effect.WRITES)
+def revoke_token(ctx: RequestContext, params: NamedTokenParams) -> Grant:
+    """End a bearer token. A running server refuses it at once."""
+    return tokens.revoke(ctx.engine.path.resolve(), params.name)
