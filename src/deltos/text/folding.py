@@ -22,6 +22,11 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", bare.translate(_STROKED))
 
 
+def compose(name: str) -> str:
+    """Return the form (NFC) that all encodings of the same letters and accents share."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
 def normalise(text: str) -> str:
     """The form in which two texts count as the same words.
 

@@ -316,3 +316,54 @@ def test_a_killed_import_is_finished_by_the_next_and_a_chat_beside_it_loses_noth
 
     assert (stored("jsonl"), stored("hermes")) == ((count, count), (2, 2))
     assert cli.json("verify")["ok"]
+
+
+COMPOSED, DECOMPOSED = "Jos\u00e9", "Jose\u0301"
+
+
+def humans(cli):
+    return {peer["id"] for peer in cli.json("peers") if peer["kind"] == "human"} - {"user"}
+
+
+@pytest.mark.parametrize("files", [1, 2])
+@pytest.mark.parametrize(("first", "second"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])
+def test_an_author_in_two_normal_forms_is_one_peer(cli, tmp_path, first, second, files):
+    bees = line(1, "I keep bees", author=first)
+    goats = line(2, "I keep goats", author=second, session="s2")
+    if files == 2:
+        cli.json("import", "jsonl", jsonl(tmp_path / "a.jsonl", bees), "--apply")
+    path = jsonl(tmp_path / "b.jsonl", *([goats] if files == 2 else [bees, goats]))
+
+    assert cli.json("import", "jsonl", path)["counts"]["peers"] == 1
+    cli.json("import", "jsonl", path, "--apply")
+
+    assert humans(cli) == {first}
+    for name in (first, second):
+        assert set(recalled(cli, "keep", name)) == {"I keep bees", "I keep goats"}
+    again = cli.json("import", "jsonl", path, "--apply")
+    assert (again["run"], again["counts"]["peers"], again["warnings"]) == (None, 1, [])
+
+
+def test_peers_that_a_store_has_in_both_normal_forms_keep_their_ids(cli, tmp_path):
+    for name in (COMPOSED, DECOMPOSED):
+        cli.json("peer", "add", name)
+    bees = line(1, "I keep bees", author=COMPOSED)
+    goats = line(2, "I keep goats", author=DECOMPOSED, session="s2")
+
+    result = cli.json("import", "jsonl", jsonl(tmp_path / "a.jsonl", bees, goats), "--apply")
+
+    assert humans(cli) == {COMPOSED, DECOMPOSED}
+    assert recalled(cli, "keep", DECOMPOSED) == ["I keep goats"]
+    assert "deltos alias move" in result["warnings"][0]
+
+
+def test_an_identity_map_names_an_author_in_any_normal_form(cli, tmp_path):
+    path = jsonl(
+        tmp_path / "a.jsonl", line(1, "Bees", author=DECOMPOSED), line(2, "Goats", author=COMPOSED)
+    )
+    people = tmp_path / "people.json"
+    people.write_text(json.dumps({"peers": {COMPOSED: "pepe"}}))
+
+    cli.json("import", "jsonl", path, "--identity-map", people, "--apply")
+
+    assert humans(cli) == {"pepe"}

@@ -1,9 +1,10 @@
 """Reading messages from JSON Lines: {"id", "session", "author", "role", "at", "text"}."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...model.people import PeerKind
+from ...text.folding import compose
 from .plan import (
     ImportSource,
     SourceItem,
@@ -27,17 +28,26 @@ def read(path: Path) -> ImportSource:
 
 
 def _items(path: Path) -> Iterator[SourceItem]:
-    kinds: dict[str, PeerKind] = {}
+    authors: dict[str, PeerKind] = {}
     with open_text(path) as file:
         for line, value in source_json(path).stream(file):
             message = _message(SourceRow(value, path, line), line)
-            if kinds.get(message.author) is not PeerKind.HUMAN:
-                kinds[message.author] = _KINDS[message.role]
+            if authors.get(message.author) is not PeerKind.HUMAN:
+                authors[message.author] = _KINDS[message.role]
             yield message
-    if not kinds:
+    if not authors:
         yield SourceWarning("the file holds no messages")
-    for author, kind in kinds.items():
-        yield SourcePerson(author, kind=kind)
+    yield from _people(authors)
+
+
+def _people(authors: Mapping[str, PeerKind]) -> Iterator[SourcePerson]:
+    """Yield the authors. Of those who differ only in Unicode normal form, the first is the peer."""
+    humans = {compose(author) for author, kind in authors.items() if kind is PeerKind.HUMAN}
+    peers: dict[str, str] = {}
+    for author in authors:
+        name = compose(author)
+        kind = PeerKind.HUMAN if name in humans else PeerKind.AI
+        yield SourcePerson(author, None, kind, peers.setdefault(name, author), any_normal_form=True)
 
 
 def _message(entry: SourceRow, line: int) -> SourceMessage:

@@ -12,6 +12,7 @@ from ...model.settings import Settings
 from ...store import journal
 from ...store.changeset import Changeset
 from ...store.undo import IMPORT
+from ...text.folding import compose
 from .plan import (
     ImportCounts,
     ItemOutcome,
@@ -35,8 +36,12 @@ class PeerImporter:
         self._settings = settings
         self._counts = counts
         self.new_peers: set[str] = set()
+        #: The store's peer ids and aliases by their composed form, read when first needed.
+        self._stored_names: dict[str, str] | None = None
 
     def person(self, change: Changeset, person: SourcePerson) -> None:
+        if person.any_normal_form and not person.chosen:
+            person = self._match_normal_forms(change, person)
         people, peer = change.gate.people, person.peer or person.handle
         known = people.find(person.handle) is not None
         wanted = not known or (person.chosen and is_undecided(change, person.handle, {IMPORT}))
@@ -124,6 +129,28 @@ class PeerImporter:
         for outcome in outcomes.values():
             self._counts.add("session_peers", outcome)
         return audience
+
+    def _match_normal_forms(self, change: Changeset, person: SourcePerson) -> SourcePerson:
+        """Point a new handle at the peer that has the same name in another Unicode normal form.
+
+        The handle becomes an alias, so no id changes. Two peers that the store has already are
+        not merged, since each would then see what the other was told in private.
+        """
+        people, handle = change.gate.people, person.handle
+        peer = person.peer or handle
+        if people.find(handle):
+            if people.same(handle, peer):
+                return person
+            self._warn_not_linked(change, handle, peer)
+            return replace(person, peer=None)
+        if self._stored_names is None:
+            names = [each.id for each in people.peers(merged=True)]
+            names += [each.alias for each in people.aliases()]
+            self._stored_names = {compose(name): name for name in names}
+        peer = self._stored_names.get(compose(handle), peer)
+        if peer != handle and is_undecided(change, handle):
+            return replace(person, peer=people.person(peer))
+        return replace(person, peer=None)
 
     def _put_link(self, change: Changeset, link: SourceLink) -> None:
         change.people.link(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,7 +21,7 @@ from ...model.people import ASSISTANT, Audience, PeerKind, Speaker, Viewer
 from ...model.records import Details, Status
 from ...model.time import from_micros, to_micros
 from ...store.validation import sanitised_details
-from ...text.folding import storable
+from ...text.folding import compose, storable
 from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS
 from ...text.secrets import remove_secrets
 from .reading import (
@@ -64,6 +65,8 @@ class SourcePerson:
     link_source: str = "import"
     #: The operator chose `peer`, which outranks a link that was made automatically.
     chosen: bool = False
+    #: The handle is a typed name, so one in another Unicode normal form is the same person.
+    any_normal_form: bool = False
     created_at: datetime | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
@@ -217,7 +220,7 @@ class ImportSource:
     shares_turns: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class IdentityMap:
     """The operator's file that says which peer each of a source's names means."""
 
@@ -246,14 +249,23 @@ class IdentityMap:
         return cls(peers, patterns, names, kinds)
 
     def peer_for(self, handle: str) -> str | None:
+        """Return the peer that the map gives `handle`, in whichever Unicode normal form."""
         matches = (peer for pattern, peer in self.patterns.items() if _matches(pattern, handle))
-        return self.peers.get(handle) or next(matches, None)
+        return (
+            self.peers.get(handle)
+            or self._composed_peers.get(compose(handle))
+            or next(matches, None)
+        )
+
+    @cached_property
+    def _composed_peers(self) -> dict[str, str]:
+        return {compose(name): peer for name, peer in self.peers.items()}
 
     def unmatched(self, people: Collection[SourcePerson]) -> list[str]:
         """Return a warning for each entry that names none of `people`, as a misspelt one would."""
-        handles = {person.handle for person in people}
+        handles = {compose(person.handle) for person in people}
         peers = {person.peer or person.handle for person in people}
-        unused = [name for name in self.peers if name not in handles]
+        unused = [name for name in self.peers if compose(name) not in handles]
         unused += [p for p in self.patterns if not any(_matches(p, handle) for handle in handles)]
         unused += [peer for peer in {**self.display_names, **self.kinds} if peer not in peers]
         return [f"the identity map's {name!r} matches nobody in the source" for name in unused]
@@ -275,6 +287,7 @@ def _names_in(entry: SourceRow, section: str) -> dict[str, str]:
 
 
 def _matches(pattern: str, handle: str) -> bool:
+    pattern, handle = compose(pattern), compose(handle)
     return pattern == handle or (pattern.endswith("*") and handle.startswith(pattern[:-1]))
 
 
