@@ -18,7 +18,6 @@ from typing import IO, Any
 from ...model.errors import InvalidInput
 from ...model.refs import check_name
 from ...model.time import aware
-from ...store.database import connect
 from ...text.decoding import decode, text_stream
 from ...text.json_reader import MAX_LINE_CHARS, JsonReader
 
@@ -50,6 +49,7 @@ _MAX_UNCHECKED_BYTES = 16 << 20
 CONVERSATIONS = re.compile(r"conversations(?:-\d+)?(?: ?\(\d+\))?\.json", re.IGNORECASE)
 
 _ROWS_PER_QUERY = 500
+_LOCK_TIMEOUT = 60.0  # in seconds
 
 
 class BadSource(InvalidInput):
@@ -452,7 +452,7 @@ def open_tables(path: Path, what: str, needed: Mapping[str, str]) -> Iterator[So
         # Opening a closed WAL database, even to read, would leave two files beside it.
         closed = not path.with_name(path.name + "-wal").exists() and _is_wal(path)
         stamp = path.stat().st_mtime_ns
-        with closing(connect(path, "mode=ro&immutable=1" if closed else "mode=ro")) as db:
+        with closing(_connect(path, "mode=ro&immutable=1" if closed else "mode=ro")) as db:
             db.text_factory = partial(_decode_text, path)
             tables = SourceTables(db, path)
             for table, columns in needed.items():
@@ -469,9 +469,13 @@ def open_tables(path: Path, what: str, needed: Mapping[str, str]) -> Iterator[So
         raise BadSource(path, error.strerror or str(error)) from error
 
 
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=_LOCK_TIMEOUT)
+
+
 def _is_wal(path: Path) -> bool:
     """Ask SQLite whether a file is in WAL mode. Reading its header would drop our own locks."""
-    with closing(connect(path, "mode=ro&nolock=1")) as db:
+    with closing(_connect(path, "mode=ro&nolock=1")) as db:
         try:
             db.execute("PRAGMA schema_version")
         except sqlite3.OperationalError as error:  # WAL cannot be read without locks
