@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from deltos import Memory
-from deltos.features.sync import courier
+from deltos.features.sync import worker
 from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.runtime import settings_file
@@ -121,7 +121,7 @@ def turns(folder: Path, database: Database) -> None:
 
     pairs = zip(texts[::2], texts[1::2], strict=True)
     medians = side_by_side({name: partial(turn, name) for name in providers}, pairs)
-    courier.finish_all()
+    worker.finish_all()
     rows = [(name, median, median / medians["none"]) for name, median in medians.items()]
     print_table(("Remote", "`sync_turn`, ms", "Against none"), rows)
 

@@ -94,7 +94,7 @@ COMMANDS = {
     "verify": "operations.admin:verify",
     "sync": "operations.sync:sync",
     "sync keep": "operations.sync:keep",
-    "sync rivals": "operations.sync:rivals",
+    "sync rivals": "operations.sync:list_conflicts",
     "completion": "interfaces.cli.parser:completion",
     "mcp": "interfaces.cli.servers:mcp",
     "serve": "interfaces.cli.servers:serve",

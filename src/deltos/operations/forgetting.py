@@ -183,14 +183,14 @@ def _survivors(gate: Gate, records: Iterable[Record], why: str) -> list[Affected
 def _out_of_reach(
     ctx: RequestContext, gate: Gate, taken: Sequence[Record], erase: bool
 ) -> list[str]:
-    from ..features.sync.bookmarks import remotes  # not with the provider, which loads this module
+    from ..store.sync_state import remotes  # not with the provider, which loads this module
 
     notes = ctx.engine.host.other_copies(taken)
     notes.append(
         "Backups and exports that you made still hold the text. Deltos will not serve it from a "
         "restored backup, but only deleting those files removes it."
     )
-    if remotes(gate.db):
+    if remotes(gate):
         notes.append(
             "Other machines and remotes learn of this at the next sync. If no agent is "
             "running here, run `deltos sync`."

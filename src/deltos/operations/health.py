@@ -9,10 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..contrib.rushdb.account import Account
 from ..features.curation import approval
-from ..features.sync import bookmarks, rivals, trips
-from ..features.sync.postgres.address import SCHEME, Address
+from ..features.sync import conflicts, remotes
 from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
 from ..model.records import Kind, Record, Status
 from ..model.release import VERSION
@@ -22,7 +20,7 @@ from ..retrieval import embedding_models
 from ..retrieval.dense import is_installed
 from ..runtime import incidents
 from ..session import turns, undo
-from ..store import curation_state, integrity, vectors
+from ..store import curation_state, integrity, sync_state, vectors
 from ..store.backup import Salvaged, salvage
 from ..store.gate import Gate
 from ..store.migrations import FORMAT
@@ -152,7 +150,7 @@ def semantic(ctx: RequestContext) -> Finding:
     return Finding({"on": True, "model": settings.embedding_model, "backlog": waiting}, concerns)
 
 
-_ASIDES_SHOWN = 3
+_DEAD_LETTERS_SHOWN = 3
 
 
 def maintenance(ctx: RequestContext) -> Finding:
@@ -166,57 +164,54 @@ def maintenance(ctx: RequestContext) -> Finding:
 
 
 def postgres(ctx: RequestContext) -> Finding:
-    """The database in the settings, or else the one that `deltos sync` last reached."""
-    address = Address.of(ctx.engine)
+    """Check the database in the settings, or else the one that `deltos sync` last reached."""
+    remote = remotes.PostgresRemote.of(ctx.engine)
     with ctx.read() as gate:
-        if address:
-            trips.require_postgres_driver()
-            return _remote_finding(gate, address.name, in_background=True)
-        for remote in bookmarks.remotes(gate.db):
-            if remote.startswith(SCHEME):
-                return _remote_finding(gate, remote, in_background=False)
+        if remote:
+            remotes.require_postgres_driver()
+            return _remote_finding(gate, remote.name, remote.backlog(gate), in_background=True)
+        for name in sync_state.remotes(gate):
+            if name.startswith(remotes.POSTGRES_SCHEME):
+                backlog = sync_state.backlog(gate, name)
+                return _remote_finding(gate, name, backlog, in_background=False)
     return Finding()
 
 
-def rushdb(ctx: RequestContext) -> Finding:
-    if not ctx.settings.rushdb:
-        return Finding()
-    from ..contrib.rushdb.copies import Copies
-
-    remote = Account.from_environment().name
+def optional_remotes(ctx: RequestContext) -> dict[str, Finding]:
     with ctx.read() as gate:
-        return _remote_finding(
-            gate, remote, Copies(gate.db, remote).count_waiting(), in_background=True
-        )
+        return {
+            setting: _remote_finding(gate, remote.name, remote.backlog(gate), in_background=True)
+            for setting, remote in remotes.optional_remotes(ctx.settings).items()
+        }
 
 
 def concurrent_corrections(ctx: RequestContext) -> Finding:
     with ctx.read() as gate:
-        count = sum(1 for _ in rivals.open_rivals(gate))
+        count = sum(1 for _ in conflicts.open_conflicts(gate))
     concern = Concern(f"Concurrent corrections wait for review: {count}.", "deltos sync rivals")
     return Finding({"open": count}, [concern]) if count else Finding()
 
 
-def _remote_finding(gate: Gate, remote: str, queued: int = 0, *, in_background: bool) -> Finding:
-    marks, asides = bookmarks.marks_of(gate.db, remote), bookmarks.asides_of(gate.db, remote)
+def _remote_finding(gate: Gate, remote: str, backlog: int, *, in_background: bool) -> Finding:
+    position, letters = sync_state.position(gate, remote), sync_state.dead_letters(gate, remote)
     command = "deltos sync" if in_background else "deltos sync --postgres URL"
     concerns = [
         Concern(
-            f"Set aside ({aside.direction}): {aside.what}: {aside.reason}.", f"{command} --retry"
+            f"Set aside ({letter.direction}): {letter.what}: {letter.reason}.", f"{command} --retry"
         )
-        for aside in asides[:_ASIDES_SHOWN]
+        for letter in letters[:_DEAD_LETTERS_SHOWN]
     ]
-    if bookmarks.owes_withdrawal(gate.db, remote):
+    if sync_state.has_unsent_withdrawal(gate, remote):
         concerns.append(Concern(f"A forgetting has not reached {remote} yet.", command))
-    if marks.error:
-        concerns.append(Concern(f"The last sync failed: {marks.error}.", command))
+    if position.error:
+        concerns.append(Concern(f"The last sync failed: {position.error}.", command))
     facts = {
         "remote": remote,
         "background": in_background,
-        "backlog": bookmarks.backlog(gate.db, remote) + queued,
-        "set_aside": len(asides),
-        "synced_at": marks.synced_at and iso(marks.synced_at.replace(microsecond=0)),
-        "last_error": marks.error,
+        "backlog": backlog,
+        "set_aside": len(letters),
+        "synced_at": position.synced_at and iso(position.synced_at.replace(microsecond=0)),
+        "last_error": position.error,
     }
     return Finding(facts, concerns)
 
@@ -232,7 +227,7 @@ _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"maintenance": maintenance(ctx)},
     _host,
     lambda ctx: {"postgres": postgres(ctx)},
-    lambda ctx: {"rushdb": rushdb(ctx)},
+    optional_remotes,
     lambda ctx: {"rivals": concurrent_corrections(ctx)},
     lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": ledger(ctx)},
     lambda ctx: {"semantic": semantic(ctx)},

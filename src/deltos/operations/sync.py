@@ -6,11 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from ..contrib.rushdb.account import Account
-from ..features.sync import rivals as rivalry
-from ..features.sync import trips
-from ..features.sync.bookmarks import Exchanged
-from ..features.sync.postgres.address import Address
+from ..features.sync import conflicts
+from ..features.sync.remotes import PostgresRemote, Remote, SyncResult, optional_remotes
 from ..model.errors import InvalidInput, RemoteFailure
 from ..model.people import Audience
 from ..model.records import Record, Status
@@ -28,6 +25,8 @@ from .base import (
 
 
 class SyncParams(Params):
+    """The database to sync with, where it is not the one in the settings."""
+
     postgres: str | None = Field(
         None, repr=False, description="A database's URL; by default the setting postgres_url"
     )
@@ -38,14 +37,16 @@ class SyncParams(Params):
 
 
 @dataclass(frozen=True, slots=True)
-class Synced:
-    exchanges: list[Exchanged]
+class SyncReport:
+    """The result for each remote, and how many conflicts are open afterwards."""
+
+    exchanges: list[SyncResult]
     #: Concurrent corrections that wait for review.
     rivals: int
 
 
 @operation("sync", Effect.WRITES, failed=lambda result: any(e.set_aside for e in result.exchanges))
-def sync(ctx: RequestContext, params: SyncParams) -> Synced:
+def sync(ctx: RequestContext, params: SyncParams) -> SyncReport:
     """Exchange changes with PostgreSQL once, and send to RushDB if that is turned on.
 
     On a new machine this creates the store and fills it. To keep the password out of the list
@@ -53,29 +54,31 @@ def sync(ctx: RequestContext, params: SyncParams) -> Synced:
     """
     engine, exchanges, failures = ctx.engine, [], []
     try:
-        address = Address.of(engine, params.postgres, params.namespace)
+        postgres = PostgresRemote.of(engine, params.postgres, params.namespace)
     except InvalidInput as error:
         if params.postgres is None:
             raise
         raise BadParameter("postgres", str(error)) from None
-    account = Account.from_environment() if ctx.settings.rushdb else None
-    remotes: list[Address | Account] = [each for each in (address, account) if each]
+    remotes: list[Remote] = [postgres] if postgres else []
+    remotes += optional_remotes(ctx.settings).values()
     if not remotes:
         raise InvalidInput(
             "give --postgres URL, or set postgres_url or rushdb with `deltos config`"
         )
     for remote in remotes:
         try:
-            exchanges.append(trips.make(engine, remote, retry=params.retry, progress=ctx.progress))
+            exchanges.append(remote.sync(engine, retry=params.retry, progress=ctx.progress))
         except RemoteFailure as error:  # The other remote may still be waiting for a forgetting.
             failures.append(str(error))
     if failures:
         raise RemoteFailure("; ".join(failures))
-    return Synced(exchanges, len(rivals(ctx)))
+    return SyncReport(exchanges, len(list_conflicts(ctx)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class RivalVersion:
+class ConflictingVersion:
+    """One of the versions of a record that were written at the same time."""
+
     ref: Ref
     text: str
     status: Status
@@ -88,28 +91,32 @@ class RivalVersion:
 
 
 @dataclass(frozen=True, slots=True)
-class Rivalry:
-    served: RivalVersion
-    rival: RivalVersion
+class SyncConflict:
+    """The version of a record that is served, and a concurrent one that lost to it."""
+
+    served: ConflictingVersion
+    rival: ConflictingVersion
 
 
 @operation("sync rivals", for_viewers=True)
-def rivals(ctx: RequestContext, params: Params) -> list[Rivalry]:
+def list_conflicts(ctx: RequestContext, params: Params) -> list[SyncConflict]:
     """List records that two machines changed at the same time, each with the version that lost."""
     with ctx.read() as gate:
         return [
-            Rivalry(RivalVersion.of(head), RivalVersion.of(rival))
-            for head, rival in rivalry.open_rivals(gate)
+            SyncConflict(ConflictingVersion.of(head), ConflictingVersion.of(loser))
+            for head, loser in conflicts.open_conflicts(gate)
         ]
 
 
 class KeepParams(InWorkspace):
+    """The version that settles a conflict."""
+
     ref: Annotated[str, Positional()] = Field(description="Either version, by its ref")
 
 
 @operation("sync keep", Effect.WRITES, for_viewers=True)
-def keep(ctx: RequestContext, params: KeepParams) -> RivalVersion:
+def keep(ctx: RequestContext, params: KeepParams) -> ConflictingVersion:
     """Settle rival versions in favour of one. The others stay in history."""
     with ctx.write("keep") as change:
         chosen = change.gate.locate(params.ref, ctx.workspace(params.workspace))
-        return RivalVersion.of(rivalry.keep(change, chosen))
+        return ConflictingVersion.of(conflicts.resolve(change, chosen))

@@ -4,13 +4,16 @@ They return versions whatever their audience and state, forgotten text included.
 rule keeps this module from everything that answers a reader.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Generator, Iterable
+from contextlib import closing
 from datetime import datetime
 
+from ..model.events import Event
 from ..model.people import Audience
 from ..model.records import Kind, Record, Status
 from ..model.time import to_micros
 from . import rows
+from .cascade import Cascade
 from .gate import Gate
 from .rows import LIST, as_list
 
@@ -36,6 +39,50 @@ def versions_of(gate: Gate, workspace: str, name: str) -> list[Record]:
 def children(gate: Gate, versions: Iterable[str]) -> list[Record]:
     """Return the versions that were derived from any of `versions`."""
     return rows.children(gate._db, versions)
+
+
+def between(gate: Gate, first: int | None, last: int | None) -> Generator[Record, None, None]:
+    """Yield the versions with ids from `first` to `last` in order, reading each only when asked."""
+    query = f"SELECT {rows.COLUMNS} FROM versions WHERE id BETWEEN ? AND ? ORDER BY id"
+    with closing(gate._db.execute(query, (first, last))) as found:
+        yield from map(rows.to_record, found)
+
+
+def forgotten_between(gate: Gate, first: int | None, last: int | None) -> list[Record]:
+    return rows.select(gate._db, "id BETWEEN ? AND ? AND standing = 3", first, last)
+
+
+def rival_versions(gate: Gate) -> list[Record]:
+    """Return the versions that lost to a concurrent one, except messages and card lines."""
+    return rows.select(gate._db, "kind <> 'message' AND kind <> 'card' AND standing = 1")
+
+
+def affected_by(gate: Gate, event: Event) -> list[Record]:
+    """Return every version of the records that an event names or forgot, and all derived ones."""
+    query = "SELECT workspace, name FROM tombstones WHERE event = ?"
+    names = set(gate._db.execute(query, (event.id,)))
+    names |= {(each.workspace, each.name) for each in event.tombstones}
+    names |= {(each.workspace, each.name) for each in event.replacements}
+    roots = [version for name in names for version in versions_of(gate, *name)]
+    return Cascade(gate._db, gate.people).taken_with(roots)
+
+
+def messages_by_role(
+    gate: Gate, session: str | None, role: str | None, audience: Audience
+) -> list[Record]:
+    """Return a session's current messages that have this role and audience."""
+    where = "session = ? AND kind = 'message' AND role = ? AND audience = ? AND standing = 0"
+    return rows.select(gate._db, where, session, role, audience)
+
+
+def count_prompts_before(gate: Gate, prompt: Record) -> int:
+    """Count the user's messages that precede `prompt` in its session, forgotten ones included."""
+    found = gate._db.execute(
+        """SELECT count(DISTINCT name) FROM versions
+           WHERE session = ? AND kind = 'message' AND role = 'user' AND (at, name) < (?, ?)""",
+        (prompt.session, to_micros(prompt.at), prompt.name),
+    )
+    return int(found.fetchone()[0])
 
 
 def facts_worded_like(gate: Gate, text: str) -> list[Record]:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from deltos import Memory
-from deltos.features.sync import courier
+from deltos.features.sync import worker
 from deltos.hosts.hermes.home import Home
 from deltos.model import time
 from deltos.model.people import OPERATOR
@@ -45,12 +45,12 @@ class Machine:
     def served(self):
         """Everything that the gate passes, by ref."""
         with self.store.read(OPERATOR) as gate:
-            found = rows.select(gate.db, "standing = 0")
+            found = rows.select(gate._db, "standing = 0")
             return {r.ref: (r.text, r.audience, r.author) for r in found if not gate.refusal(r)}
 
     def rows(self, query):
         with self.store.read(OPERATOR) as gate:
-            return gate.db.execute(query).fetchall()
+            return gate._db.execute(query).fetchall()
 
     def files(self):
         return b"".join(p.read_bytes() for p in self.home.root.rglob("*") if p.is_file())
@@ -58,12 +58,12 @@ class Machine:
 
 @pytest.fixture(autouse=True)
 def contained(isolated, monkeypatch):
-    """libpq sees none of the user's settings, and no courier outlives its test."""
+    """libpq sees none of the user's settings, and no worker outlives its test."""
     for name in [name for name in os.environ if name.startswith("PG")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     yield
-    courier.finish_all()
+    worker.finish_all()
 
 
 @pytest.fixture(scope="session")
@@ -153,10 +153,10 @@ def rushdb(monkeypatch):
         monkeypatch.setenv("RUSHDB_API_KEY", KEY)
         monkeypatch.setenv("RUSHDB_MEMORY_SCOPE_SALT", "pepper")
         yield stub
-        courier.finish_all()
+        worker.finish_all()
 
 
 @pytest.fixture
 def patient(monkeypatch):
     """On a busy machine, an exchange may take longer than a session's end would wait."""
-    monkeypatch.setattr(courier, "FLUSH_SECONDS", 60)
+    monkeypatch.setattr(worker, "FLUSH_SECONDS", 60)

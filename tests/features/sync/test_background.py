@@ -6,14 +6,14 @@ import sys
 import threading
 import time
 
-from deltos.features.sync import courier
+from deltos.features.sync import worker
 from deltos.model.errors import RemoteFailure
 from deltos.runtime import incidents
 from deltos.runtime.engine import Engine
 from tests.support.waiting import eventually
 
 
-def couriers():
+def workers():
     return [thread for thread in threading.enumerate() if thread.name == "deltos-postgres"]
 
 
@@ -21,7 +21,7 @@ def test_by_default_nothing_is_started_or_contacted(chats, rushdb):
     chat = chats.terminal()
     chat.say("The kiln key hangs behind the poster")
     chat.provider.on_session_end([])
-    assert couriers() == [] and rushdb.requests == []
+    assert workers() == [] and rushdb.requests == []
 
 
 def test_the_end_of_a_session_flushes(laptop, database, monkeypatch, patient):
@@ -58,7 +58,7 @@ def test_turns_go_on_while_the_server_says_nothing(chats, memory):
         url = f"postgresql://ann@127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=600"
         memory.run("config", key="postgres_url", value=url)
         chat = chats.terminal()
-        with silent.accept()[0]:  # The courier is now waiting, for longer than any test.
+        with silent.accept()[0]:  # The worker is now waiting, for longer than any test.
             chat.say("The kiln key hangs behind the poster")
             chat.provider.on_session_end([])
             assert chat.search("kiln") == ["The kiln key hangs behind the poster"]
@@ -70,7 +70,7 @@ def test_what_was_said_during_an_outage_leaves_after_a_restart(laptop, database)
     database.server.kill()
     laptop.chats.terminal().say("The kiln key hangs behind the poster")
     eventually(lambda: laptop.run("status")["postgres"]["last_error"])
-    courier.finish_all()
+    worker.finish_all()
     database.server.start()
     restarted = laptop.chats.terminal()
     eventually(lambda: laptop.run("status")["postgres"]["backlog"] == 0)
@@ -94,32 +94,32 @@ def test_without_the_driver_status_names_the_extra(memory, monkeypatch):
 
 def test_a_back_off_doubles_is_spread_and_has_a_ceiling():
     for failures, longest in ((1, 2), (4, 16), (5000, 300)):
-        waits = {courier.back_off(failures) for _ in range(50)}
+        waits = {worker.back_off(failures) for _ in range(50)}
         assert len(waits) > 40 and all(longest / 2 <= wait <= longest for wait in waits)
 
 
 def test_turns_do_not_cut_a_back_off_short_but_a_flush_does(home, monkeypatch, patient):
-    monkeypatch.setattr(courier, "back_off", lambda _: 3600)
-    engine, trips = Engine(home.store), []
+    monkeypatch.setattr(worker, "back_off", lambda _: 3600)
+    engine, runs = Engine(home.store), []
 
-    def trip(_):
-        trips.append(1)
+    def job(_):
+        runs.append(1)
         raise RemoteFailure("away")
 
-    carrier = courier.worker_for(engine, "postgres", trip)
-    carrier.flush()
+    running = worker.worker_for(engine, "postgres", job)
+    running.flush()
     for _ in range(20):
-        carrier.nudge()
+        running.nudge()
         time.sleep(0.005)
-    assert len(trips) == 1
-    carrier.flush()
-    assert len(trips) == 2
+    assert len(runs) == 1
+    running.flush()
+    assert len(runs) == 2
 
 
-def test_a_courier_ends_with_its_engine(home, patient):
+def test_a_worker_ends_with_its_engine(home, patient):
     engine = Engine(home.store)
-    courier.worker_for(engine, "postgres", lambda _: None).flush()
-    assert couriers()
+    worker.worker_for(engine, "postgres", lambda _: None).flush()
+    assert workers()
     del engine
     gc.collect()
-    eventually(lambda: not couriers())
+    eventually(lambda: not workers())

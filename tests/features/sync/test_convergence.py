@@ -7,8 +7,8 @@ from itertools import count
 
 import pytest
 
-from deltos.features.sync.postgres import rows as log_rows
-from deltos.features.sync.postgres.log import Log
+from deltos.features.sync import log_rows
+from deltos.features.sync.postgres import PostgresLog
 from deltos.model.errors import NotFound, RemoteFailure
 from deltos.model.people import OPERATOR, Audience
 from deltos.model.records import Draft, Kind, Parent
@@ -37,7 +37,7 @@ class World:
 
     def pick(self, machine, *kinds):
         with machine.store.read(OPERATOR) as gate:
-            current = rows.select(gate.db, "standing = 0 ORDER BY text, kind")
+            current = rows.select(gate._db, "standing = 0 ORDER BY text, kind")
             served = [r for r in current if r.kind in kinds and not gate.refusal(r)]
         if not served:
             raise NotFound
@@ -110,24 +110,24 @@ class World:
 
 
 def cut_short(machine, server, rng, monkeypatch):
-    """A sync that loses its answer, its connection or its server after its first parcel."""
-    append, fault = Log.append, rng.choice(["answer", "answer", "server"])
+    """A sync that loses its answer, its connection or its server after its first batch."""
+    append, fault = PostgresLog.append, rng.choice(["answer", "answer", "server"])
 
-    def failing(log, parcel, marks):
-        receipt = append(log, parcel, marks)
+    def failing(log, batch, position):
+        receipt = append(log, batch, position)
         if fault == "answer":
             raise RemoteFailure("the answer was lost")
         server.kill()
         return receipt
 
     with monkeypatch.context() as patch, suppress(RemoteFailure):
-        patch.setattr(Log, "append", failing)
+        patch.setattr(PostgresLog, "append", failing)
         machine.sync()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_three_stores_end_equal(seed, machine, database, meet, clock_off_by, monkeypatch):
-    monkeypatch.setattr(log_rows, "PAGE_ROWS", 7)  # so that most exchanges take several parcels
+    monkeypatch.setattr(log_rows, "PAGE_ROWS", 7)  # so that most exchanges take several batches
     rng, server = random.Random(seed), database.server
     world, machines = World(rng), [machine(name) for name in "abc"]
     for step in range(STEPS):

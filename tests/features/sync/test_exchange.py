@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from deltos.features.sync.postgres import rows as log_rows
-from deltos.features.sync.postgres.log import Log
+from deltos.features.sync import log_rows
+from deltos.features.sync.postgres import PostgresLog
 from deltos.model.errors import InvalidInput
 from deltos.store import curation_state
 
@@ -66,9 +66,7 @@ def test_a_session_keeps_its_title_its_pin_and_its_latest_activity(laptop, desk,
     assert laptop.rows("SELECT pinned FROM sessions") == [(0,)]
 
 
-def test_a_changeset_larger_than_a_parcel_arrives_whole(
-    laptop, desk, meet, monkeypatch, lines_file
-):
+def test_a_changeset_larger_than_a_batch_arrives_whole(laptop, desk, meet, monkeypatch, lines_file):
     monkeypatch.setattr(log_rows, "PAGE_ROWS", 3)
     laptop.run("import jsonl", file=lines_file(*(f"Line {i}" for i in range(9))), apply=True)
     meet(laptop, desk)
@@ -79,8 +77,8 @@ def test_pages_are_cut_by_size(laptop, desk, monkeypatch):
     for number in range(6):
         laptop.memory.put(f"{number} " + "clay " * 200_000)
     laptop.sync()
-    pages, read = [], Log.read
-    monkeypatch.setattr(Log, "read", lambda *given: pages.append(read(*given)) or pages[-1])
+    pages, read = [], PostgresLog.read
+    monkeypatch.setattr(PostgresLog, "read", lambda *given: pages.append(read(*given)) or pages[-1])
     desk.sync()
     assert max(sum(len(row.content or "") for row in page) for page in pages) < 5.1e6
     assert desk.served() == laptop.served()

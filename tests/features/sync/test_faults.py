@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from deltos.features.sync.postgres import connection
-from deltos.features.sync.postgres import rows as log_rows
-from deltos.features.sync.postgres.address import Address
-from deltos.features.sync.postgres.log import Log
+from deltos.features.sync import log_rows, postgres
+from deltos.features.sync.postgres import PostgresLog
+from deltos.features.sync.remotes import PostgresRemote
 from deltos.model.errors import Conflict, RemoteFailure
 from deltos.model.settings import without_password
 from tests.support.postgres import PASSWORD, free_port
@@ -53,7 +52,7 @@ def test_a_malformed_url_is_named_without_its_password(cli, home, url):
     ],
 )
 def test_an_address_shows_neither_user_nor_password(url, server):
-    assert Address.parse(url, "work").name == f"postgresql://{server}#work"
+    assert PostgresRemote.parse(url, "work").name == f"postgresql://{server}#work"
 
 
 def test_a_wrong_password_is_never_printed_or_stored(cli, home, database):
@@ -120,7 +119,7 @@ def test_a_server_that_does_not_answer_is_given_up_on(laptop, desk, database, me
     laptop.memory.remember("Drinks oolong")
     with monkeypatch.context() as patch, psycopg.connect(database.url) as blocker:
         blocker.execute("LOCK deltos.log")
-        patch.setattr(connection, "ANSWER_SECONDS", 0.3)
+        patch.setattr(postgres, "ANSWER_SECONDS", 0.3)
         with pytest.raises(RemoteFailure, match="did not answer"):
             laptop.sync()
     meet(laptop, desk)
@@ -167,14 +166,14 @@ def test_a_restore_during_a_sync_skips_nothing(laptop, desk, meet, tmp_path, mon
     laptop.sync()
     laptop.memory.backup(tmp_path / "backup.db")
     laptop.memory.remember("Drinks oolong")
-    append = Log.append
+    append = PostgresLog.append
 
     def restored_meanwhile(*given):
         laptop.memory.restore(tmp_path / "backup.db", apply=True)
         return append(*given)
 
     with monkeypatch.context() as patch, pytest.raises(Conflict, match="restored"):
-        patch.setattr(Log, "append", restored_meanwhile)
+        patch.setattr(PostgresLog, "append", restored_meanwhile)
         laptop.sync()
     laptop.memory.remember("Keeps two goats")
     meet(laptop, desk)

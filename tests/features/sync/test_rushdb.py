@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from deltos.contrib.rushdb import recall
-from deltos.features.sync import courier
+from deltos.features.sync import worker
 from deltos.model.errors import BadSettings, RemoteFailure
 from deltos.runtime import incidents
 from tests.support.needs import need_module
@@ -304,7 +304,7 @@ class TestRecall:
         chat = chats.direct("1001")
         chat.say(HERON + " and so on" * 1000)
         flush(chat)
-        courier.finish_all()
+        worker.finish_all()
         memory.forget(memory.recall("heron").items[0].ref, apply=True)
         memory.restore(tmp_path / "backup.db", apply=True)
         assert "weir" not in chat.begin("Where does the heron nest?")

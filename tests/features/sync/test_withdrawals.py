@@ -2,7 +2,7 @@
 
 import pytest
 
-from deltos.features.sync.postgres.log import Log
+from deltos.features.sync.postgres import PostgresLog
 
 STAMPS = "Collects triangular stamps"
 
@@ -72,17 +72,17 @@ def test_a_sender_that_is_overtaken_by_an_erase_does_not_send_the_words(
 ):
     desk.memory.correct(shared, "Collects round stamps")
     laptop.memory.forget(shared, erase=True, apply=True)
-    append, dumps = Log.append, []
+    append, dumps = PostgresLog.append, []
 
-    def overtaken(log, parcel, marks):
+    def overtaken(log, batch, position):
         if not dumps:
             dumps.append("")
             laptop.sync()
-        receipt = append(log, parcel, marks)
+        receipt = append(log, batch, position)
         dumps.append(database.dump())
         return receipt
 
-    monkeypatch.setattr(Log, "append", overtaken)
+    monkeypatch.setattr(PostgresLog, "append", overtaken)
     desk.sync()
     assert len(dumps) > 2 and "stamps" not in "".join(dumps)
 

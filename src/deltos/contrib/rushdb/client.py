@@ -1,36 +1,181 @@
-"""RushDB's HTTP API: upsert, delete and search."""
+"""RushDB's HTTP API, and the records and ids that `rushdb-hermes-memory` keeps in it."""
 
+import hashlib
 import json
 import ssl
 import time
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
 from functools import cache
 from typing import Any, Self
 
 import httpx
 
+from ...hosts.hermes.platforms import LOCAL_PLATFORMS
 from ...model.errors import RemoteFailure
-from .account import Account, Embedding
-from .contract import MAX_QUERY, PARTICIPANT, Copy, Document, Json, Label, Scope, bounded
+from ...model.people import Audience
+from ...model.time import iso
+from ...store.rushdb_copies import CopyKey
+from .remote import EmbeddingService, RushAccount
+
+MAX_TEXT = 6000
+MAX_QUERY = 4000
+PARTICIPANT = "participantScopeHash"
+#: Deltos's one addition to a record: the ref that it stands for.
+REF = "deltosRef"
+
+Json = dict[str, Any]
+
+_IN_EVERY_ID = ("schemaVersion", "eventType", "runtime", "agentId", "profileId", "sourceEventId")
+
+
+class RushLabel(StrEnum):
+    """The two kinds of record in RushDB: a turn, and a fact."""
+
+    EPISODE = "EPISODE"
+    FACT = "MEMORY_FACT"
+
+    @property
+    def id_field(self) -> str:
+        return "eventId" if self is RushLabel.EPISODE else "factId"
+
+    @property
+    def searched_field(self) -> str:
+        return "summary" if self is RushLabel.EPISODE else "text"
+
+
+_IN_THE_ID = {
+    RushLabel.EPISODE: (
+        *_IN_EVERY_ID,
+        "externalSessionId",
+        "turnIndex",
+        "userText",
+        "assistantText",
+    ),
+    RushLabel.FACT: (*_IN_EVERY_ID, PARTICIPANT, "subjectKey", "kind", "text"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RushScope:
+    """Whose records these are. Every search and every deletion is confined to one scope."""
+
+    profile: str
+    participant: str
+
+    @classmethod
+    def of(cls, audience: Audience, platform: str | None, profile: str, salt: str) -> Self:
+        """Return an audience's scope. A group has its own, so it never searches private records."""
+        where, colon, account = (audience.handle or "").partition(":")
+        if audience.startswith("chat:"):
+            where, account = "group", audience.removeprefix("chat:")
+        elif not colon:
+            where, account = platform if platform in LOCAL_PLATFORMS else "cli", "local-profile"
+        parts = "\x1f".join(part.strip() for part in (where or "", profile, account))
+        return cls(profile, _sha256(f"{salt}\x1e{parts}"))
+
+    @property
+    def fields(self) -> Json:
+        return {
+            "agentId": self.profile,
+            "profileId": self.profile,
+            "privacyScope": "private",
+            PARTICIPANT: self.participant,
+            "sandboxEligible": False,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class RushRecord:
+    """A record as it is sent to RushDB."""
+
+    label: RushLabel
+    data: Json
+
+    @property
+    def key(self) -> CopyKey:
+        return CopyKey(self.label, self.data[self.label.id_field], self.data[PARTICIPANT])
+
+
+def truncate(text: str, limit: int = MAX_TEXT) -> str:
+    text = text.replace("\x00", "").strip()
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def episode_record(
+    scope: RushScope, session: str, index: int, said: str, reply: str, at: datetime, *, direct: bool
+) -> RushRecord:
+    said, reply = truncate(said), truncate(reply)
+    data = {
+        "eventType": "episode",
+        "externalSessionId": session,
+        "sourceEventId": "",
+        "turnIndex": index,
+        "userText": said,
+        "assistantText": reply,
+        "summary": truncate(f"User: {said}\nAssistant: {reply}"),
+        "conversationKind": "direct" if direct else "group",
+        "trustClass": "mixed",
+        "originClass": "conversation",
+        "observedAt": iso(at.replace(microsecond=0)),
+        "provenance": "hermes:sync_turn",
+    }
+    return _record(RushLabel.EPISODE, scope, data)
+
+
+def fact_record(
+    scope: RushScope, session: str, target: str, text: str, at: datetime, *, action: str
+) -> RushRecord:
+    data = {
+        "eventType": "fact",
+        "text": truncate(text),
+        "kind": target,
+        "subjectKey": target,
+        "confidence": 1.0,
+        "active": True,
+        "sourceEventId": session,
+        "validFrom": iso(at.replace(microsecond=0)),
+        "trustClass": "trusted",
+        "provenance": f"hermes:memory_write:{action}",
+    }
+    return _record(RushLabel.FACT, scope, data)
+
+
+def _record(label: RushLabel, scope: RushScope, own: Json) -> RushRecord:
+    data = {"schemaVersion": 1, "runtime": "hermes", "visibility": "participant"}
+    data |= scope.fields | own
+    named = {name: data[name] for name in _IN_THE_ID[label]}
+    stable = json.dumps(named, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    return RushRecord(label, data | {label.id_field: _sha256(stable)})
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
 
 WRITE_SECONDS = 15.0
-HITS = 8
+MAX_HITS = 8
 
-_LONGEST_ANSWER = 4 << 20
+_MAX_ANSWER = 4 << 20
 _SIMILARITY = "cosine"
 
 
-class Refused(RemoteFailure):
+class RecordRejected(RemoteFailure):
     """The server will not take this one record, however often it is offered."""
 
 
-class Stumbled(RemoteFailure):
+class RetryableError(RemoteFailure):
     """The server failed on this record, which may be the fault of either."""
 
 
-class Client:
-    """Use it in a `with` block. No message repeats an answer, which might quote a conversation."""
+class RushClient:
+    """A connection to RushDB, for use in a `with` block.
 
-    def __init__(self, account: Account, seconds: float = WRITE_SECONDS) -> None:
+    No error message repeats an answer, which might quote a conversation.
+    """
+
+    def __init__(self, account: RushAccount, seconds: float = WRITE_SECONDS) -> None:
         self._account = account
         self._seconds = seconds
         self._has_indexes = False
@@ -42,15 +187,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def upsert(self, document: Document) -> None:
-        label, embedding = document.label, self._account.embedding
+    def upsert(self, record: RushRecord) -> None:
+        label, embedding = record.label, self._account.embedding
         # An episode's id leaves out who spoke, so by itself it could merge two people's turns.
-        keys = [label.id_field, PARTICIPANT] if label is Label.EPISODE else [label.id_field]
+        keys = [label.id_field, PARTICIPANT] if label is RushLabel.EPISODE else [label.id_field]
         options = {"returnResult": True, "suggestTypes": True, "mergeStrategy": "append"}
-        body: Json = {"label": label, "data": document.data, "options": options | {"mergeBy": keys}}
+        body: Json = {"label": label, "data": record.data, "options": options | {"mergeBy": keys}}
         if embedding:
             self._ensure_indexes(embedding)
-            vector = self._embed(embedding, document.data[label.searched_field])
+            vector = self._embed(embedding, record.data[label.searched_field])
             body["vectors"] = [
                 {
                     "propertyName": label.searched_field,
@@ -58,56 +203,56 @@ class Client:
                     "similarityFunction": _SIMILARITY,
                 }
             ]
-        self._ctx("POST", "/records", body)
+        self._call("POST", "/records", body)
 
-    def delete(self, copy: Copy) -> None:
-        where = {copy.label.id_field: copy.id, PARTICIPANT: copy.participant}
-        self._ctx("POST", "/records/delete", {"labels": [copy.label], "where": where})
+    def delete(self, key: CopyKey) -> None:
+        where = {RushLabel(key.label).id_field: key.id, PARTICIPANT: key.participant}
+        self._call("POST", "/records/delete", {"labels": [key.label], "where": where})
 
-    def question(self, prompt: str) -> Json:
-        """`prompt` as `search` takes it."""
+    def query(self, prompt: str) -> Json:
+        """Turn a prompt into the query that `search` takes, embedding it if need be."""
         if embedding := self._account.embedding:
             return {"queryVector": self._embed(embedding, prompt)}
-        return {"query": bounded(prompt, MAX_QUERY)}
+        return {"query": truncate(prompt, MAX_QUERY)}
 
-    def search(self, scope: Scope, label: Label, question: Json) -> list[object]:
-        """The hits as they came, unchecked."""
-        where = scope.fields | ({"active": True} if label is Label.FACT else {})
+    def search(self, scope: RushScope, label: RushLabel, query: Json) -> list[object]:
+        """Return the hits as they came, unchecked."""
+        where = scope.fields | ({"active": True} if label is RushLabel.FACT else {})
         body = {"labels": [label], "propertyName": label.searched_field, "where": where}
-        return self._listing(self._ctx("POST", "/ai/search", body | {"limit": HITS} | question))[
-            :HITS
+        return self._listing(self._call("POST", "/ai/search", body | {"limit": MAX_HITS} | query))[
+            :MAX_HITS
         ]
 
-    def _ensure_indexes(self, embedding: Embedding) -> None:
+    def _ensure_indexes(self, embedding: EmbeddingService) -> None:
         if self._has_indexes:
             return
         try:
             present = {
                 (index.get("label"), index.get("propertyName"))
-                for index in self._listing(self._ctx("GET", "/ai/indexes"))
+                for index in self._listing(self._call("GET", "/ai/indexes"))
                 if isinstance(index, dict) and index.get("sourceType") == "external"
                 if str(index.get("dimensions")) == str(embedding.dimensions)
             }
-            for label in Label:
+            for label in RushLabel:
                 if (label, label.searched_field) not in present:
                     index = {"label": label, "propertyName": label.searched_field, "external": True}
                     shape = {"dimensions": embedding.dimensions, "similarityFunction": _SIMILARITY}
-                    self._ctx("POST", "/ai/indexes", index | shape)
-        except (Refused, Stumbled) as error:  # no fault of the record that is waiting
+                    self._call("POST", "/ai/indexes", index | shape)
+        except (RecordRejected, RetryableError) as error:  # no fault of the record that is waiting
             raise RemoteFailure(f"{error}, for its embedding indexes") from None
         self._has_indexes = True
 
-    def _embed(self, embedding: Embedding, text: str) -> list[float]:
+    def _embed(self, embedding: EmbeddingService, text: str) -> list[float]:
         who = f"the embedding service at {embedding.url}"
         body = {"model": embedding.model, "dimensions": embedding.dimensions}
         try:
             answer = self._request(
                 *(who, "POST", f"{embedding.url}/embeddings", embedding.key),
-                body | {"input": [bounded(text, MAX_QUERY)]},
+                body | {"input": [truncate(text, MAX_QUERY)]},
             )
             vector = [float(number) for number in answer["data"][0]["embedding"]]
-        except Refused as error:  # as likely the model's name as this text
-            raise Stumbled(str(error)) from None
+        except RecordRejected as error:  # as likely the model's name as this text
+            raise RetryableError(str(error)) from None
         except (LookupError, TypeError, ValueError):
             vector = []
         if len(vector) != embedding.dimensions:
@@ -120,12 +265,12 @@ class Client:
             raise RemoteFailure(f"RushDB at {self._account.url} did not answer with a list")
         return found
 
-    def _ctx(self, method: str, path: str, body: Json | None = None) -> Json:
+    def _call(self, method: str, path: str, body: Json | None = None) -> Json:
         account = self._account
         who = f"RushDB at {account.url}"
         answer = self._request(who, method, account.url + path, account.key, body)
         if answer.get("success") is False:
-            raise Stumbled(f"{who} answered that it had failed")
+            raise RetryableError(f"{who} answered that it had failed")
         return answer
 
     def _request(self, who: str, method: str, url: str, key: str, body: Json | None) -> Json:
@@ -136,8 +281,8 @@ class Client:
                 _require_success(who, response.status_code)
                 for chunk in response.iter_bytes():
                     received += chunk
-                    if len(received) > _LONGEST_ANSWER:
-                        raise RemoteFailure(f"{who} answered with over {_LONGEST_ANSWER:,} bytes")
+                    if len(received) > _MAX_ANSWER:
+                        raise RemoteFailure(f"{who} answered with over {_MAX_ANSWER:,} bytes")
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("it trickles")
         except httpx.TimeoutException:
@@ -157,9 +302,9 @@ def _require_success(who: str, status: int) -> None:
     if status in (401, 403):
         raise RemoteFailure(f"{who} refuses the key, or lets it only read (HTTP {status})")
     if status in (400, 409, 413, 422):
-        raise Refused(f"{who} refuses it (HTTP {status})")
+        raise RecordRejected(f"{who} refuses it (HTTP {status})")
     if status == 500:
-        raise Stumbled(f"{who} failed (HTTP 500)")
+        raise RetryableError(f"{who} failed (HTTP 500)")
     if status >= 300:
         advice = "; check the URL" if status < 400 or status in (404, 405) else ""
         raise RemoteFailure(f"{who} answered HTTP {status}{advice}")
@@ -167,5 +312,5 @@ def _require_success(who: str, status: int) -> None:
 
 @cache
 def _certificates() -> ssl.SSLContext:
-    """Loading them takes a good part of a recall's budget, so it is done once."""
+    """Load the certificates once, since that takes a good part of a recall's budget."""
     return httpx.create_ssl_context()

@@ -1,1 +1,1 @@
-"""Sharing a store: with other machines through PostgreSQL, and with RushDB."""
+"""Syncing a store with other machines through PostgreSQL, and with optional remotes."""

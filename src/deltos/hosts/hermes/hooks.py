@@ -150,31 +150,30 @@ MAINTENANCE = SessionHooks(JOB, at_register=_offer_skill, after_turn=_maintain_i
 
 
 if TYPE_CHECKING:
-    from ...features.sync.courier import SyncWorker
+    from ...features.sync.worker import SyncWorker
 
 
-def _trip(engine: Engine) -> None:
-    from ...features.sync import trips
-    from ...features.sync.postgres.address import Address
+def _sync_postgres(engine: Engine) -> None:
+    from ...features.sync.remotes import PostgresRemote
 
-    if address := Address.of(engine):
-        trips.make(engine, address)
+    if remote := PostgresRemote.of(engine):
+        remote.sync(engine)
 
 
-def _courier(ctx: RequestContext) -> "SyncWorker":
-    from ...features.sync.courier import worker_for
+def _sync_worker(ctx: RequestContext) -> "SyncWorker":
+    from ...features.sync.worker import worker_for
 
-    return worker_for(ctx.engine, POSTGRES.name, _trip)
+    return worker_for(ctx.engine, POSTGRES.name, _sync_postgres)
 
 
 def _nudge(ctx: RequestContext, *_: object) -> None:
     if ctx.settings.postgres_url:
-        _courier(ctx).nudge()
+        _sync_worker(ctx).nudge()
 
 
 def _flush(ctx: RequestContext, session: Session) -> None:
     if ctx.settings.postgres_url:
-        _courier(ctx).flush()
+        _sync_worker(ctx).flush()
 
 
 POSTGRES = SessionHooks("postgres", at_start=_nudge, after_turn=_nudge, at_end=_flush)

@@ -72,7 +72,7 @@ def _features() -> list[SessionHooks]:
         hooks.MAINTENANCE,
         hooks.POSTGRES,
         hooks.RETENTION,
-        load("contrib.rushdb.hooks:RUSHDB"),
+        load("contrib.rushdb.remote:RUSHDB"),
     ]
 
 

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from ...operations.maintenance import BulkConsolidationPlan, ConsolidationPlan, Decided
     from ...operations.records import Reading
     from ...operations.review import PacketJson, Patched
-    from ...operations.sync import Rivalry, RivalVersion, Synced
+    from ...operations.sync import ConflictingVersion, SyncConflict, SyncReport
     from ...retrieval.typed_search import Found
 
 View = Callable[[Any], None]
@@ -570,7 +570,7 @@ def _import_next_steps(reports: list[ImportReport], run: str | None, backup: Pat
         )
 
 
-def _synced(result: Synced) -> None:
+def _synced(result: SyncReport) -> None:
     for each in result.exchanges:
         moved = f"sent {each.sent:,}, received {each.received:,}"
         say(f"{each.remote}: {moved if each.sent or each.received else 'nothing new'}")
@@ -586,14 +586,14 @@ def _synced(result: Synced) -> None:
         note(f"Concurrent corrections wait for review: {result.rivals}. See `deltos sync rivals`.")
 
 
-def _kept(side: RivalVersion) -> None:
+def _kept(side: ConflictingVersion) -> None:
     say(f"Kept [{side.ref.short}] {side.text}")
 
 
-def _rivalries(rivalries: list[Rivalry]) -> None:
+def _conflicts(conflicts: list[SyncConflict]) -> None:
     rows = [
         (role, s.ref.short, f"{s.written:%Y-%m-%d %H:%M}", s.status, s.audience, s.text)
-        for each in rivalries
+        for each in conflicts
         for role, s in (("served", each.served), ("rival", each.rival))
     ]
     table(("", "Ref", "Written", "Status", "Audience", "Text"), rows)
@@ -644,7 +644,7 @@ VIEWS: dict[str, View | str] = {
     "status": _status,
     "sync": _synced,
     "sync keep": _kept,
-    "sync rivals": _rivalries,
+    "sync rivals": _conflicts,
     "typed-search": _found,
     "undo": _undone,
     "verify": _verified,

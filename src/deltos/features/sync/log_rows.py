@@ -1,4 +1,7 @@
-"""Entries as rows of the log. The words have a column of their own, so that it can be blanked."""
+"""The rows of the shared log, and how the store's entries are packed into them.
+
+Text has a column of its own, so that it can be redacted when it is forgotten.
+"""
 
 import hashlib
 import json
@@ -6,12 +9,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ....model.errors import InvalidInput
-from ....model.events import Event
-from ....model.people import Alias, Peer, SessionInfo
-from ....model.refs import Ref, check_name
-from ....store import interchange
-from ....store.interchange import Entry, Key, Membership, Version
+from ...model.errors import InvalidInput
+from ...model.events import Event
+from ...model.people import Alias, Peer, SessionInfo
+from ...model.refs import Ref, check_name
+from ...store import interchange
+from ...store.interchange import Entry, Key, Membership, Version
 
 #: One transaction moves this many rows, and stops at the row that passes this size.
 PAGE_ROWS = 2000
@@ -20,11 +23,13 @@ ANY_CLOCK = (1 << 63) - 1
 #: The body of a row that says that an alias, a peer or a pin is no more.
 ABSENT = "null"
 
-_WORDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_json")}
+_TEXT_FIELDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_json")}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class RowKind(StrEnum):
+    """What a row of the log describes."""
+
     VERSION = "version"
     EVENT = "event"
     KEY = "key"
@@ -36,12 +41,12 @@ class RowKind(StrEnum):
     DROP = "drop"
 
 
-class Row(NamedTuple):
-    """The first four fields are its id, so sending a change twice adds it once."""
+class LogRow(NamedTuple):
+    """One change in the log. Its first four fields are its id, so sending it twice adds it once."""
 
     kind: str
     key: str
-    #: Tells apart the values of one key, or the lives of something that was made again.
+    #: Tells apart the values of one key, or the incarnations of something that was made again.
     clock: int
     digest: str
     body: str
@@ -55,8 +60,8 @@ class Row(NamedTuple):
         return f"{self.kind[:20]} {self.key[:80]}"
 
 
-class Blank(NamedTuple):
-    """Asks the server to remove the words of this key's rows, up to this clock."""
+class Redaction(NamedTuple):
+    """A request to remove the text of one key's rows from the log, up to this clock."""
 
     kind: str
     key: str
@@ -64,24 +69,24 @@ class Blank(NamedTuple):
 
 
 @dataclass(slots=True)
-class Parcel:
-    """What one transaction sends."""
+class PushBatch:
+    """The rows and redactions that one transaction sends."""
 
     #: The first changeset that it draws on, and the last that it completes.
     first: int
     through: int
-    rows: list[Row] = field(default_factory=list)
-    blanks: set[Blank] = field(default_factory=set)
+    rows: list[LogRow] = field(default_factory=list)
+    redactions: set[Redaction] = field(default_factory=set)
     withdraws: bool = False
     size: int = 0
 
-    def add(self, row: Row) -> None:
+    def add(self, row: LogRow) -> None:
         self.rows.append(row)
         self.size += len(row.body) + len(row.content or "")
 
     @property
     def is_full(self) -> bool:
-        return max(len(self.rows), len(self.blanks)) >= PAGE_ROWS or self.size >= PAGE_BYTES
+        return max(len(self.rows), len(self.redactions)) >= PAGE_ROWS or self.size >= PAGE_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +97,7 @@ class Drop:
 
 
 #: What a row says. A pin is `True`, and whatever is no more is `None`.
-Value = Entry | Drop | bool | None
+RowValue = Entry | Drop | bool | None
 
 
 def digest(text: str) -> str:
@@ -100,25 +105,29 @@ def digest(text: str) -> str:
 
 
 def body_of(value: Peer | Alias | bool | None) -> str:
+    """Return the body of the row for a peer, alias or pin, which is `ABSENT` for `None`."""
     return _to_json(interchange.encode(value) if isinstance(value, Peer | Alias) else value)
 
 
-def pack(entry: Entry, clock: int = 0) -> Row:
+def pack(entry: Entry, clock: int = 0) -> LogRow:
+    """Turn an entry into a row, with its text in `content` and the rest in `body`."""
     body = interchange.encode(entry)
-    words = {name: body.pop(name) for name in _WORDS.get(type(entry), ()) if name in body}
+    words = {name: body.pop(name) for name in _TEXT_FIELDS.get(type(entry), ()) if name in body}
     content = _to_json(words) if words else None
     # A session gains a title, and a membership a chat, without becoming another.
     variant = content if isinstance(entry, SessionInfo) else body.get("chat")
     kind, key = _identity(entry)
-    return Row(kind.value, key, clock, digest(variant) if variant else "", _to_json(body), content)
+    return LogRow(
+        kind.value, key, clock, digest(variant) if variant else "", _to_json(body), content
+    )
 
 
-def pack_drop(ref: Ref, life: int) -> Row:
-    return Row(RowKind.DROP.value, ref.version, life, "", _to_json(ref))
+def pack_drop(ref: Ref, incarnation: int) -> LogRow:
+    return LogRow(RowKind.DROP.value, ref.version, incarnation, "", _to_json(ref))
 
 
-def unpack(row: Row) -> Value:
-    """Raises `InvalidInput` for a row that Deltos cannot have written."""
+def unpack(row: LogRow) -> RowValue:
+    """Return what a row says. Raises `InvalidInput` if Deltos cannot have written it."""
     check_name(row.key, "its key", limit=2048)
     if not 0 <= row.clock < 1 << 62:
         raise InvalidInput("its clock is out of range")

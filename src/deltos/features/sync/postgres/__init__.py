@@ -1,1 +1,0 @@
-"""PostgreSQL as the meeting point: one ordered log for each namespace."""
