@@ -35,7 +35,7 @@ _INSTRUCTIONS = (
 )
 
 
-class McpSearchArgs(shared.SearchLimits):
+class McpSearchArgs(shared.SearchScope):
     """The arguments of `memory_search`."""
 
     query: str = Field(description="What to look for, in plain words")

@@ -60,7 +60,7 @@ def error_json(failure: ToolFailure) -> str:
 # Reading
 
 
-class SearchArgs(shared.SearchLimits):
+class SearchArgs(shared.SearchScope):
     """The arguments of `memory_search`."""
 
     query: str | None = Field(None, description="What to look for")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_RESULTS = 200
 
 
-class SearchLimits(Params):
+class SearchScope(Params):
     """The period that a search covers, and how many results it gives."""
 
     since: Timestamp | None = Field(None, description="ISO date")
@@ -48,16 +48,16 @@ class ForgetRequest(Params):
     apply: bool = Field(False, description="false previews")
 
 
-def search(ctx: RequestContext, limits: SearchLimits, about: str | None, **more: Any) -> Recalled:
+def search(ctx: RequestContext, scope: SearchScope, about: str | None, **more: Any) -> Recalled:
     """Run `recall`, and note what it showed. A search that could not run raises."""
     from ..operations import recall
 
     found = recall.recall(
         ctx,
         about=resolve_person(ctx, about),
-        since=limits.since,
-        until=limits.until,
-        limit=min(limits.limit, MAX_RESULTS),
+        since=scope.since,
+        until=scope.until,
+        limit=min(scope.limit, MAX_RESULTS),
         **more,
     )
     recall.require_search_ran(ctx, found)

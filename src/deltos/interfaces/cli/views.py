@@ -614,6 +614,7 @@ VIEWS: dict[str, View | str] = {
     "config": _settings,
     "consolidate": _pair_plan,
     "context": _block,
+    "session context": _block,
     "correct": _revised,
     "doctor": _diagnosis,
     "explain": _explanation,

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from ...model import errors
 from ...model.errors import DeltosError
 from ...model.results import Item, Recalled
-from ...operations.base import BadParameter, Operation, RequestContext, parse
+from ...operations.base import BadParameter, Effect, Operation, RequestContext, parse
 from ...text.quoting import shorten
 
 PREFIX = "/v1"
@@ -121,7 +121,9 @@ class RequestLimits:
         self, operation: Operation[Any, Any], ctx: RequestContext, arguments: Mapping[str, object]
     ) -> Any:
         """Run an operation. An argument above a limit is refused, and a default is lowered."""
-        if self._by_parameter().keys().isdisjoint(operation.params.model_fields):
+        # `invoke` must refuse such a call for what it is, whatever its arguments.
+        is_refused = ctx.read_only and operation.effect is not Effect.READS
+        if is_refused or self._by_parameter().keys().isdisjoint(operation.params.model_fields):
             return operation.invoke(ctx, arguments)
         wanted = dict(parse(operation.params, arguments))
         if "budget" in wanted:
