@@ -76,6 +76,12 @@ def test_showing_a_result_imports_no_other_command(memory):
     assert not [name for name in modules if name.startswith(("deltos.contrib", "rich.progress"))]
 
 
+def test_status_in_json_imports_neither_rich_nor_contrib(memory):
+    modules = imported_by("status", "--json")
+
+    assert not [name for name in modules if name.startswith(("rich", "deltos.contrib"))]
+
+
 @pytest.mark.parametrize("before", [[], ["--db", "status"], ["--db=x.db"]])
 def test_a_first_word_loads_all_its_subcommands_and_no_others(before):
     for first in FIRST_WORDS:

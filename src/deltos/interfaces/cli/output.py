@@ -1,4 +1,7 @@
-"""Printing for people. Stored text is never read as markup or as terminal controls."""
+"""Printing for people. Stored text is never read as markup or as terminal controls.
+
+`rich` is imported where it is used, because `--json` and `--help` start faster without it.
+"""
 
 import json
 import sys
@@ -7,32 +10,35 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeGuard
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from ...operations.base import Progress
 from ...text.quoting import visible
 
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
 _PIPED_WIDTH = 200
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else _PIPED_WIDTH
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def say(text: str = "", style: str = "") -> None:
-    console().print(Text(visible(text), style), soft_wrap=True)
+def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    from rich.text import Text
+
+    console(stderr=stderr).print(Text(visible(text), style), soft_wrap=True)
 
 
 def note(text: str) -> None:
     """Print, on standard error, a remark that is not part of the answer."""
-    console(stderr=True).print(Text(visible(text), "yellow"), soft_wrap=True)
+    say(text, "yellow", stderr=True)
 
 
 def confirm(question: str) -> bool:
@@ -40,6 +46,7 @@ def confirm(question: str) -> bool:
     if not sys.stdin.isatty():
         return False
     from rich.prompt import Confirm
+    from rich.text import Text
 
     try:
         return Confirm.ask(Text(question), default=False, console=console(stderr=True))
@@ -71,6 +78,10 @@ def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
     """Print a table in which long columns wrap, and short ones such as refs stay whole."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     cells = [[cell(value) for value in row] for row in rows]
     if title:
         say(title, "bold")
@@ -89,6 +100,9 @@ def table(
 
 def pairs(values: Iterable[tuple[str, object]]) -> None:
     """Print names beside their values, leaving out the empty ones."""
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -136,7 +150,9 @@ def _is_rows(value: object) -> TypeGuard[list[Any]]:
     return isinstance(value, list) and bool(value) and _named_values(value[0]) is not None
 
 
-def _print_trimmed(grid: Table) -> None:
+def _print_trimmed(grid: "Table") -> None:
+    from rich.text import Text
+
     out = console()
     for segments in out.render_lines(grid, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
