@@ -48,6 +48,9 @@ def live(home, memory):
         workspace="studio",
     )
     memory.learn("Dry pots before the kiln", trace="Fired them wet", feedback="They burst")
+    cued = memory.remember("Is allergic to bee stings", applies_to=["picnic"], importance=3)
+    memory.run("profile pin", ref=cued.ref)
+    memory.run("profile dismiss", ref=memory.recall("bakery").items[0].ref)
     memory.forget(about=FORGOTTEN, apply=True)
     memory.forget(about=ERASED, erase=True, apply=True)
 

@@ -41,7 +41,7 @@ def test_the_last_conversation_is_given_in_order(chats, prompt):
 
 @pytest.mark.parametrize("prompt", ["What do you know about me?", "Who am I?"])
 def test_people_are_told_what_they_said_of_themselves(chats, prompt):
-    assert quoted(chats.terminal().begin(prompt)) == ["I keep newts. Last time they escaped."]
+    assert quoted(chats.terminal().begin(prompt)) == ["I keep newts"]
     assert quoted(chats.direct("1001").begin(prompt)) == ["I breed moths"]
     assert chats.direct("1002").begin(prompt) == ""
 

@@ -61,7 +61,7 @@ def test_an_english_model_does_not_gate_other_languages(semantic, chats, memory)
 
     assert "лодку" in memory.context("зелёная лодка").text
     assert "车库" in memory.context("自行车在哪里？").text
-    assert memory.context("Какая столица Франции?").text == ""
+    assert memory.context("Какая столица Франции?").text == memory.context("").text
 
 
 def test_a_lagging_index_is_degraded_with_its_backlog(filled, memory):
@@ -117,7 +117,7 @@ def test_embedding_resumes_after_a_kill(filled, memory, home):
 import os, sys
 from deltos.runtime.engine import Engine
 from pathlib import Path
-Engine(Path(sys.argv[1])).retriever().work(lambda size: os._exit(9))
+Engine(Path(sys.argv[1])).retriever().work(lambda size: not size or os._exit(9))
 """
     assert subprocess.run([sys.executable, "-c", script, home.store]).returncode == 9
 
@@ -187,7 +187,7 @@ def test_an_endpoint_can_embed_and_its_failure_only_degrades(
     memory.run("config", key="embedding_url", value=f"http://127.0.0.1:{endpoint.server_port}/v1")
     memory.index()
     assert "cat" in memory.recall(PARAPHRASE).items[0].text
-    assert memory.context("Who wrote Don Quixote?").text == ""
+    assert memory.context("Who wrote Don Quixote?").text == memory.context("").text
     assert endpoint.keys == {"Bearer letmein"}
 
     if fault == "dead":

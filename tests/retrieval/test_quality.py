@@ -36,7 +36,8 @@ def test_off_topic_prompts_inject_nothing(remembered):
         remembered.context(prompt, peer="user") for prompt in off_topic_prompts(held_out=True)
     )
 
-    assert share(block.text == "" for block in blocks) >= 0.95
+    profile = remembered.context("", peer="user").text
+    assert share(block.text == profile for block in blocks) >= 0.95
 
 
 def test_a_date_in_the_question_finds_what_was_said_then(remembered):

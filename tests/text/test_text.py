@@ -214,7 +214,12 @@ def test_cleaned_text_can_be_stored(text):
 
 
 @seeded
-@given(st.lists(texts.map(str.strip).filter(lambda entry: entry and "§" not in entry), unique=True))
+@given(
+    st.lists(
+        texts.map(str.strip).filter(lambda entry: entry and not {*"§\ufffd"} & {*entry}),
+        unique=True,
+    )
+)
 def test_entries_survive_being_joined_as_hermes_joins_them(entries):
     assert split_entries("\n§\n".join(entries)) == entries
 

@@ -101,9 +101,21 @@ class MemoryMethods(ABC):
 
     # Writing
 
-    def remember(self, content: str, *, peer: str | None = None, **more: object) -> FactRow:
-        """Save a fact about `peer`, by default the owner: `fact add`."""
-        return self._invoke(facts.add_fact, content=content, peer=peer, **more)
+    def remember(
+        self,
+        content: str,
+        *,
+        peer: str | None = None,
+        applies_to: Sequence[str] = (),
+        **more: object,
+    ) -> FactRow:
+        """Save a fact about `peer`, by default the owner: `fact add`.
+
+        `applies_to` names the requests that it bears on, such as "recipe" for an allergy.
+        """
+        return self._invoke(
+            facts.add_fact, content=content, peer=peer, applies_to=applies_to, **more
+        )
 
     def put(
         self,

@@ -21,10 +21,12 @@ from ..model.refs import DEFAULT_WORKSPACE
 from ..store.changeset import Changeset
 from ..store.gate import ANY_STATUS, Gate
 from ..text.folding import normalise, storable
+from ..text.quoting import one_line
 from ..text.secrets import remove_secrets
 from ..text.threats import threat
 
 MAX_FACT_CHARS = 4000
+MAX_CUES, _LONGEST_CUE = 24, 48
 
 _ALIVE = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING)
 #: In the details of a correction that waits for approval: the ref of what it would replace.
@@ -48,6 +50,8 @@ class NewFact:
     session: str | None = None
     workspace: str = DEFAULT_WORKSPACE
     valid_until: datetime | None = None
+    applies_to: Sequence[str] = ()
+    importance: int | None = None
     #: The operator wrote or approved these words, so they need no screening.
     reviewed: bool = False
     #: Sees the fact before it is first written, and may refuse it.
@@ -63,6 +67,8 @@ def save(change: Changeset, claim: NewFact) -> Record:
         if claim.vet:
             claim.vet(change, draft)
         return change.put(draft)
+    if claim.applies_to and status is Status.ACTIVE and change.gate.owns(existing):
+        existing = add_cues(change, existing, claim.applies_to)
     if (
         status is Status.ACTIVE
         and existing.status is not Status.ACTIVE
@@ -70,6 +76,22 @@ def save(change: Changeset, claim: NewFact) -> Record:
     ):
         return change.revise(existing, status=Status.ACTIVE)
     return existing
+
+
+def clean_cues(given: object) -> tuple[str, ...]:
+    """Return the usable cues in whatever a model gave: a list, a text with commas, or junk."""
+    parts = given.split(",") if isinstance(given, str) else given
+    if not isinstance(parts, list | tuple):
+        return ()
+    cues = (one_line(storable(part)) for part in parts if isinstance(part, str))
+    usable = {cue.casefold(): cue for cue in cues if 0 < len(cue) <= _LONGEST_CUE}
+    return tuple(usable.values())[:MAX_CUES]
+
+
+def add_cues(change: Changeset, fact: Record, cues: Sequence[str]) -> Record:
+    """Extend the requests that a fact applies to. What was derived from it still holds."""
+    applies_to = clean_cues([*fact.details.applies_to, *clean_cues(cues)])
+    return change.revise(fact, details=replace(fact.details, applies_to=applies_to))
 
 
 def screened(text: str, status: Status, *, reviewed: bool = False) -> Status:
@@ -116,9 +138,11 @@ def correct(
     evidence: Sequence[Record] = (),
     said_to: Audience | None = None,
     hold: bool = False,
+    applies_to: Sequence[str] = (),
 ) -> Record:
     """Replace the text of the version `record`. Card lines follow; all else derived stops.
 
+    The old cues described the old text, so they go, and `applies_to` takes their place.
     With `said_to`, the new words reach no further than that audience; a wider one only loses
     the old words. With `hold`, they are saved as a pending fact for `approve` to carry out.
     """
@@ -146,12 +170,12 @@ def correct(
         session=record.session,
         source=record.source,
         source_id=record.source_id,
-        details=record.details,
+        details=replace(record.details, applies_to=clean_cues(applies_to)),
         name=record.name,
         parents=links if record.kind is Kind.FACT else change.gate.links(record),
     )
     if hold:
-        details = replace(record.details, metadata={REPLACES: str(record.ref)})
+        details = replace(draft.details, metadata={REPLACES: str(record.ref)})
         return change.put(
             replace(draft, name=None, source_id=None, status=Status.PENDING, details=details)
         )
@@ -181,7 +205,13 @@ def approve(change: Changeset, record: Record) -> Record:
     change.revise(record, status=Status.SUPERSEDED)
     old = change.gate.locate(replaces)
     return correct(
-        change, old, record.text, author=record.author, evidence=evidence, said_to=record.audience
+        change,
+        old,
+        record.text,
+        author=record.author,
+        evidence=evidence,
+        said_to=record.audience,
+        applies_to=record.details.applies_to,
     )
 
 
@@ -234,7 +264,11 @@ def _draft(change: Changeset, claim: NewFact, status: Status) -> Draft:
         session=claim.session,
         source=claim.source,
         details=Details(
-            category=claim.category, confidence=claim.confidence, valid_until=claim.valid_until
+            category=claim.category,
+            confidence=claim.confidence,
+            valid_until=claim.valid_until,
+            applies_to=clean_cues(claim.applies_to),
+            importance=claim.importance,
         ),
         parents=tuple(Parent(message.ref) for message in claim.evidence),
     )

@@ -18,6 +18,8 @@ LIVE_SOURCE = "hermes"
 MIRROR_SOURCE = "hermes-memory"
 #: The source of forgotten text that the operator has admitted again.
 READMITTED_SOURCE = "readmitted"
+#: The source of the feedback record that keeps part of a message off its author's profile.
+DISMISSAL_SOURCE = "dismissal"
 
 Condition = str | bool | int
 
@@ -49,6 +51,16 @@ class Status(StrEnum):
     SUPERSEDED = "superseded"
     RETRACTED = "retracted"
     UNDONE = "undone"
+
+
+class Sort(StrEnum):
+    """What a statement says."""
+
+    CONSTRAINT = "constraint"
+    INSTRUCTION = "instruction"
+    PREFERENCE = "preference"
+    CIRCUMSTANCE = "circumstance"
+    PLAN = "plan"
 
 
 class VersionState(IntEnum):
@@ -108,6 +120,15 @@ class Details:
     searchable: bool = True
     fingerprint: str | None = None  # stands in for the text of a pruned message
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    #: Of a fact: the requests that it bears on. They are searched, and never injected.
+    applies_to: tuple[str, ...] = ()
+    #: Of a fact: 1 if it is a detail, 2 if it is useful, 3 if it is costly to miss.
+    importance: int | None = None
+    #: Of a fact: its subject wants it on their profile always, or never.
+    pinned: bool = False
+    dismissed: bool = False
+    #: The characters of its parent that a dismissal is about.
+    span: tuple[int, int] | None = None
 
     def valid_at(self, moment: datetime) -> bool:
         begun = self.valid_from is None or self.valid_from <= moment

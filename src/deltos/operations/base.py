@@ -9,9 +9,10 @@ from enum import Enum, auto
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
+from ..memory.facts import clean_cues
 from ..model import time
 from ..model.errors import Forbidden, InvalidInput, UnknownPeer
 from ..model.people import ASSISTANT, OPERATOR, OWNER, Audience, PeerKind, Viewer
@@ -60,6 +61,9 @@ def _name(value: str) -> str:
 Timestamp = Annotated[datetime, AfterValidator(_timestamp)]
 #: The id of a peer, session, workspace or record.
 Name = Annotated[str, AfterValidator(_name)]
+#: The requests that a fact bears on. A model's malformed cues must cost only the cues.
+Cues = Annotated[list[str], BeforeValidator(lambda given: list(clean_cues(given)))]
+CUES_HELP = "Kinds of request that it bears on, such as recipe, restaurant, snack; never shown"
 
 
 class Previewed(Params):

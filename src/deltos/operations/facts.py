@@ -20,6 +20,8 @@ from ..text.folding import normalise
 from ..text.secrets import remove_secrets
 from ..text.threats import threat
 from .base import (
+    CUES_HELP,
+    Cues,
     Effect,
     InWorkspace,
     Name,
@@ -75,6 +77,10 @@ class AddFactParams(InWorkspace):
         None, description="Who may know: everyone, person:PEER or chat:KEY"
     )
     valid_until: Timestamp | None = Field(None, description="When it stops being true")
+    applies_to: Cues = Field([], description=CUES_HELP)
+    importance: int | None = Field(
+        None, ge=1, le=3, description="1 for a detail, 2 if useful, 3 if costly to miss"
+    )
 
 
 @operation("fact add", Effect.WRITES, for_viewers=True)
@@ -82,12 +88,14 @@ def add_fact(ctx: RequestContext, params: AddFactParams) -> FactRow:
     """Save a fact. An identical one is returned instead of being saved twice."""
     with ctx.write("fact add") as change:
         claim = replace(
-            _fact_by_caller(ctx, change, params.peer, params.observer, params.audience),
+            new_fact(ctx, change, params.peer, params.observer, params.audience),
             text=params.content,
             category=params.kind,
             source=params.source,
             workspace=ctx.workspace(params.workspace),
             valid_until=params.valid_until,
+            applies_to=params.applies_to,
+            importance=params.importance,
         )
         if claim.workspace != DEFAULT_WORKSPACE:
             claim = replace(claim, evidence=())
@@ -116,6 +124,7 @@ class RevisionParams(ChangeParams):
 
 class CorrectParams(RevisionParams):
     text: Annotated[str, Positional()] = Field(description="What is true instead")
+    applies_to: Cues = Field([], description=CUES_HELP)
 
 
 class ShareParams(RevisionParams):
@@ -151,6 +160,7 @@ def correct(ctx: RequestContext, params: CorrectParams) -> Revised:
             evidence=ctx.session.evidence(change) if ctx.session else (),
             said_to=ctx.viewer.audience if ctx.by_model and not ctx.viewer.is_operator else None,
             hold=must_wait(ctx) or bool(screened and threat(params.text)),
+            applies_to=params.applies_to,
         )
 
     return _revise(ctx, params, "correct", revise)
@@ -270,7 +280,7 @@ def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
     check_size(wanted)
     workspace = ctx.workspace(params.workspace)
     with ctx.write("card set") as change:
-        template = _fact_by_caller(ctx, change, params.peer)
+        template = new_fact(ctx, change, params.peer)
         people, viewer = change.gate.people, ctx.viewer
         theirs = people.same(template.subject, viewer.person) or people.same(
             template.subject, ASSISTANT
@@ -296,7 +306,7 @@ def write_card(ctx: RequestContext, params: SetCardParams) -> Card:
         return Card(people.person(template.subject), after, [line.ref for line in lines], diff)
 
 
-def _fact_by_caller(
+def new_fact(
     ctx: RequestContext,
     change: Changeset,
     peer: str | None = None,

@@ -12,6 +12,7 @@ from ..store.index_reader import IndexEntry, IndexReader, Speakers, any_of
 from ..text.dates import Period
 from ..text.sentences import Trait
 from .dense import QueryEmbedding
+from .profile import portrait, speaker_of
 from .prompt import Overview
 from .query import Query, Term
 
@@ -103,10 +104,8 @@ def _floor(term: Term, index: IndexReader) -> int:
     return int(index.gate.newest_id * (1 - _CONJUNCTION_REACH / visible))
 
 
-_MAX_RESULTS = 12
-_LOOKED_THROUGH = 400
-_ASSISTANT, _FIRST_PERSON = Trait.ASSISTANT.value, Trait.FIRST_PERSON.value
-_ASKS, _ONLY_ASKS = Trait.ASKS.value, Trait.ONLY_ASKS.value
+_MAX_RESULTS, _THIN_PORTRAIT = 12, 4
+_ASSISTANT, _ONLY_ASKS = Trait.ASSISTANT.value, Trait.ONLY_ASKS.value
 
 
 def direct_lookup(query: Query, index: IndexReader) -> list[int]:
@@ -115,9 +114,22 @@ def direct_lookup(query: Query, index: IndexReader) -> list[int]:
         return index.matching(any_of([query.exact_name]), 8)
     if query.period is None and query.prompt.overview is Overview.LAST_CONVERSATION:
         return _last_conversation(index)
-    if query.prompt.overview is Overview.THE_SPEAKER:
-        return _about_speaker(query, index)
+    if query.prompt.overview is Overview.THE_SPEAKER and (person := speaker_of(index.gate)):
+        return _about_speaker(index, person)
     return []
+
+
+def _about_speaker(index: IndexReader, person: str) -> list[int]:
+    """Return their portrait, and if that is thin, what else they last said in the first person."""
+    found = [line.record.id for line in portrait(index, person)][: 2 * _MAX_RESULTS]
+    if len(found) >= _THIN_PORTRAIT:
+        return found
+    handles = index.gate.people.handles(person)
+    recent = index.latest(50, without_traits=_ASSISTANT | Trait.ASKS | Trait.IN_GAME)
+    theirs = [e for e in recent if e.who in handles and e.traits & Trait.FIRST_PERSON]
+    theirs.sort(key=attrgetter("at"), reverse=True)
+    rest = (e.id for e in theirs if e.length <= 20 and not index.statements_in(e.id))
+    return [*found, *islice(rest, _THIN_PORTRAIT - len(found))]
 
 
 def _last_conversation(index: IndexReader) -> list[int]:
@@ -129,16 +141,6 @@ def _last_conversation(index: IndexReader) -> list[int]:
     theirs = [entry.id for entry in said if not entry.traits & _ASSISTANT]
     summary = [found.id] if (found := index.gate.latest_summary(session)) else []
     return [*summary, *theirs[:3], *theirs[4 - _MAX_RESULTS :], said[-1].id]
-
-
-def _about_speaker(query: Query, index: IndexReader) -> list[int]:
-    """Return the newest facts about the speaker, then what they last said of themselves."""
-    telling = [
-        (e.kind != "message", e.at, e.id)
-        for e in index.latest(_LOOKED_THROUGH, without_traits=_ASSISTANT | _ASKS)
-        if e.who in query.about and (e.kind in ("fact", "card") or e.traits & _FIRST_PERSON)
-    ]
-    return [entry for *_, entry in sorted(telling, reverse=True)[:_MAX_RESULTS]]
 
 
 _POOL, _POOL_OF_OTHER_VOICE = 190, 40

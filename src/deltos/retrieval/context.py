@@ -2,25 +2,39 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from ..model.people import OWNER
+from ..model.people import ASSISTANT
 from ..model.records import MIRROR_SOURCE, Kind, Record
 from ..model.results import Block, Item
-from ..store.gate import Gate, Selection, Served
+from ..store.gate import Gate, Served
 from ..store.impressions import Impression
 from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader
 from ..text import block as wording
 from ..text.block import TITLE, Heading
 from ..text.folding import normalise
-from ..text.quoting import shorten
+from ..text.frames import pasted
+from ..text.quoting import quote, shorten
+from ..text.sentences import Trait
 from . import items
 from .dense import DenseRetriever
 from .items import present
-from .prompt import read_prompt
+from .profile import (
+    DERIVED_CHARS,
+    DistinctLines,
+    Quotation,
+    in_its_sentence,
+    is_own,
+    portrait,
+    profile,
+    speaker_of,
+)
+from .prompt import Overview, read_prompt
 from .ranking import Ranking, rank
 from .relevance import relevance, relevant_candidates
-from .search import Hit, group_repeats, passage, scored_as, search_status, serve
+from .search import Hit, passage, scored_as, search_status, serve
+from .statements import MAX_STATEMENTS, Match, bearing_on
 
 #: Date, speaker, quotation marks and ref.
 _LINE_OVERHEAD = 38
@@ -69,11 +83,19 @@ class Packer:
         )
 
 
-_STANDING_FACTS = 8
 _MAX_LINES = 20
 #: Card, facts and summary leave this share of the budget to history, when there is some.
 _HISTORY_SHARE = 0.5
 _LONGEST_LINE = 600
+_LONGEST_DERIVED_LINE = 240
+#: Past its first characters, a profile takes only lines with this much importance a character.
+_FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
+#: Past this many characters, a task is given no further statement.
+_TASK_CHARS = 700
+#: History brings a task's lines up to this many, and is quoted briefly.
+_TASK_LINES, _TASK_PASSAGE = 3, 220
+#: A message counts as given once all but this many of its characters were quoted.
+_NEGLIGIBLE = 40
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,6 +126,22 @@ def compose(
     return _Composer(gate, request).compose(prompt, retriever)
 
 
+def profile_lines(index: IndexReader, person: str) -> list[Quotation]:
+    """Return what follows a person's card: what is pinned, and what fits in `DERIVED_CHARS`.
+
+    The choice ignores what a conversation was given before, so a later turn adds only changes.
+    """
+    card = [line.text for line in index.gate.card(person, index.filters.workspace)]
+    kept, room = [], DERIVED_CHARS - len(Heading.PROFILE) - 1
+    for line in profile(index, person, card):
+        cost = 0 if line.is_pinned else len(_line(index.gate, line.record, _shown_of(line))) + 1
+        is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
+        if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
+            kept.append(line)
+            room -= cost
+    return kept
+
+
 class _Composer:
     def __init__(self, gate: Gate, request: ContextRequest) -> None:
         self._gate = gate
@@ -115,6 +153,8 @@ class _Composer:
         self._said = {normalise(record.text) for record in served} | set(request.held or ())
         self._items: list[Item] = []
         self._marks: dict[str, bool] = {}  # what was shown, and whether as a notice
+        #: Messages of which only a clause was shown. The rest of them may still be given.
+        self._in_part: set[str] = set()
         self._placed: set[int] = {record.id for record in served}
 
     def compose(self, prompt: str, retriever: DenseRetriever) -> Composed:
@@ -124,7 +164,9 @@ class _Composer:
         identity = self._identity()
         self._packer.reserved = len(identity[1]) + len(Heading.IDENTITY) + 2 if identity else 0
         self._add_notices()
-        self._add_standing(int(s.budget * _HISTORY_SHARE) if relevant else 0)
+        wants_portrait = bool(ranking and ranking.query.prompt.overview is Overview.THE_SPEAKER)
+        leave = int(s.budget * _HISTORY_SHARE) if relevant and not wants_portrait else 0
+        self._add_standing(None if wants_portrait else ranking, leave, in_full=wants_portrait)
         if ranking and relevant:
             self._add_history(ranking)
         self._packer.reserved = 0
@@ -142,8 +184,9 @@ class _Composer:
         return Composed(
             block,
             [
-                Impression(s.session or "", item, newest, live=not noticed, noticed=noticed)
+                Impression(s.session or "", item, newest, live=live, noticed=noticed)
                 for item, noticed in self._marks.items()
+                for live in [not noticed and item not in self._in_part]
             ],
         )
 
@@ -177,43 +220,85 @@ class _Composer:
                 if notice.replacement:
                     self._add(Heading.FACTS, notice.replacement)
 
-    def _add_standing(self, leave: int) -> None:
+    def _add_standing(self, ranking: Ranking | None, leave: int, *, in_full: bool) -> None:
+        """Add the card, the profile, what bears on the task and the summary, and `leave` room."""
         gate, s = self._gate, self._request
+        person = speaker_of(gate)
+        card = gate.card(person, s.filters.workspace) if person else []
+        known = [line.text for line in card]
+        index = ranking.index if ranking else IndexReader(gate, s.filters)
+        lines = []
+        if person:
+            lines = portrait(index, person, known) if in_full else profile_lines(index, person)
+        for_task = self._bearing_on(ranking, [*known, *(e.text for e in lines)]) if ranking else []
         self._packer.reserved += leave
-        if person := OWNER if gate.viewer.is_operator else gate.viewer.person:
-            for line in gate.card(person, s.filters.workspace):
-                self._add(Heading.CARD, line)
-            for fact in self._standing_facts(person):
-                self._add(Heading.FACTS, fact)
+        # A long card must not crowd out what the task needs.
+        needed = min(s.budget // 4, sum(len(e.text) + _LINE_OVERHEAD + 20 for e, _ in for_task))
+        self._packer.reserved += needed
+        for record in card:
+            self._add(Heading.CARD, record)
+        for line in lines:
+            self._quote(Heading.PROFILE, line)
+        self._packer.reserved -= needed
+        for line, match in for_task:
+            honoured = person and is_own(gate, line.record, person)
+            self._quote(Heading.FOR_THE_TASK if honoured else Heading.RELEVANT, line, match)
         if s.session and (summary := gate.latest_summary(s.session)):
             self._add(Heading.SUMMARY, summary, limit=max(_LONGEST_LINE, s.budget // 4))
         self._packer.reserved -= leave
 
-    def _standing_facts(self, person: str) -> list[Served]:
-        """The newest distinct facts about the speaker."""
-        recent = self._gate.select(
-            Selection(
-                kinds=[Kind.FACT],
-                subject=person,
-                workspace=self._request.filters.workspace,
-                newest_first=True,
-                limit=8 * _STANDING_FACTS,
-            )
-        )
-        by_id = {fact.id: fact for fact in recent if fact.source != MIRROR_SOURCE}
-        index = IndexReader(self._gate, Filters(workspace=self._request.filters.workspace))
-        entries = reversed(index.fetch(by_id, with_terms=True).values())
-        groups = group_repeats(entries, _STANDING_FACTS)
-        return [by_id[group.entries[0].id] for group in groups[:_STANDING_FACTS]]
+    def _bearing_on(self, ranking: Ranking, known: list[str]) -> list[tuple[Quotation, Match]]:
+        """Return the best few statements for the prompt, except rewordings of `known` texts."""
+        matches = bearing_on(ranking.query, ranking.index, ranking.embedding)
+        served = self._gate.serve(match.entry.entry for match in matches)
+        distinct = DistinctLines(known if matches else ())
+        for match in matches:
+            if record := served.get(match.entry.entry):
+                distinct.add(Quotation(match.entry, record))
+        by_id = {match.entry.id: match for match in matches}
+        chosen = [(line, by_id[line.entry.id]) for line in distinct.lines]
+        used = accumulate((len(line.text) + _LINE_OVERHEAD for line, _ in chosen), initial=0)
+        return [
+            each
+            for each, size in zip(chosen[:MAX_STATEMENTS], used, strict=False)
+            if size < _TASK_CHARS
+        ]
+
+    def _quote(self, heading: Heading, line: Quotation, match: Match | None = None) -> None:
+        """Add a statement, unless the conversation has it. Only a task's line gets its context."""
+        record, key = line.record, f"{line.record.version} {line.entry.start}"
+        if key in self._live or normalise(line.text) in self._said or not self._is_new(record):
+            return
+        text = _shown_of(in_its_sentence(line) if match else line)
+        item = present(self._gate, record, text)
+        if match:
+            why = match.why if self._request.explain else None
+            item = replace(item, score=round(match.probability, 3), why=why)
+        if self._packer.add(heading, _line(self._gate, record, text, item.correction or "")):
+            self._items.append(item)
+            self._said.add(normalise(line.text))
+            self._marks[record.version] = False
+            if record.kind is Kind.MESSAGE and len(record.text) - len(text) > _NEGLIGIBLE:
+                self._marks[key] = False
+                self._in_part.add(record.version)
+            else:
+                self._said.add(normalise(record.text))
+                self._placed.add(record.id)
 
     def _add_history(self, ranking: Ranking) -> None:
         hits = serve(
             self._gate, ranking, list(relevant_candidates(ranking)), _MAX_LINES, self._was_given
         )
         hits = [hit for hit in hits if self._is_new(hit.record)]
-        for hit, limit in zip(
-            hits, self._packer.allowances([len(h.record.text) for h in hits]), strict=True
-        ):
+        if ranking.query.is_task or ranking.query.prompt.overview is Overview.THE_SPEAKER:
+            hits = [hit for hit in hits if hit.record.version not in self._in_part]
+        limits = self._packer.allowances([len(hit.record.text) for hit in hits])
+        if ranking.query.is_task:
+            hits = hits[
+                : max(0, _TASK_LINES - len(self._packer.lines.get(Heading.FOR_THE_TASK, ())))
+            ]
+            limits = [min(limit, _TASK_PASSAGE) for limit in limits]
+        for hit, limit in zip(hits, limits, strict=False):
             self._add(Heading.RELEVANT, hit.record, found=(ranking, hit), limit=limit)
 
     def _was_given(self, repeats: list[IndexEntry]) -> bool:
@@ -242,20 +327,51 @@ class _Composer:
         if found:
             ranking, hit = found
             item = scored_as(item, ranking, hit, explain=self._request.explain)
-        remark = item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")
-        line = wording.line(record.at, self._label(record), text, record.ref.short, remark)
-        if self._packer.add(heading, line):
+        remarks = [item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")]
+        remarks.append(_frame(found[1], text) if found else "")
+        if self._packer.add(
+            heading, _line(self._gate, record, text, "; ".join(filter(None, remarks)))
+        ):
+            self._in_part.discard(record.version)
             self._items.append(item)
             self._marks[record.version] = False
             self._said.add(normalise(record.text))
             self._placed.add(record.id)
 
-    def _label(self, record: Record) -> str:
-        name = self._gate.people.name
-        if record.kind is Kind.MESSAGE:
-            return "assistant" if record.role == "assistant" else name(record.author)
-        kind = "unconfirmed hypothesis" if record.kind is Kind.HYPOTHESIS else record.kind
-        about = f" about {name(record.subject)}" if record.subject else ""
-        return (
-            f"{kind}{about}" if record.kind is Kind.CARD else f"{kind}{about}, from {record.source}"
-        )
+
+def _line(gate: Gate, record: Served, text: str, remark: str = "") -> str:
+    return wording.line(record.at, _label(gate, record), text, record.ref.short, remark)
+
+
+def _label(gate: Gate, record: Record) -> str:
+    """Say who said it, and of whom if that is somebody else."""
+    people = gate.people
+    if record.kind is Kind.MESSAGE:
+        return "assistant" if record.role == "assistant" else people.name(record.author)
+    kind = "unconfirmed hypothesis" if record.kind is Kind.HYPOTHESIS else record.kind
+    about = f" about {people.name(record.subject)}" if record.subject else ""
+    if record.kind is Kind.CARD:
+        return f"{kind}{about}"
+    said = gate.evidence(record) if record.derived else []
+    speaker = next((m.author for m in said if m.role != "assistant"), record.author)
+    if people.same(speaker, record.subject):
+        return f"{kind} from {people.name(speaker)}"
+    is_assistant = people.same(speaker, ASSISTANT)
+    return f"{kind}{about}, from {'the assistant' if is_assistant else people.name(speaker)}"
+
+
+def _shown_of(line: Quotation) -> str:
+    return shorten(line.text, _LONGEST_LINE if line.is_pinned else _LONGEST_DERIVED_LINE)
+
+
+def _frame(hit: Hit, quoted: str) -> str:
+    """Say why a passage may not be its author's own word, if the passage does not show that."""
+    if hit.scored.entry.traits & Trait.IN_GAME:
+        return "said in a game or role-play"
+    text = hit.record.text
+    if hit.record.role == "assistant" or quoted == text or not (span := pasted(text)):
+        return ""
+    own = (text[: span[0]] or text[span[1] :]).strip()
+    if own and own in quoted:
+        return ""
+    return "from a pasted text" + (f", sent with {quote(shorten(own, 120))}" if own else "")

@@ -3,7 +3,7 @@
 import importlib.util
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from ..model.errors import ModelUnavailable
@@ -26,6 +26,12 @@ class QueryEmbedding(Protocol):
 
     def nearest(self, index: IndexReader, count: int) -> list[int]:
         """Roughly the `count` closest entries in the viewer's spaces."""
+
+    def nearest_statements(self, index: IndexReader, count: int) -> list[int]:
+        """Return roughly the `count` closest statements and facts in the viewer's spaces."""
+
+    def statement_cosines(self, ids: Iterable[int]) -> dict[int, tuple[float, float]]:
+        """Return each statement's similarity, and that of its cues or else its own again."""
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
         """The similarity of each entry's best passage, for those that are embedded."""
@@ -95,6 +101,8 @@ class ModelRetriever(DenseRetriever):
         self._calibration: Calibration | None = None
         self._failed_at = -_PAUSE_AFTER_FAILURE
         self._lock = threading.Lock()
+        #: Set once the model is loaded and the statements are embedded, or that has failed.
+        self.is_ready = threading.Event()
 
     def embedding(self, query: "Query", gate: Gate) -> QueryEmbedding | None:
         if not query.prompt.words or time.monotonic() - self._failed_at < _PAUSE_AFTER_FAILURE:
@@ -142,16 +150,25 @@ class ModelRetriever(DenseRetriever):
         return None
 
     def work(self, go_on: Callable[[int], bool] = lambda _: True) -> int:
-        """Load what searches need, then embed until done or `go_on(size of the batch)` is false."""
-        embedder = self._load(wait=True)
+        """Load what searches need, then embed until done or `go_on(records embedded)` is false."""
+        try:
+            return self._work(self._load(wait=True), go_on)
+        finally:
+            self.is_ready.set()
 
-        from .vectors import embed_batch
+    def _work(self, embedder: "Embedder", go_on: Callable[[int], bool]) -> int:
+        from .vectors import embed_batch, embed_statements
 
         if not self._wait:
             self._warm(embedder)
         done = 0
         try:
-            while size := embed_batch(self._store, embedder):
+            while True:  # Statements go first, also those that arrive during a long backlog.
+                size = 0
+                if not embed_statements(self._store, embedder):
+                    if not (size := embed_batch(self._store, embedder)):
+                        break
+                    self.is_ready.set()
                 done += size
                 if not go_on(size):
                     break
@@ -164,7 +181,7 @@ class ModelRetriever(DenseRetriever):
     def _warm(self, embedder: "Embedder") -> None:
         with self._store.read(OPERATOR) as gate:
             if vectors.model_name(gate) == embedder.name and self._vectors().unread(gate) > 0:
-                self._vectors().refresh(gate, words=-(-len(embedder.embed(["a"])[0]) // 64))
+                self._vectors().refresh(gate, len(embedder.embed(["a"])[0]))
 
     def _load(self, wait: bool) -> "Embedder":
         return self._embedder or embedder_for(*self._model, wait=wait)

@@ -16,9 +16,7 @@ from .query import Query
 #: Each feature's value for every candidate, under the name that weights.json and `--explain` use.
 Columns = dict[str, list[float]]
 
-_ASKS, _ONLY_ASKS, _FIRST, _TIME, _NUMBER, _NEGATED, _NAMES, _PAST, _ASSISTANT = (
-    trait.value for trait in Trait
-)
+_ASKS, _ONLY_ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ONLY_ASKS.value, Trait.ASSISTANT.value
 _NOBODY = IndexEntry(0, "", "", None, None, 0, None, None, 0, 0)
 #: A query that asks about nobody may well be after something that the assistant said.
 _NOBODY_ASKED = 0.35
@@ -187,17 +185,17 @@ class Features:
             "assistant_asked": having(_ASSISTANT, prompt.about_assistant),
             "said_in_period": [said for said, _ in times] or zeros,
             "tells_of_period": [told for _, told in times] or zeros,
-            "time_wanted": having(_TIME, prompt.wants_time),
-            "amount_wanted": having(_NUMBER, prompt.wants_amount),
-            "name_wanted": having(_NAMES, prompt.wants_name),
+            "time_wanted": having(Trait.TIME.value, prompt.wants_time),
+            "amount_wanted": having(Trait.NUMBER.value, prompt.wants_amount),
+            "name_wanted": having(Trait.NAMES.value, prompt.wants_name),
             "asks": having(_ASKS),
             "only_asks": having(_ONLY_ASKS),
             "follows_question": [near[1].traits & _ASKS != 0 for near in around],
             "length": [math.log1p(min(e.length, 40)) / 3.7 for e in candidates],
             "opens_session": [position == 0 for position in positions],
             "place_in_session": [1 / (1 + position / 4) for position in positions],
-            "first_person": having(_FIRST),
-            "past_tense": having(_PAST),
+            "first_person": having(Trait.FIRST_PERSON.value),
+            "past_tense": having(Trait.PAST.value),
         }
 
     def _closeness_in_time(self, e: IndexEntry) -> tuple[float, float]:

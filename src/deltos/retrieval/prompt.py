@@ -24,6 +24,10 @@ _POINTS_BACK = word_set("that it its this those they them their he she him her h
 _WHEN = re.compile(r"\bwhen\b|\b(?:what|which) (?:year|month|date|day|time)\b|\bhow long\b")
 _AMOUNT = re.compile(r"\bhow (?:many|much|long|old|often|far)\b|\b(?:total|average|number of)\b")
 _NAME = re.compile(r"\b(?:where|who|which|name|named|called|title)\b")
+_ADVICE = re.compile(
+    r"\b(?:recommend|suggest|advi[cs]|ideas?\b|tips?\b|should (?:i|we)|best|good|plan\b|pick|choose"
+    r"|help me|find (?:me|us)|what are some|ways to|how (?:to|can i|should i)\b)"
+)
 _OF_ASSISTANT = re.compile(
     r"\byou(?:'ve| have| had)? (?:\w+ed|said|told|gave|wrote|made|sent)\b|\bdid you\b"
     r"|\byour (?:\w+ )?(?:answer|advice|suggestion|recommendation|list|idea)s?\b"
@@ -41,6 +45,27 @@ _OF_LAST_CONVERSATION = re.compile(
     r"|\bwhere (?:were we|(?:did |had )?we (?:leave off|left off|stop))|\bwhat (?:were|did) we\b"
 )
 _OF_THE_SPEAKER = re.compile(r"\b(?:about|of) (?:me|myself)\b|\bwho (?:am i|i am)\b")
+#: The same question in other languages, folded. It must be nearly the whole prompt.
+_KNOW = (
+    "wei(?:ss|ß)t|wissen|erinner|erzähl|sab(?:es?|éis)|recuerd|acuerd|lembr|conh?oc?e|sais|savez"
+    "|connais|souvien|sai|ricord|weet|herinner|vet|ved|wiesz|pamięt|víš|știi|tahu|ketahui|biết"
+    "|знае|помни|пам.ята|ξέρεις|تعرف|יודע"
+)
+_ABOUT_ME = (
+    "(?:über|von|an) mi(?:ch|r)|(?:de|sobre) mim?|(?:sur|de) moi|(?:di|su) me"
+    "|(?:over|van) m(?:ij|e)|om m[ie]g|o mn(?:ie|ě)|despre mine|tentang (?:saya|aku)|về tôi"
+    "|обо мне|про мен[ея]|για μένα|عني|עליי?"
+)
+_OF_THE_SPEAKER_ELSEWHERE = fold(
+    rf"(?:{_KNOW}).{{0,30}}? (?:{_ABOUT_ME})(?: \w+){{0,2}}[^\w]*$"
+    rf"|(?:^| )(?:{_ABOUT_ME}) (?:{_KNOW})\w*[^\w]*$"
+    r"|^[^\w]*(?:wer bin ich|quién soy|qui suis-je|chi sono|quem sou|кто я)(?: \w+)?[^\w]*$"
+    "|(?:hakkımda|benimle ilgili) ne|tiedät minusta|tudsz rólam|รู้อะไรเกี่ยวกับ(?:ฉัน|ผม)"
+    "|[关關][于於]我[^的].{0,8}(?:知道|了解|记得|記得)|[对對]我[^的]{0,4}了解|我是[谁誰]"
+    "|(?:知道|了解|记得|記得).{0,3}我的?(?:什[么麼]|多少|哪些)"
+    "|(?:私|僕|俺|わたし)(?:について|のこと).{0,10}(?:知|覚え)"
+    "|(?:나|저)에 ?대해.{0,10}(?:알|아는|기억)|मेरे बारे में.{0,12}(?:जान|पता|याद)"
+)
 #: Words that ask for a survey without narrowing it to a topic.
 _OVERVIEW_TERMS = frozenset(
     terms("""last time session let's leave left stop work speak cover happen recap summary summarize
@@ -79,6 +104,8 @@ class Prompt:
     wants_time: bool
     wants_amount: bool
     wants_name: bool
+    #: It asks for a recommendation or a plan, which taste and circumstances bear on.
+    wants_advice: bool
     about_assistant: bool
     about_the_past: bool
     #: Set if it asks for an overview, and names no topic.
@@ -130,6 +157,7 @@ def read_prompt(text: str) -> Prompt:
         wants_time=wants_time,
         wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
+        wants_advice=bool(_ADVICE.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
         about_the_past=bool(_OF_THE_PAST.search(folded)),
         overview=_overview(folded, found.values()),
@@ -137,6 +165,8 @@ def read_prompt(text: str) -> Prompt:
 
 
 def _overview(folded: str, found: Iterable[Word]) -> Overview | None:
+    if len(folded) < 90 and re.search(_OF_THE_SPEAKER_ELSEWHERE, folded):
+        return Overview.THE_SPEAKER
     if any(word.emphasis > FILLER_EMPHASIS and word.term not in _OVERVIEW_TERMS for word in found):
         return None
     if _OF_THE_SPEAKER.search(folded):

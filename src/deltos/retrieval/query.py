@@ -54,6 +54,14 @@ class Query:
         return " ".join(kept) or self.prompt.text
 
     @property
+    def is_task(self) -> bool:
+        """Whether it asks for something to be done or advised, and not about what has been."""
+        p = self.prompt
+        if p.about_the_past or p.about_assistant or p.overview or self.names_someone:
+            return False
+        return p.wants_advice or not (p.asks or p.is_foreign or self.period or self.exact_name)
+
+    @property
     def topics(self) -> int:
         """The mask of the terms that say what the prompt is about."""
         return sum(1 << i for i, term in enumerate(self.terms) if term.is_topic)

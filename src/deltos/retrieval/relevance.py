@@ -36,7 +36,7 @@ def relevance_features(ranking: Ranking) -> dict[str, float] | None:
     if not best or not (query.topics or query.period):
         return None
     size = math.log(min(ranking.index.entries, _LARGEST_FITTED) + 50)
-    found = _of_wording(query) | _of_matches(query, best, size)
+    found = wording_features(query) | _of_matches(query, best, size)
     of_the_past = prompt.about_the_past or prompt.about_assistant
     personal = prompt.possessive or found["personal_question"]
     impersonal = not (query.names_someone or of_the_past or personal)
@@ -54,7 +54,8 @@ def relevance_features(ranking: Ranking) -> dict[str, float] | None:
     return found
 
 
-def _of_wording(query: Query) -> dict[str, float]:
+def wording_features(query: Query) -> dict[str, float]:
+    """Describe how a prompt is put, whatever the store holds."""
     prompt, lowered = query.prompt, query.prompt.text.lower()
     return {
         "names_someone": query.names_someone,

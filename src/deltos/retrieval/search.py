@@ -15,6 +15,7 @@ from .dense import DenseRetriever
 from .items import EXCERPT_CHARS, excerpt, present
 from .prompt import read_prompt
 from .ranking import Ranking, Scored, rank
+from .statements import MAX_STATEMENTS, bearing_on
 
 #: This many loosely similar entries are variants of one thing. Fewer may each say something.
 _CROWD = 12
@@ -100,6 +101,8 @@ def _filler() -> frozenset[str]:
 
 #: With meaning, everything is a little similar. Below this and without a word, it is no match.
 _LEAST_COSINE = 0.15
+#: Facts that are found by their cues alone follow this many results.
+_CUED_PLACE = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +132,8 @@ def recall(
     matched = matched or not ranking.embedding
     hits = serve(gate, ranking, ranking.scored if matched else [], limit)
     items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]
+    items[_CUED_PLACE:_CUED_PLACE] = _by_cues(gate, ranking, {hit.record.id for hit in hits})
+    del items[limit:]
     reason = retriever.degraded_reason(gate)
     return Recalled(
         status=search_status(items, reason),
@@ -136,6 +141,14 @@ def recall(
         reason=reason,
         why_not=why_not and _why_not(gate, ranking, hits, why_not),
     )
+
+
+def _by_cues(gate: Gate, ranking: Ranking, found: set[int]) -> list[Item]:
+    """Return the facts that apply to the query by their cues, and that history's ranking missed."""
+    matches = bearing_on(ranking.query, ranking.index, ranking.embedding)
+    cued = [m.entry.entry for m in matches if m.entry.cues and m.entry.entry not in found]
+    served = gate.serve(cued[:MAX_STATEMENTS])
+    return [present(gate, served[entry]) for entry in cued if entry in served]
 
 
 def search_status(items: Sequence[object], degraded_reason: str | None) -> SearchStatus:

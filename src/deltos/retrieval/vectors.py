@@ -56,47 +56,34 @@ def _lengths(vectors: Vectors) -> Vectors:
     return lengths
 
 
-def sketch(vectors: Vectors) -> NDArray[np.uint64]:
+def sketch(vectors: Vectors | Quantized) -> NDArray[np.uint64]:
     """The sign of each dimension, 64 to a word."""
     bits = np.packbits(vectors > 0, axis=1)
     return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
 
 
-class VectorCache:
-    """Follows one store. Entries that have gone since are dropped by the fetch that follows."""
+class Sketches:
+    """Sign bits of vectors in memory, for a rough scan. Each belongs to an id and to a space."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._reset(None)
-
-    def _reset(self, generation: str | None) -> None:
-        self._generation = generation
-        self._last = self._size = 0
+        #: The id of the last row that was read from the store.
+        self.last = self._size = 0
         self._bits = np.empty((0, 0), np.uint64)  # one row for each word of a sketch
-        self._owners = np.empty((2, 0), np.int32)  # entry and space
-        self._term_rows: dict[str, int] = {}
-        self._term_vectors = np.empty((0, 0), np.int8)
+        self._owners = np.empty((2, 0), np.int32)  # id and space
 
-    def unread(self, gate: Gate) -> int:
-        """Roughly how many sketches `refresh` would have to read."""
-        is_current = stored_vectors.generation(gate) == self._generation
-        return stored_vectors.last_sketch(gate) - (self._last if is_current else 0)
-
-    def refresh(self, gate: Gate, words: int) -> None:
+    def extend(
+        self, rows: Sequence[tuple[int, int, int, bytes]], bits: NDArray[np.uint64], size: int
+    ) -> None:
+        """Add the sketches of stored rows, in whose blobs each vector takes `size` bytes."""
+        ids, owners, spaces, blobs = zip(*rows, strict=True)
+        counts = [len(blob) // size for blob in blobs]
         with self._lock:
-            if (generation := stored_vectors.generation(gate)) != self._generation:
-                self._reset(generation)
-            while rows := stored_vectors.sketches_after(gate, self._last, _LOAD_BATCH):
-                ids, entries, spaces, blobs = zip(*rows, strict=True)
-                bits = np.frombuffer(b"".join(blobs), np.uint64).reshape(-1, words)
-                counts = [len(blob) // (8 * words) for blob in blobs]
-                self._append(
-                    bits.T, np.repeat(np.array([entries, spaces], np.int32), counts, axis=1)
-                )
-                self._last = ids[-1]
+            self._append(bits.T, np.repeat(np.array([owners, spaces], np.int32), counts, axis=1))
+            self.last = ids[-1]
 
     def nearest(self, query: Vectors, spaces: Collection[int] | None, count: int) -> list[int]:
-        """The entries whose sketches differ least from the query's, among `spaces`."""
+        """Return the ids whose sketches differ least from the query's, among `spaces`."""
         with self._lock:
             bits, owners = self._bits[:, : self._size], self._owners[:, : self._size]
         if spaces is not None and owners.size:
@@ -118,6 +105,54 @@ class VectorCache:
         close = np.flatnonzero(distance <= min(cut, unseen - 1))
         best = close[np.argsort(distance[close], kind="stable")[: 2 * count]]
         return list(dict.fromkeys(owners[0][best].tolist()))[:count]
+
+    def _append(self, bits: NDArray[np.uint64], owners: NDArray[np.int32]) -> None:
+        start, end = self._size, self._size + bits.shape[1]
+        if end > self._bits.shape[1]:
+            grown = (
+                np.empty((len(bits), end + end // 2), np.uint64),
+                np.empty((2, end + end // 2), np.int32),
+            )
+            if start:
+                grown[0][:, :start], grown[1][:, :start] = (
+                    self._bits[:, :start],
+                    self._owners[:, :start],
+                )
+            self._bits, self._owners = grown
+        self._bits[:, start:end], self._owners[:, start:end] = bits, owners
+        self._size = end
+
+
+class VectorCache:
+    """One store's sketches and word vectors. What has gone since is dropped when it is fetched."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reset(None)
+
+    def _reset(self, generation: str | None) -> None:
+        self._generation = generation
+        self.entries, self.statements = Sketches(), Sketches()
+        self._term_rows: dict[str, int] = {}
+        self._term_vectors = np.empty((0, 0), np.int8)
+
+    def unread(self, gate: Gate) -> int:
+        """Roughly how many sketches `refresh` would have to read."""
+        is_current = stored_vectors.generation(gate) == self._generation
+        return stored_vectors.last_sketch(gate) - (self.entries.last if is_current else 0)
+
+    def refresh(self, gate: Gate, dimensions: int) -> None:
+        """Read the sketches that have been stored since the last call."""
+        words = -(-dimensions // 64)
+        with self._lock:
+            if (generation := stored_vectors.generation(gate)) != self._generation:
+                self._reset(generation)
+            while rows := stored_vectors.sketches_after(gate, self.entries.last, _LOAD_BATCH):
+                bits = np.frombuffer(b"".join(row[3] for row in rows), np.uint64)
+                self.entries.extend(rows, bits.reshape(-1, words), 8 * words)
+            while rows := stored_vectors.statements_after(gate, self.statements.last, _LOAD_BATCH):
+                whole = np.frombuffer(b"".join(row[3] for row in rows), np.int8)
+                self.statements.extend(rows, sketch(whole.reshape(-1, dimensions)), dimensions)
 
     def term_vectors(
         self, gate: Gate, terms: Sequence[str], dimensions: int
@@ -141,28 +176,36 @@ class VectorCache:
             distinct, places = np.unique(wanted, return_inverse=True)
             return self._term_vectors[distinct], places
 
-    def _append(self, bits: NDArray[np.uint64], owners: NDArray[np.int32]) -> None:
-        start, end = self._size, self._size + bits.shape[1]
-        if end > self._bits.shape[1]:
-            grown = (
-                np.empty((len(bits), end + end // 2), np.uint64),
-                np.empty((2, end + end // 2), np.int32),
-            )
-            if start:
-                grown[0][:, :start], grown[1][:, :start] = (
-                    self._bits[:, :start],
-                    self._owners[:, :start],
-                )
-            self._bits, self._owners = grown
-        self._bits[:, start:end], self._owners[:, start:end] = bits, owners
-        self._size = end
-
 
 #: A longer text is found by its words to the end, and by meaning this far.
 MAX_PASSAGES = 64
 _MAX_SENTENCES = 8
 _MAX_WORDS = 2000
 _BATCH = 48
+
+
+def embed_statements(store: Store, embedder: Embedder) -> int:
+    """Embed and commit one batch of statements and facts, and return its size."""
+    _claim(store, embedder.name)
+    with store.read(OPERATOR) as gate:
+        generation = stored_vectors.generation(gate)
+        queued = stored_vectors.queued_statements(gate, _BATCH)
+    if not queued:
+        return 0
+    texts = [[each.text[:PASSAGE_CHARS], *filter(None, [", ".join(each.cues)])] for each in queued]
+    vectors = quantize(embedder.embed(list(chain.from_iterable(texts))))
+    by_statement = np.split(vectors, np.cumsum(list(map(len, texts))))
+    blobs = {each.statement: own.tobytes() for each, own in zip(queued, by_statement, strict=False)}
+    with store.write_state() as writer:
+        if _is_unchanged(writer.gate, generation, embedder):
+            stored_vectors.save_statements(writer, blobs)
+    return len(queued)
+
+
+def _is_unchanged(gate: Gate, generation: str | None, embedder: Embedder) -> bool:
+    """Say whether the index is still the one that was read. If not, all is queued anew."""
+    is_same_model = stored_vectors.model_name(gate) == embedder.name
+    return is_same_model and stored_vectors.generation(gate) == generation
 
 
 def embed_batch(store: Store, embedder: Embedder) -> int:
@@ -186,8 +229,7 @@ def embed_batch(store: Store, embedder: Embedder) -> int:
     ]
     of_words = dict(zip(new_words, map(bytes, quantize(by_word).view(np.uint8)), strict=True))
     with store.write_state() as writer:
-        now = stored_vectors.generation(writer.gate), stored_vectors.model_name(writer.gate)
-        if now == (generation, embedder.name):  # Else the index was replaced, and is queued anew.
+        if _is_unchanged(writer.gate, generation, embedder):
             stored_vectors.save(writer, entries, of_words)
     return len(queued)
 
@@ -272,15 +314,25 @@ class EmbeddedQuery:
         self._bits = np.array([1 << place for place, _ in heaviest])
         self._cosines: dict[int, float] = {}
         self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
-        cache.refresh(gate, words=-(-len(self._vector) // 64))
+        cache.refresh(gate, len(self._vector))
         self._words = self._word_vectors(embedder)
 
     def nearest(self, index: IndexReader, count: int) -> list[int]:
         spaces = None if index.is_everything else index.spaces
         if not index.is_narrowed:
-            return self._cache.nearest(self._vector, spaces, count)
-        rough = self._cache.nearest(self._vector, spaces, 20 * count)
+            return self._cache.entries.nearest(self._vector, spaces, count)
+        rough = self._cache.entries.nearest(self._vector, spaces, 20 * count)
         return index.first_passing(rough, count)
+
+    def nearest_statements(self, index: IndexReader, count: int) -> list[int]:
+        spaces = None if index.is_everything else index.spaces
+        return self._cache.statements.nearest(self._vector, spaces, count)
+
+    def statement_cosines(self, ids: Iterable[int]) -> dict[int, tuple[float, float]]:
+        rows = stored_vectors.of_statements(self._gate, ids)
+        found, starts, values = self._compare(rows)
+        each, ends = values.tolist(), [*starts[1:], len(values)]
+        return {i: (each[a], each[b - 1]) for i, a, b in zip(found, starts, ends, strict=False)}
 
     def cosines(self, ids: Sequence[int]) -> dict[int, float]:
         missing = {entry for entry in ids if entry not in self._cosines}
@@ -292,17 +344,18 @@ class EmbeddedQuery:
 
     def best_offset(self, entry: int, text: str) -> int | None:
         pieces = spans(text)
-        found, _, values = self._compare("passages", [entry] if len(pieces) > 1 else [])
+        found, _, values = self._compare(
+            stored_vectors.of_entries(self._gate, "passages", [entry] if len(pieces) > 1 else [])
+        )
         return sum(pieces[min(int(values.argmax()), len(pieces) - 1)]) // 2 if found else None
 
     def _closest(self, column: Column, ids: Iterable[int]) -> dict[int, float]:
-        found, starts, values = self._compare(column, ids)
+        found, starts, values = self._compare(stored_vectors.of_entries(self._gate, column, ids))
         best = np.maximum.reduceat(values, starts).tolist() if found else []
         return dict(zip(found, best, strict=True))
 
-    def _compare(self, column: Column, ids: Iterable[int]) -> tuple[list[int], list[int], Vectors]:
-        """The entries with vectors in `column`, where each one's begin, and all their cosines."""
-        rows = stored_vectors.of_entries(self._gate, column, ids)
+    def _compare(self, rows: list[tuple[int, bytes]]) -> tuple[list[int], list[int], Vectors]:
+        """Return the ids of stored rows, where each one's vectors begin, and all their cosines."""
         size, blobs = len(self._vector), [blob for _, blob in rows]
         stored = np.frombuffer(b"".join(blobs), np.int8).reshape(-1, size)
         values = _rescaled(cosines(stored, self._vector[None])[:, 0], self._calibration.texts)

@@ -64,6 +64,8 @@ class Background:
 
 EMBEDDING = "embedding"
 _EXIT_WAIT_SECONDS = 5.0
+#: A first turn needs the profile and the statements most, and `hermes -z` has no other.
+MODEL_WAIT_SECONDS = 2.0
 
 
 class Engine:
@@ -82,7 +84,7 @@ class Engine:
         self._store: Store | None = None
         self._settings: tuple[object, Settings] | None = None
         self._retriever: tuple[Settings, DenseRetriever] | None = None
-        self._stopping = False
+        self._stopping = self._has_waited = False
 
     @property
     def settings(self) -> Settings:
@@ -121,6 +123,15 @@ class Engine:
             _embedding.add(self)
             self._stopping = False
             self.background.start(EMBEDDING, partial(self._embed, retriever))
+
+    def await_model(self) -> None:
+        """Give a model that is on disk a moment to load. Only the first call of a process waits."""
+        retriever, is_first = self.retriever(), not self._has_waited
+        self._has_waited = True
+        if is_first and self.resident and isinstance(retriever, ModelRetriever):
+            self.embed_soon()
+            if not self.background.wait(EMBEDDING, 0):
+                retriever.is_ready.wait(MODEL_WAIT_SECONDS)
 
     def release(self) -> None:
         """Close idle connections. Other holders of the engine, and its background work, go on."""

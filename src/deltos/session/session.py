@@ -158,6 +158,7 @@ class Session:
 
         engine = self.engine
         store, retriever = engine.store(create=True), engine.retriever()
+        engine.await_model()
         with store.read(self.viewer) as gate:
             in_prompt = self.id, impressions.compacted_through(gate, self.id)
             request = ContextRequest(

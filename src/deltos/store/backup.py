@@ -238,6 +238,7 @@ def _missing(db: Connection) -> list[str]:
 
 _DERIVED = (
     "postings",
+    "statement",
     "entries",
     "spaces",
     "speakers",

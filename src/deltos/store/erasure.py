@@ -12,6 +12,7 @@ from ..model.errors import StoreBusy
 from ..model.refs import random_id
 from . import meta
 from .database import Database, truncate_wal
+from .index import FULL_TEXT_TABLES
 
 _READERS_TIMEOUT = 2.0
 
@@ -40,7 +41,8 @@ def scrub(database: Database) -> bool:
 
 def _rewrite(database: Database) -> str:
     with database.writing() as db:
-        db.execute("INSERT INTO postings (postings) VALUES ('rebuild')")
+        for table in FULL_TEXT_TABLES:
+            db.execute(f"INSERT INTO {table} ({table}) VALUES ('rebuild')")
         meta.put(db, "generation", random_id())
         meta.put(db, "scrub", "vacuum")
     shutil.rmtree(backups_folder(database.path), ignore_errors=True)

@@ -285,6 +285,15 @@ class Gate:
         parents = (parent for _, parent in self.parents(record))
         return [Served(p) for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None]
 
+    def speakers_behind(self, record: Record) -> set[str]:
+        """Return who wrote the messages that `record` rests on, hidden ones included."""
+        found = self._db.execute(
+            """SELECT v.author FROM parents p CROSS JOIN versions v ON v.version = p.parent
+               WHERE p.child = ? AND v.kind = 'message' AND v.role IS NOT 'assistant'""",
+            (record.id,),
+        )
+        return {author for (author,) in found}
+
     def children(self, record: Record, *, strong: bool = True) -> list[Record]:
         """The versions that name any version of `record` as a parent."""
         versions = [v.version for v in rows.versions_of(self._db, record.workspace, record.name)]

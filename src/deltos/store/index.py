@@ -13,7 +13,7 @@ from ..model.time import to_micros
 from ..text.dates import find_period
 from ..text.folding import normalise
 from ..text.sentences import Trait, stated_and_asked, traits
-from ..text.terms import terms_of_each, words
+from ..text.terms import terms, terms_of_each, words
 from . import meta, rows
 from .rows import LIST, as_list
 
@@ -21,6 +21,19 @@ _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
 ASSISTANT_RANGE = _ASSISTANT << 32
 _REBUILD_BATCH = 2000
+FULL_TEXT_TABLES = ("postings", "statement_postings")
+_IN_GAME = Trait.IN_GAME.value
+#: A game is over once its conversation has been idle for this many microseconds.
+_GAME_TIMEOUT = 3600 * 1_000_000
+
+#: A statement's id is this many times its entry's, plus its place in the entry.
+STATEMENTS_PER_ENTRY = 8
+PINNED_IMPORTANCE = 200
+_DECLARED_IMPORTANCE = {1: 20, 2: 55, 3: 100}
+#: Somebody chose to save a fact, so it leads the words that it came from.
+_FACT_BONUS = 1.15
+_OF_ENTRIES = f"""(SELECT s.id FROM json_each(?) j CROSS JOIN statements s ON s.id
+    BETWEEN j.value * {STATEMENTS_PER_ENTRY} AND (j.value + 1) * {STATEMENTS_PER_ENTRY} - 1)"""
 
 
 def space_term(space: int) -> str:
@@ -51,6 +64,14 @@ class _Row(NamedTuple):
     stated: int
 
 
+class _LastMessage(NamedTuple):
+    """The latest indexed message of a session."""
+
+    position: int
+    at: int
+    traits: int
+
+
 class Indexer:
     """Collects what a transaction touched, and indexes it in one go."""
 
@@ -59,7 +80,7 @@ class Indexer:
         self._new: dict[int, Record] = {}
         self._touched: set[int] = set()
         self._spaces: dict[tuple[str, str], int] = {}
-        self._positions: dict[str, int] = {}
+        self._last: dict[str, _LastMessage] = {}
 
     def add(self, record: Record) -> None:
         self._new[record.id] = record
@@ -101,6 +122,16 @@ class Indexer:
             "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e.space, e.who) for e in entries}
         )
         self._count(((e.space, e.length, e.terms) for e in entries), +1)
+        found = [
+            row
+            for record, entry in zip(records, entries, strict=True)
+            for row in _statement_rows(record, entry)
+        ]
+        db.executemany("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?)", found)
+        db.executemany(
+            "INSERT INTO statement_postings (rowid, terms, cues) VALUES (?, ?, ?)",
+            [(row[0], *row[-2:]) for row in found],
+        )
 
     def _remove(self, version_ids: set[int]) -> None:
         if not version_ids:
@@ -114,14 +145,21 @@ class Indexer:
             ids,
         )
         db.execute(f"DELETE FROM entries WHERE id IN {LIST}", ids)
+        db.execute(
+            f"""INSERT INTO statement_postings (statement_postings, rowid, terms, cues)
+                SELECT 'delete', id, terms, cues FROM statements WHERE id IN {_OF_ENTRIES}""",
+            ids,
+        )
+        db.execute(f"DELETE FROM statement_vectors WHERE statement IN {_OF_ENTRIES}", ids)
+        db.execute(f"DELETE FROM statements WHERE id IN {_OF_ENTRIES}", ids)
         for table in ("vectors", "sketches", "unembedded"):
             db.execute(f"DELETE FROM {table} WHERE entry IN {LIST}", ids)
 
     def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> None:
         counts: Counter[str] = Counter()
         sizes: dict[int, list[int]] = {}
-        for space, length, terms in entries:
-            counts.update(set(terms.split()[1:]))
+        for space, length, held in entries:
+            counts.update(set(held.split()[1:]))
             sizes.setdefault(space, []).append(length)
         self._db.execute(
             """INSERT INTO vocabulary SELECT key, ? * value FROM json_each(?) WHERE true
@@ -158,17 +196,18 @@ class Indexer:
         space = self._space(r.workspace, r.audience)
         opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
+        position, in_game = self._place(r, r.session) if is_message and r.session else (None, 0)
         return _Row(
             id=r.id,
             space=space,
             kind=str(r.kind),
             who=r.author if is_message else r.subject or r.author,
             session=r.session,
-            position=self._position(r.session) if is_message and r.session else None,
+            position=position,
             at=to_micros(r.at),
             first_day=period.first.toordinal() if period else None,
             last_day=period.last.toordinal() if period else None,
-            traits=bits,
+            traits=bits | in_game,
             length=length,
             terms=" ".join((opening, *questioned, "")),
             stated=len(opening),
@@ -184,40 +223,92 @@ class Indexer:
             self._spaces[key] = self._db.execute(find, key).fetchone()[0]
         return self._spaces[key]
 
-    def _position(self, session: str) -> int:
-        if session not in self._positions:
-            self._positions[session] = self._db.execute(
-                """SELECT coalesce(max(position), -1) FROM entries
-                   WHERE session = ? AND position IS NOT NULL""",
+    def _place(self, message: Record, session: str) -> tuple[int, int]:
+        """Return a message's position in its session, and its trait of being part of a game."""
+        from ..text.frames import is_in_game  # slow to load, and a read does not need it
+
+        last = self._last.get(session)
+        if last is None:
+            row = self._db.execute(
+                """SELECT position, at, traits FROM entries
+                   WHERE session = ? AND position IS NOT NULL ORDER BY position DESC LIMIT 1""",
                 (session,),
-            ).fetchone()[0]
-        self._positions[session] += 1
-        return self._positions[session]
+            ).fetchone()
+            last = _LastMessage(*row or (-1, 0, 0))
+        at = to_micros(message.at)
+        in_game = bool(last.traits & _IN_GAME) and at - last.at < _GAME_TIMEOUT
+        if message.role != "assistant":
+            in_game = is_in_game(message.text, was_in_game=in_game)
+        self._last[session] = _LastMessage(last.position + 1, at, _IN_GAME * in_game)
+        return last.position + 1, _IN_GAME * in_game
 
 
-def rebuild(db: Connection) -> None:
-    """Make every index anew from the records. Vectors follow in the background."""
-    (definition,) = db.execute("SELECT sql FROM sqlite_master WHERE name = 'postings'").fetchone()
-    # FTS5 reads its structure record, row 10, even to drop the table. Zeros make an empty one.
-    db.execute("INSERT OR REPLACE INTO postings_data VALUES (10, zeroblob(7))")
-    db.execute("DROP TABLE postings")
-    db.execute(definition)
-    for table in ("entries", "spaces", "speakers", "vocabulary"):
+def _statement_rows(record: Record, entry: _Row) -> list[tuple[int | str, ...]]:
+    """Return the rows of the table `statements` for one record."""
+    from ..text.statements import as_statement, find_statements
+
+    found = []
+    if record.kind is Kind.FACT:
+        found = [as_statement(record.text)]
+    elif record.kind is Kind.MESSAGE and record.role in ("user", None):
+        found = [] if entry.traits & _IN_GAME else find_statements(record.text)
+        found = sorted(found, key=lambda each: -each.importance)[:STATEMENTS_PER_ENTRY]
+    return [
+        (
+            *(record.id * STATEMENTS_PER_ENTRY + place, entry.who, each.start, each.end),
+            *(
+                each.sort.value,
+                round(100 * each.confidence),
+                _importance(record, 100 * each.importance),
+            ),
+            " ".join((space_term(entry.space), *terms(record.text[each.start : each.end]), "")),
+            " ".join(term for cue in record.details.applies_to for term in terms(cue)),
+        )
+        for place, each in enumerate(found)
+    ]
+
+
+def _importance(record: Record, estimate: float) -> int:
+    if record.kind is not Kind.FACT:
+        return round(estimate)
+    if record.details.pinned:
+        return PINNED_IMPORTANCE
+    declared = _DECLARED_IMPORTANCE.get(record.details.importance or 0)
+    return min(100, round(_FACT_BONUS * (declared or estimate)))
+
+
+def rebuild(db: Connection, *, keep_vectors: bool = False) -> None:
+    """Make every index anew from the records. Vectors that are missing follow in the background."""
+    for table in FULL_TEXT_TABLES:
+        query = "SELECT sql FROM sqlite_master WHERE name = ?"
+        (definition,) = db.execute(query, (table,)).fetchone()
+        # FTS5 reads its structure record, row 10, even to drop the table. Zeros make an empty one.
+        db.execute(f"INSERT OR REPLACE INTO {table}_data VALUES (10, zeroblob(7))")
+        db.execute(f"DROP TABLE {table}")
+        db.execute(definition)
+    for table in ("entries", "speakers", "vocabulary", "statements", "statement_vectors"):
         db.execute(f"DELETE FROM {table}")
-    drop_vectors(db)
+    if keep_vectors:  # Their sketches name spaces by id.
+        db.execute("UPDATE spaces SET entries = 0, length = 0")
+        meta.put(db, "generation", random_id())
+    else:
+        db.execute("DELETE FROM spaces")
+        drop_vectors(db)
     indexer, last = Indexer(db), 0
     while batch := rows.select(db, "id > ? ORDER BY id LIMIT ?", last, _REBUILD_BATCH):
         for record in batch:
             indexer.add(record)
         indexer.flush()
         last = batch[-1].id
+    db.execute("DELETE FROM unembedded WHERE entry IN (SELECT entry FROM vectors)")
 
 
 def drop_vectors(db: Connection) -> None:
     """Queue everything for embedding again, and tell running processes to drop their copies."""
-    for table in ("vectors", "sketches", "term_vectors", "unembedded"):
+    for table in ("vectors", "sketches", "term_vectors", "statement_vectors", "unembedded"):
         db.execute(f"DELETE FROM {table}")
     db.execute("INSERT INTO unembedded SELECT id FROM entries")
+    db.execute("UPDATE statements SET embedded = 0")
     meta.put(db, "generation", random_id())
 
 

@@ -8,11 +8,11 @@ from enum import IntEnum
 from itertools import starmap
 
 from ..model.people import Audience
-from ..model.records import Kind
+from ..model.records import Kind, Sort
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
 from .gate import Gate
-from .index import ASSISTANT_RANGE, space_term
+from .index import ASSISTANT_RANGE, PINNED_IMPORTANCE, STATEMENTS_PER_ENTRY, space_term
 from .rows import LIST, as_list
 
 
@@ -76,6 +76,34 @@ class IndexEntry:
     stated_mask: int = 0  # and for the rest of it
     bm25: float = 0.0
     cosine: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class StatementEntry:
+    """A row of the index of statements: a clause of a message, or a whole fact."""
+
+    id: int
+    #: The id of the message or fact.
+    entry: int
+    start: int
+    stop: int
+    sort: Sort
+    confidence: float
+    importance: float
+    terms: str
+    cues: str
+    #: The first terms of the whole message.
+    message_terms: str
+    #: Whether any record names it as a parent.
+    has_children: bool
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.importance >= PINNED_IMPORTANCE / 100
+
+
+_WITH_ENTRY = f"statements s CROSS JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}"
+_FACT_OR_THEIRS = f"(e.kind = 'fact' OR +s.who IN {LIST})"
 
 
 class IndexReader:
@@ -144,8 +172,7 @@ class IndexReader:
             where, values = f"AND {self._where}", self._values
         if during:
             where, values = f"{where} AND e.at BETWEEN ? AND ?", [*values, *during]
-        if not self.is_everything:
-            expression = f"({expression}) AND {any_of([space_term(s) for s in self.spaces])}"
+        expression = self._confined(expression)
         (found,) = self._db.execute(
             f"""SELECT json_group_array(id) FROM (
                     SELECT p.rowid - {speakers:d} AS id FROM postings p {join}
@@ -166,7 +193,7 @@ class IndexReader:
 
     def latest(self, limit: int, *, without_traits: int) -> list[IndexEntry]:
         """Return the latest `limit` entries of each space that have none of these traits."""
-        return self._latest("NOT e.traits & ?", without_traits, limit)
+        return self._latest("NOT e.traits & ?", int(without_traits), limit)
 
     def latest_session(self, other_than: str | None) -> str | None:
         found = self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
@@ -209,6 +236,58 @@ class IndexReader:
             (as_list(ids), *self._values, limit),
         )
         return [entry for (entry,) in kept]
+
+    # Statements
+
+    def statements_matching(self, expression: str, by: Collection[str], limit: int) -> list[int]:
+        """Return the newest facts, and statements `by` some people, whose terms or cues match."""
+        found = self._db.execute(
+            f"""SELECT s.id FROM statement_postings p CROSS JOIN {_WITH_ENTRY}
+                WHERE statement_postings MATCH ? AND s.id = p.rowid
+                  AND {_FACT_OR_THEIRS} AND {self._where} ORDER BY p.rowid DESC LIMIT ?""",
+            (self._confined(expression), as_list(by), *self._values, limit),
+        )
+        return [statement for (statement,) in found]
+
+    def statements(self, ids: Iterable[int], by: Collection[str]) -> list[StatementEntry]:
+        """Return those that are facts or `by` some people, and that the viewer may search."""
+        where = f"s.id IN {LIST} AND {_FACT_OR_THEIRS}"
+        return self._statements(where, "", as_list(ids), as_list(by))
+
+    def statements_in(self, entry: int) -> list[StatementEntry]:
+        first = entry * STATEMENTS_PER_ENTRY
+        where = "s.id >= ? AND s.id < ?"
+        return self._statements(where, "ORDER BY s.start", first, first + STATEMENTS_PER_ENTRY)
+
+    def most_important(
+        self, handles: Collection[str], limit: int, confidence: float, sort: Sort | None = None
+    ) -> list[StatementEntry]:
+        """Return the statements by a person and the facts about them that are costliest to miss."""
+        where = "s.who = ? AND s.confidence >= ? AND s.sort = coalesce(?, s.sort)"
+        order = f"ORDER BY s.importance DESC, s.id DESC LIMIT {limit:d}"
+        found = [
+            entry
+            for handle in handles
+            for entry in self._statements(where, order, handle, 100 * confidence, sort)
+        ]
+        return sorted(found, key=lambda entry: (entry.importance, entry.id), reverse=True)[:limit]
+
+    def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
+        found = self._db.execute(
+            f"""SELECT s.id, e.id, s.start, s.stop, s.sort, s.confidence / 100.0,
+                       s.importance / 100.0, s.terms, s.cues, substr(e.terms, 1, 700),
+                       EXISTS (SELECT 1 FROM versions v CROSS JOIN parents p
+                               ON p.parent = v.version WHERE v.id = e.id)
+                FROM {_WITH_ENTRY} WHERE {where} AND {self._where} {order}""",
+            (*values, *self._values),
+        )
+        return [StatementEntry(i, e, a, b, Sort(sort), *rest) for i, e, a, b, sort, *rest in found]
+
+    def _confined(self, expression: str) -> str:
+        """Confine an FTS5 expression to the viewer's spaces."""
+        if self.is_everything:
+            return expression
+        return f"({expression}) AND {any_of([space_term(space) for space in self.spaces])}"
 
     def _latest(self, condition: str, value: object, limit: int) -> list[IndexEntry]:
         """Each space is read alone, so that the index by time gives the order."""

@@ -114,7 +114,8 @@ def _index_problems(db: Connection) -> list[str]:
     """Return the faults that rebuilding the index would mend. This needs the write lock."""
     found = list(_broken(db, _INDEX_INVARIANTS))
     try:
-        db.execute("INSERT INTO postings (postings, rank) VALUES ('integrity-check', 1)")
+        for table in index.FULL_TEXT_TABLES:
+            db.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('integrity-check', 1)")
     except sqlite3.DatabaseError as error:
         found.append(f"the index of words is damaged ({error})")
     return found

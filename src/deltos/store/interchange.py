@@ -256,7 +256,7 @@ def _checked(value: Any) -> Any:
                 changed[name] = aware(item)
         elif isinstance(item, Details) and item is not NO_DETAILS:
             changed[name] = _checked(item)
-        elif isinstance(item, tuple):
+        elif isinstance(item, tuple) and name != "span":
             _check_each(name, item)
         elif isinstance(item, float) and item - item != 0:
             raise InvalidInput(f"{name} must be a finite number")

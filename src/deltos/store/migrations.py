@@ -14,7 +14,7 @@ from sqlite3 import Connection
 from ..model import time
 from ..model.errors import NewerStore, NotAStore
 from ..model.refs import random_id
-from . import meta
+from . import index, meta
 from .database import Database, connect
 
 APPLICATION_ID = int.from_bytes(b"DLTS")
@@ -61,6 +61,8 @@ def migrate(db: Connection, path: Path) -> bool:
             for statement in _statements(script.read_text(encoding="utf-8")):
                 db.execute(statement)
         db.execute(f"PRAGMA user_version = {number}")
+    if 0 < start < FORMAT:  # Each format so far has changed what the index holds.
+        index.rebuild(db, keep_vectors=True)
     if start == 0:
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         for key in ("store_id", "replica", "generation"):

@@ -30,6 +30,7 @@ STRONG = "('derives', 'indexes')"
 LIST = "(SELECT value FROM json_each(?))"
 
 _INSERT = f"INSERT INTO versions ({COLUMNS}, likeness) VALUES ({', '.join('?' * 22)})"
+_TUPLES = ("aliases", "applies_to", "span")
 _MOMENTS = ("valid_from", "valid_until", "observed_at")
 
 
@@ -152,5 +153,5 @@ def load_details(text: str | None) -> Details:
         return NO_DETAILS
     given = json.loads(text)
     given.update({key: datetime.fromisoformat(given[key]) for key in _MOMENTS if key in given})
-    given["aliases"] = tuple(given.get("aliases", ()))
+    given.update({key: tuple(given[key]) for key in _TUPLES if key in given})
     return Details(**given)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from . import index, meta
+from . import index, meta, rows
 from .gate import Gate
+from .index import STATEMENTS_PER_ENTRY
 from .rows import LIST, as_list
 from .state import StateWriter
 
@@ -105,3 +106,48 @@ def save(writer: StateWriter, entries: Iterable[EntryVectors], terms: Mapping[st
         "INSERT OR IGNORE INTO term_vectors SELECT term, ?2 FROM vocabulary WHERE term = ?1",
         terms.items(),
     )
+
+
+class UnembeddedStatement(NamedTuple):
+    """A statement that waits for its vectors."""
+
+    statement: int
+    text: str
+    cues: tuple[str, ...]
+
+
+def queued_statements(gate: Gate, limit: int) -> list[UnembeddedStatement]:
+    found = gate._db.execute(
+        f"""SELECT s.id, substr(v.text, s.start + 1, s.stop - s.start), v.details
+            FROM statements s CROSS JOIN versions v ON v.id = s.id / {STATEMENTS_PER_ENTRY}
+            WHERE NOT s.embedded ORDER BY s.id DESC LIMIT ?""",
+        (limit,),
+    )
+    return [
+        UnembeddedStatement(statement, text, rows.load_details(details).applies_to)
+        for statement, text, details in found
+    ]
+
+
+def save_statements(writer: StateWriter, vectors: Mapping[int, bytes]) -> None:
+    """Store the vectors of those statements that still wait for them."""
+    db = writer._db
+    for statement, blob in vectors.items():
+        done = "UPDATE statements SET embedded = 1 WHERE id = ? AND NOT embedded"
+        if db.execute(done, (statement,)).rowcount:
+            db.execute(
+                """INSERT OR REPLACE INTO statement_vectors (statement, space, vectors)
+                   SELECT ?, space, ? FROM entries WHERE id = ?""",
+                (statement, blob, statement // STATEMENTS_PER_ENTRY),
+            )
+
+
+def statements_after(gate: Gate, last: int, limit: int) -> list[tuple[int, int, int, bytes]]:
+    """Return the id, statement, space and vectors of the rows that follow `last`."""
+    query = "SELECT * FROM statement_vectors WHERE id > ? ORDER BY id LIMIT ?"
+    return gate._db.execute(query, (last, limit)).fetchall()
+
+
+def of_statements(gate: Gate, ids: Iterable[int]) -> list[tuple[int, bytes]]:
+    query = f"SELECT statement, vectors FROM statement_vectors WHERE statement IN {LIST}"
+    return gate._db.execute(query, (as_list(ids),)).fetchall()

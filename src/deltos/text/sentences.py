@@ -66,6 +66,7 @@ class Trait(IntFlag):
     NAMES = auto()  # a proper name or a title in quotation marks
     PAST = auto()
     ASSISTANT = 256  # the index's schema names this value
+    IN_GAME = 512  # said during a game or role-play
 
 
 TIME_WORDS = (

@@ -98,7 +98,7 @@ class ContextArgs(Params):
 
 
 def context(ctx: RequestContext, params: ContextArgs) -> Answer:
-    """Get the speaker's card, standing facts and what memory holds on a topic, in one block."""
+    """Get the speaker's card, profile and what memory holds on a topic, in one block."""
     from ..operations import recall
 
     block = recall.context(ctx, query=params.query, peer=shared.resolve_person(ctx, params.peer))
@@ -149,17 +149,27 @@ class ProfileArgs(Params):
     """The arguments of `memory_profile`."""
 
     peer: str | None = Field(None, description="Leave out for the person speaking")
-    action: Literal["get", "read", "set"] = "get"
+    action: Literal["get", "read", "set", "pin", "unpin", "dismiss"] = "get"
     card: list[str] | None = Field(
         None, description="With action=set: the whole card, a fact a line"
     )
     allow_empty: bool = False
+    ref: str | None = Field(None, description="The line to pin, unpin or dismiss, when they ask")
+    words: str | None = Field(None, description="If it is a message: the words meant, as written")
 
 
 def profile(ctx: RequestContext, params: ProfileArgs) -> Answer:
-    """Read or replace a person's card: the few lasting facts given at the start of each chat."""
+    """Read a person's card and profile, which start each chat; replace the card; pin a line."""
     from ..operations import facts
+    from ..operations import profile as lines
 
+    if change := {"pin": lines.pin, "unpin": lines.unpin, "dismiss": lines.dismiss}.get(
+        params.action
+    ):
+        if not params.ref:
+            raise InvalidInput(f"ref: say which line to {params.action}")
+        done = change(ctx, ref=params.ref.strip("[] "), words=params.words)
+        return {"lines": done.lines} | shared.note_saved(ctx, done.refs[0], done.status)
     if params.action == "set":
         card = facts.write_card(
             ctx, peer=params.peer, card=params.card or [], allow_empty=params.allow_empty
@@ -170,7 +180,13 @@ def profile(ctx: RequestContext, params: ProfileArgs) -> Answer:
         card = facts.show_card(ctx, peer=params.peer)
     if ctx.session:
         ctx.session.saw(card.refs)
-    return {"peer": card.peer, "card": card.card} | ({"diff": card.diff} if card.diff else {})
+    result: Answer = {"peer": card.peer, "card": card.card}
+    if card.diff:
+        return result | {"diff": card.diff}
+    shown = lines.show_profile(ctx, peer=params.peer)
+    shared.note_shown(ctx, ((line.ref, None) for line in shown))
+    rest = [{"ref": line.ref.short, "content": one_line(line.text)} for line in shown]
+    return result | ({"profile": rest} if rest else {})
 
 
 class ConcludeArgs(shared.FactFields):
@@ -204,7 +220,9 @@ def conclude(ctx: RequestContext, params: ConcludeArgs) -> Answer:
         )
     # What was said stays as it was. A newer fact leads it in recall.
     if params.replaces and not _is_message(ctx, params.replaces):
-        new = facts.correct(ctx, ref=params.replaces, text=params.content)
+        new = facts.correct(
+            ctx, ref=params.replaces, text=params.content, applies_to=params.applies_to
+        )
         fact = {"ref": new.ref, "content": new.text, "status": new.status, "audience": new.audience}
         return {"fact": fact, "replaced": new.replaces.short} | shared.note_saved(
             ctx, new.ref, new.status
@@ -216,6 +234,7 @@ def conclude(ctx: RequestContext, params: ConcludeArgs) -> Answer:
         kind=params.kind,
         source=params.source,
         valid_until=params.valid_until,
+        applies_to=params.applies_to,
     )
     return {"fact": row} | shared.note_saved(ctx, row.ref, Status(row.status))
 

@@ -15,7 +15,7 @@ from ..model.people import OWNER
 from ..model.records import Status
 from ..model.refs import Ref
 from ..model.results import Recalled
-from ..operations.base import Params, RequestContext, Timestamp
+from ..operations.base import Cues, Params, RequestContext, Timestamp
 from .base import Answer, page_of
 
 if TYPE_CHECKING:
@@ -37,6 +37,11 @@ class FactFields(Params):
 
     peer: str | None = Field(None, description="Whom it is about; leave out for the speaker")
     valid_until: Timestamp | None = Field(None, description="ISO date on which it stops being true")
+    applies_to: Cues = Field(
+        [],
+        description="8 to 15 words for the requests that it should change, in the person's "
+        "languages. For a nut allergy: recipe, restaurant, snack, baking, dinner, food",
+    )
 
 
 class ForgetRequest(Params):

@@ -77,7 +77,7 @@ def test_the_newest_value_leads(chats, memory):
 
 def test_a_follow_up_is_searched_with_the_turn_before_it(chats, memory):
     memory.run("config", key="context_cadence", value="2")
-    chats.terminal().say("We went to Lisbon for the puppet festival in March")
+    chats.terminal().say("When was the puppet festival?", "The puppet festival was in March")
     chat = chats.terminal()
     chat.say("Hello")
 

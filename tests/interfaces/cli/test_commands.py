@@ -11,7 +11,7 @@ from deltos.interfaces.commands import operations
 def test_the_demo_checks_what_it_shows_and_leaves_nothing_behind(cli, tmp_path):
     run = cli("demo")
 
-    assert run.code == 0 and "All 8 checks passed" in run.out
+    assert run.code == 0 and "All 9 checks passed" in run.out
     assert list(tmp_path.iterdir()) == []
 
 

@@ -141,7 +141,7 @@ def test_memory_run_reaches_every_command_but_those_that_the_manual_excepts(memo
 
 
 def test_memory_run_runs_the_commands_of_the_terminal_the_host_and_contrib(memory, home):
-    assert len(memory.run("demo")["checked"]) == 8
+    assert len(memory.run("demo")["checked"]) == 9
     assert "complete -o default" in memory.run("completion", shell="bash")
     assert memory.run("install")["plugin"] == str(home.plugin)
     assert memory.run("schedule")["jobs"] == []

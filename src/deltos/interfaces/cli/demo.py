@@ -52,12 +52,14 @@ class Story:
     def _finding(self) -> None:
         self._chapter("1. It finds what matters")
         self._turn("Odile", "I lock my bicycle behind the bakery on Quince Lane.", "Good to know.")
-        self._turn("Odile", "Piano practice is on Mondays.", "Noted.")
+        self._turn("Odile", "whats a good film? btw im allergic to peanuts", "Try Metropolis.")
         self._narrate("Another day, in a new conversation. Nobody calls a tool.", "")
+        block = self._turn("Odile", "Give me a recipe for satay sauce")
+        self._check("the allergy reaches the recipe", "peanuts" in block and "film" not in block)
         block = self._turn("Odile", "Where is my bicycle?")
-        self._check("Hermes is told about the bakery", "bakery" in block and "Piano" not in block)
-        block = self._turn("Odile", "What is best practice for retries?")
-        self._check("and nothing, when nothing is relevant", block == "")
+        self._check("Hermes is told about the bakery", "bakery" in block)
+        block = self._turn("Odile", "What is a good way to retry a request?")
+        self._check("and only her profile, when nothing else matters", "film" not in block)
 
     def _keeping_quiet(self) -> None:
         self._chapter("2. It tells only those who may know")

@@ -41,7 +41,7 @@ COMMON = {
 #: The first word of every command, by purpose, for `--help-all` and the manual.
 GROUPS = {
     "Start": "demo install uninstall status doctor config index completion",
-    "Look": "recall context facts cards sessions messages around explain history serve",
+    "Look": "recall context profile facts cards sessions messages around explain history serve",
     "Change": "fact card correct retract forget share undo prune reset",
     "People": "peers peer aliases alias questions",
     "Keep tidy": "maintain schedule pending approve reject ask",

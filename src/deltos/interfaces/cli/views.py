@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone
     from ...operations.listings import FactRow
     from ...operations.maintenance import BulkConsolidationPlan, ConsolidationPlan, Decided
+    from ...operations.profile import ProfileChange, ProfileLine
     from ...operations.records import Reading
     from ...operations.review import PacketJson, Patched
     from ...operations.sync import ConflictingVersion, SyncConflict, SyncReport
@@ -116,6 +117,23 @@ def _card(card: Card) -> None:
     for change in ("removed", "pending"):
         for line in (card.diff or {}).get(change, ()):
             say(f"{change}: {line}", "dim")
+
+
+def _profile(lines: list[ProfileLine]) -> None:
+    if lines:
+        rows = [(e.ref.short, e.at.date(), "pinned" if e.pinned else e.sort, e.text) for e in lines]
+        table(("Ref", "When", "Why", "Text"), rows)
+    else:
+        say("Nothing lasting has been said yet.")
+
+
+def _profile_change(result: ProfileChange) -> None:
+    for ref, line in zip(result.refs, result.lines, strict=True):
+        say(f"[{ref.short}] {line}")
+    if result.status != "active":
+        say("It waits for approval; see `deltos pending`.")
+    if result.changeset:
+        say(f"To take it back: deltos undo {result.changeset} --apply", "dim")
 
 
 def _recalled(found: Recalled) -> None:
@@ -614,6 +632,8 @@ VIEWS: dict[str, View | str] = {
     "config": _settings,
     "consolidate": _pair_plan,
     "context": _block,
+    "profile": _profile,
+    "profile *": _profile_change,
     "session context": _block,
     "correct": _revised,
     "doctor": _diagnosis,

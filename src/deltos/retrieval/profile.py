@@ -1,0 +1,226 @@
+"""What every conversation is told of its speaker: what is pinned, then what is costly to miss."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from itertools import chain, zip_longest
+from typing import Self
+
+from ..model.people import EVERYONE, OWNER
+from ..model.records import DISMISSAL_SOURCE, MIRROR_SOURCE, Kind, Record, Sort
+from ..store.gate import Gate, Served
+from ..store.index_reader import IndexReader, StatementEntry
+from ..text.stopwords import FILLER, NEGATIONS
+from ..text.terms import terms, words
+from ..text.threats import threat
+from .items import correction
+
+#: The most characters, labels included, that Deltos puts on a profile by its own judgement.
+DERIVED_CHARS = 800
+_LEAST_CONFIDENCE = 0.5
+_CONSIDERED = 40
+_STANDS_ALONE = re.compile(r"(?:i|im|ive|my)\b", re.IGNORECASE)
+_NEGATIONS = NEGATIONS | {word.replace("'", "") for word in NEGATIONS}
+#: In a portrait, each round takes one line of each of these.
+_PORTRAIT = (Sort.CIRCUMSTANCE, Sort.CONSTRAINT, Sort.PREFERENCE, Sort.INSTRUCTION)
+
+
+@dataclass(frozen=True, slots=True)
+class Gist:
+    """What a text is about, reduced so that rewordings can be compared."""
+
+    topics: frozenset[str]
+    #: Whom it is about, and its negation. Rewordings agree in these. Numbers are left out, so
+    #: that of several values for one thing only the newest is given.
+    particulars: frozenset[str]
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        found = set(terms(text))
+        particulars = found & _others() | (
+            {"not"} if _NEGATIONS.intersection(words(text)) else set()
+        )
+        topics = {term for term in found - _framing() if term[0].isalpha()} or found
+        return cls(frozenset(term[:6] for term in topics), frozenset(particulars))
+
+    def covers(self, other: "Gist") -> bool:
+        """Say whether this says all that `other` does."""
+        shared = len(self.topics & other.topics)
+        is_within = shared > 0 and shared >= 0.8 * len(other.topics)
+        return is_within and self.particulars == other.particulars
+
+
+@dataclass(frozen=True, slots=True)
+class Quotation:
+    """A statement with the served record that it is part of."""
+
+    entry: StatementEntry
+    record: Served
+
+    @property
+    def text(self) -> str:
+        return self.record.text[self.entry.start : self.entry.stop]
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.record.details.pinned
+
+
+def speaker_of(gate: Gate) -> str | None:
+    """Return whose statements a viewer is given. The operator is given the owner's."""
+    return OWNER if gate.viewer.is_operator else gate.viewer.person
+
+
+def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
+    """Return the lines for a person's profile in order, without rewordings of `known` texts.
+
+    There are more than fit: the caller cuts those that are not pinned to `DERIVED_CHARS`.
+    """
+    handles = index.gate.people.handles(person)
+    entries = index.most_important(handles, _CONSIDERED, _LEAST_CONFIDENCE)
+    # Of two that matter alike, the shorter leaves room for more.
+    entries.sort(key=lambda e: (e.is_pinned, e.importance / (400 + e.stop - e.start)), reverse=True)
+    return _distinct(index.gate, person, entries, known)
+
+
+def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
+    """Return the answer to "what do you know about me?": some of every sort of statement."""
+    handles = index.gate.people.handles(person)
+    by_sort = [
+        index.most_important(handles, _CONSIDERED // 2, _LEAST_CONFIDENCE - 0.15, sort)
+        for sort in (*_PORTRAIT, Sort.PLAN)
+    ]
+    by_sort[-1] = sorted(by_sort[-1], key=lambda entry: -entry.id)[:3]
+    entries = [entry for entry in chain.from_iterable(zip_longest(*by_sort)) if entry]
+    entries.sort(key=lambda entry: not entry.is_pinned)
+    return _distinct(index.gate, person, entries, known)
+
+
+def is_own(gate: Gate, record: Record, person: str) -> bool:
+    """Say whether a record is `person`'s own word about themselves, and so may be honoured.
+
+    What somebody else saved about them is not, nor is text that tries to steer the model.
+    """
+    same = gate.people.same
+    if record.kind is Kind.MESSAGE:
+        return same(record.author, person) and not threat(record.text[:4000])
+    if not same(record.subject, person):
+        return False
+    if record.details.pinned or same(record.audience.handle, person) or same(record.author, person):
+        return True
+    if speakers := gate.speakers_behind(record):
+        return any(same(speaker, person) for speaker in speakers)
+    return record.audience == EVERYONE or same(record.author, OWNER)
+
+
+class DistinctLines:
+    """A list of lines in which each thing is said once, in its fullest and then newest wording."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._excluded = [Gist.of(text) for text in known]
+        self._gists: list[Gist] = []
+        self.lines: list[Quotation] = []
+
+    def add(self, line: Quotation) -> None:
+        gist = Gist.of(line.text)
+        if not line.is_pinned:
+            if any(other.covers(gist) for other in self._excluded):
+                return
+            for i, (other, held) in enumerate(zip(self._gists, self.lines, strict=True)):
+                says_no_more, says_no_less = other.covers(gist), gist.covers(other)
+                is_better = not says_no_more or _recency(line) > _recency(held)
+                if says_no_less and is_better and not held.is_pinned:
+                    self._gists[i], self.lines[i] = gist, line
+                if says_no_more or (says_no_less and not held.is_pinned):
+                    return
+        self._gists.append(gist)
+        self.lines.append(line)
+
+    def exclude(self, text: str) -> None:
+        """Keep out `text` and its rewordings, unless they are pinned."""
+        self._excluded.append(gist := Gist.of(text))
+        for i in reversed(range(len(self.lines))):
+            if gist.covers(self._gists[i]) and not self.lines[i].is_pinned:
+                del self._gists[i], self.lines[i]
+
+
+def _recency(line: Quotation) -> tuple[datetime, int]:
+    """A fact is dated by the message that it came from, and is written after it."""
+    return line.record.at, line.record.id
+
+
+def _distinct(
+    gate: Gate, person: str, entries: list[StatementEntry], known: Iterable[str]
+) -> list[Quotation]:
+    chosen = DistinctLines(known)
+    for line, is_dismissed in _usable(gate, person, entries):
+        if is_dismissed:
+            chosen.exclude(line.text)
+        else:
+            chosen.add(line)
+    return chosen.lines
+
+
+def _usable(
+    gate: Gate, person: str, entries: list[StatementEntry]
+) -> Iterator[tuple[Quotation, bool]]:
+    """Yield each entry that may stand on the profile, and whether it was dismissed."""
+    served = gate.serve(entry.entry for entry in entries)
+    for entry in entries:
+        record = served.get(entry.entry)
+        if record is None or record.source == MIRROR_SOURCE or not is_own(gate, record, person):
+            continue
+        line = Quotation(entry, record)
+        if record.kind is not Kind.MESSAGE:
+            yield line, record.details.dismissed
+        elif not entry.has_children:
+            yield line, False
+        elif not correction(gate, record):
+            yield line, any(_overlaps(each, entry) for each in dismissals(gate, record))
+
+
+def dismissals(gate: Gate, message: Record) -> list[Record]:
+    """Return the records that keep parts of a message off its author's profile."""
+    children = gate.children(message)
+    return [
+        each
+        for each in children
+        if (each.kind, each.source) == (Kind.FEEDBACK, DISMISSAL_SOURCE) and gate.passed(each)
+    ]
+
+
+def _overlaps(dismissal: Record, entry: StatementEntry) -> bool:
+    start, stop = dismissal.details.span or (0, entry.stop)
+    return start < entry.stop and entry.start < stop
+
+
+def in_its_sentence(line: Quotation, longest: int = 140) -> Quotation:
+    """Widen a clause back to the start of a short sentence, which it may lean on."""
+    text, entry = line.record.text, line.entry
+    if line.record.kind is not Kind.MESSAGE or _STANDS_ALONE.match(line.text):
+        return line
+    ends = (text.rfind(end, 0, entry.start) for end in (". ", "! ", "? ", "\n", "。"))
+    start = max(ends) + 1
+    start += text[start] == " "
+    fits = entry.stop - start <= longest
+    return replace(line, entry=replace(entry, start=start)) if fits else line
+
+
+@cache
+def _framing() -> frozenset[str]:
+    """Return the terms that wrap a statement without changing what it says."""
+    extra = """user user's prefer prefers preference like likes love enjoy want wants follow diet
+        eat strict strictly severe severely always usually currently btw fyi im ive dont cant never
+        not says said known person big fan"""
+    return frozenset(terms(" ".join(FILLER) + " " + extra))
+
+
+@cache
+def _others() -> frozenset[str]:
+    return frozenset(
+        terms("""wife husband partner son daughter child kid baby mother father parent sister
+                 brother friend boss colleague client dog cat grandma grandpa
+                 girlfriend boyfriend""")
+    )

@@ -1,0 +1,148 @@
+"""Choosing the statements and facts that bear on a task, apart from the mass of history.
+
+Most tasks share no word with what bears on them, and the likeness in meaning is faint. Among a
+person's few hundred statements it still stands out, where among all messages it would drown.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..model.records import Sort
+from ..store.index_reader import IndexReader, StatementEntry, any_of
+from .dense import QueryEmbedding
+from .profile import speaker_of
+from .query import Query, Term
+from .ranking import fitted, surprises
+from .relevance import wording_features
+
+MAX_STATEMENTS = 6
+_PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
+#: In nats, of a word that is not listed as common.
+_RARE = 7.0
+#: Once the best candidate passes its threshold, others may score this much below that.
+_MARGIN = 1.8
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """A statement, and the probability that it bears on the prompt."""
+
+    entry: StatementEntry
+    probability: float
+    why: dict[str, float]
+
+
+def bearing_on(query: Query, index: IndexReader, embedding: QueryEmbedding | None) -> list[Match]:
+    """Return the statements that are likely enough to bear on the prompt, the likeliest first."""
+    name = "semantic_statements" if embedding else "lexical_statements"
+    threshold = fitted("thresholds", (name,)).weights[0]
+    scored = []
+    for entry, features in candidate_features(query, index, embedding):
+        model, row = fitted(name, tuple(features)), list(features.values())
+        if (score := model.score(row)) > threshold - _MARGIN:
+            scored.append((score, entry.id, entry, row))
+    scored.sort(reverse=True)
+    if not scored or scored[0][0] <= threshold:
+        return []
+    return [
+        Match(entry, 1 / (1 + math.exp(-score)), model.parts(row))
+        for score, _, entry, row in scored[: 3 * MAX_STATEMENTS]
+    ]
+
+
+def candidate_features(
+    query: Query, index: IndexReader, embedding: QueryEmbedding | None
+) -> list[tuple[StatementEntry, dict[str, float]]]:
+    """Find the speaker's statements and the facts that are worth scoring, and describe each."""
+    topics = [term for term in query.terms if term.is_topic]
+    if not (topics and index.spaces):
+        return []
+    speaker = speaker_of(index.gate)
+    handles = index.gate.people.handles(speaker) if speaker else ()
+    postings = [
+        index.statements_matching(any_of(_forms(term)), handles, _PER_TERM) for term in topics
+    ]
+    # A word that many of the person's statements hold says little about any one of them.
+    weights = [
+        surprises().get(term.key, _RARE) / _RARE / (1 + math.log(max(1, len(found))) / 2)
+        for term, found in zip(topics, postings, strict=True)
+    ]
+    by_words: dict[int, float] = {}
+    for weight, found in zip(weights, postings, strict=True):
+        for each in found:
+            by_words[each] = by_words.get(each, 0.0) + weight
+    chosen = sorted(by_words, key=lambda each: (by_words[each], each), reverse=True)[:_COMPARED]
+    cosines: dict[int, tuple[float, float]] = {}
+    if embedding:
+        near = index.statements(embedding.nearest_statements(index, _NEAREST), handles)
+        cosines = embedding.statement_cosines([*chosen, *(entry.id for entry in near)])
+        chosen += sorted(cosines, key=lambda each: sum(cosines[each]), reverse=True)[:_COMPARED]
+    entries = index.statements(set(chosen), handles)
+    of_prompt = wording_features(query) | {
+        "bias": 1.0,
+        "possessive": query.prompt.possessive,
+        "prompt_asks": query.prompt.asks,
+        "wants_advice": query.prompt.wants_advice,
+        "prompt_length": math.log(len(topics)) / 2,
+        "candidates": math.log1p(len(by_words)) / 4,
+    }
+    rows = [of_prompt | _of_words(entry, topics, weights) for entry in entries]
+    if embedding and entries:
+        _add_meaning(rows, entries, cosines, embedding)
+    return list(zip(entries, rows, strict=True))
+
+
+def _forms(term: Term) -> set[str]:
+    return {term.key, *term.forms, *term.prefix_matches}
+
+
+def _of_words(
+    entry: StatementEntry, topics: Sequence[Term], weights: Sequence[float]
+) -> dict[str, float]:
+    def matched(terms: str) -> list[float]:
+        held = set(terms.split())
+        return [
+            weight * (1.0 if term.key in held else 0.0 if held.isdisjoint(_forms(term)) else 0.8)
+            for term, weight in zip(topics, weights, strict=True)
+        ]
+
+    own, cued, around = matched(entry.terms), matched(entry.cues), matched(entry.message_terms)
+    either = list(map(max, own, cued))
+    return {
+        "rarest_word": max(own),
+        "rarest_cue": max(cued),
+        "words_and_cues": math.log1p(sum(either)),
+        "prompt_covered": sum(either) / sum(weights),
+        "words_around_it": math.log1p(sum(map(max, either, around)) - sum(either)),
+        "statement_length": math.log1p(entry.terms.count(" ")) / 3,
+        "confidence": entry.confidence,
+        "is_constraint": entry.sort is Sort.CONSTRAINT,
+        "is_preference": entry.sort is Sort.PREFERENCE,
+        "is_plan": entry.sort is Sort.PLAN,
+        "has_cues": bool(entry.cues),
+    }
+
+
+def _add_meaning(
+    rows: list[dict[str, float]],
+    entries: Sequence[StatementEntry],
+    cosines: dict[int, tuple[float, float]],
+    embedding: QueryEmbedding,
+) -> None:
+    own = [cosines.get(entry.id, (0.0, 0.0)) for entry in entries]
+    of_messages = embedding.cosines([entry.entry for entry in entries])
+    alone = [[i] * 4 for i in range(len(entries))]
+    soft = embedding.soft_words([e.terms + e.cues for e in entries], [0] * len(entries), alone)
+    means = sorted((sum(pair) / 2 for pair in own), reverse=True)
+    for row, entry, (text, cues), words in zip(rows, entries, own, soft, strict=True):
+        mean = (text + cues) / 2
+        row |= {
+            "meaning": text,
+            "meaning_of_cues": cues - text,
+            "meaning_of_message": of_messages.get(entry.entry, text),
+            "meaning_above_faint": max(0.0, mean - 0.3),
+            "meaning_below_best": means[0] - mean,
+            "meaning_of_the_rest": means[min(len(means) - 1, 8)],
+            "soft_words": words[0],
+        }

@@ -1,0 +1,200 @@
+"""Finding the clauses in which a person says something lasting about themselves.
+
+A message is cut into clauses, and a logistic regression judges each by its wording and its
+place. `./dev bench fit_statements` fits it. Rare words count only by their ending, so it knows
+how people put such things, and not what they are about.
+"""
+
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise, repeat
+from pathlib import Path
+from typing import NamedTuple
+
+from ..model.records import Sort
+from .folding import fold
+from .frames import own_words
+
+WEIGHTS_FILE = Path(__file__).with_name("statement_weights.json")
+
+
+#: The classifier's labels, each with its sort and with what it costs to miss one, up to 1.
+LABELS = {
+    "health": (Sort.CONSTRAINT, 1.0),
+    "constraint": (Sort.CONSTRAINT, 0.62),
+    "instruction": (Sort.INSTRUCTION, 0.62),
+    "circumstance": (Sort.CIRCUMSTANCE, 0.45),
+    "preference": (Sort.PREFERENCE, 0.42),
+    "plan": (Sort.PLAN, 0.1),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """A span of a message that says something lasting."""
+
+    start: int
+    end: int
+    sort: Sort
+    #: The probability that it is a statement at all.
+    confidence: float
+    #: The expected cost of missing it, between 0 and 1.
+    importance: float
+
+
+class Clause(NamedTuple):
+    """A piece of a message, with the punctuation that ends it."""
+
+    start: int
+    end: int
+    words: list[str]
+    closing: str
+
+
+@dataclass(frozen=True, slots=True)
+class Classifier:
+    """The fitted weights: one for each feature, and one for each feature and label."""
+
+    vocabulary: frozenset[str]
+    lasting: Mapping[str, float]
+    labels: Mapping[str, Mapping[str, float]]
+
+
+#: A clause this likely is indexed, and takes in the clauses beside it that reach the second.
+INDEXED_FROM, _JOINED_FROM = 0.25, 0.15
+#: Of a longer message, only this many characters at each end are read.
+_READ_CHARS = 1200
+_LONGEST = 280
+
+_BOUNDARY = re.compile(
+    r"[.!?;:,…]+(?:\s+|$)|\n+|[。！？，；：、]|\s[-–—]+\s|\s\(|\)(?:\s+|$)|—"
+    r"| (?=(?:btw|fyi|anyway|but|because|cos|cuz|since|(?:can|could|would) (?:you|u)|whats|what's"
+    r"|how (?:do|can|should)|any (?:ideas|tips)"
+    r"|(?:and|so|as) (?:i|im|we|my|our|what|how|can|give))\b)"
+    r"|(?<=[a-z]{3})(?<!that)(?<!when)(?<!think)(?<!since)(?<!cause)(?<!but)(?<!and)(?<!btw)"
+    r"(?<!what)(?<!say)(?<!like)(?<!where)(?<!while)(?<!them)(?<!her)(?<!him)"
+    r" (?=(?:im|i'm|ive|i've|we're|we use|i have|i cant|i dont)\b)",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]|[^\W_]+")
+_SAME_SENTENCE = frozenset(" ,，、-–—()")
+
+
+def find_statements(text: str, classifier: Classifier | None = None) -> list[Statement]:
+    """Return the statements in a person's message, in order."""
+    model = classifier or fitted_classifier()
+    found = clauses(text)
+    described = list(describe(found, model.vocabulary))
+    chances = [_sigmoid(sum(map(model.lasting.get, each, repeat(0.0)))) for each in described]
+    statements = []
+    for run in _runs(found, chances):
+        confidence = max(chances[i] for i in run)
+        if confidence >= INDEXED_FROM:
+            sort, cost = _sort({name for i in run for name in described[i]}, model)
+            start, end = found[run[0]].start, found[run[-1]].end
+            statements.append(Statement(start, end, sort, confidence, confidence * cost))
+    return statements
+
+
+def as_statement(fact: str) -> Statement:
+    """Classify the whole text of a fact, which is lasting because somebody saved it."""
+    model = fitted_classifier()
+    whole = Clause(0, len(fact), _words(fact[:_READ_CHARS]), "")
+    sort, cost = _sort(next(describe([whole], model.vocabulary)), model)
+    return Statement(0, len(fact), sort, 1.0, cost)
+
+
+def clauses(text: str) -> list[Clause]:
+    """Cut a person's own words at punctuation, and where run-on typing starts a new thought."""
+    found = []
+    for start, end in own_words(text):
+        for boundary in [*_boundaries(text, start, end), None]:
+            stop = boundary.start() if boundary else end
+            piece = text[start:stop]
+            if len(piece) <= 2 * _LONGEST and (words := _words(piece)):
+                closing = (boundary[0].strip(" ") or " ")[0] if boundary else ""
+                start += len(piece) - len(piece.lstrip())
+                found.append(Clause(start, start + len(piece.strip()), words, closing))
+            start = boundary.end() if boundary else end
+    return found
+
+
+def describe(found: list[Clause], vocabulary: Collection[str]) -> Iterator[set[str]]:
+    """Yield the names of each clause's features."""
+    shapes = [[w if w in vocabulary else _shape(w) for w in clause.words] for clause in found]
+    for i, (clause, shape) in enumerate(zip(found, shapes, strict=True)):
+        features = {*shape, *map(" ".join, pairwise(["^", *shape, "."]))}
+        features.update([word[:5] + "~" for word in clause.words if len(word) > 5])
+        features.update(("bias", f"size={min(len(shape) // 2, 8)}", f"closing={clause.closing}"))
+        features.add("^ " + " ".join(shape[:2]))
+        features.add(f"place={min(i, 2)}/{min(len(found) - i, 3)}")
+        if i:
+            opening = found[i - 1].closing
+            features.update((f"opening={opening}", f"opening={opening} {shape[0]}"))
+            features.update(["after=" + word for word in shapes[i - 1][:4]])
+        if i + 1 < len(found):
+            features.add("before=" + shapes[i + 1][0])
+        yield features
+
+
+@cache
+def fitted_classifier() -> Classifier:
+    weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))
+    return Classifier(frozenset(weights["vocabulary"]), weights["lasting"], weights["labels"])
+
+
+def _boundaries(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    yield from _BOUNDARY.finditer(text, start, min(end, _READ_CHARS))
+    yield from _BOUNDARY.finditer(text, max(start, _READ_CHARS, len(text) - _READ_CHARS), end)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(fold(text).replace("'", ""))
+
+
+def _shape(word: str) -> str:
+    if word[0].isdigit():
+        return "_9"
+    if word.endswith(("ing", "ed", "ly")):
+        return "_" + word[-2:]
+    return "_s" if word[-1] == "s" else "_"
+
+
+def _runs(found: list[Clause], chances: list[float]) -> Iterator[list[int]]:
+    """Yield the places of neighbouring clauses of one sentence that may be a statement."""
+    run: list[int] = []
+    for i, clause in enumerate(found):
+        last = found[i - 1]
+        goes_on = bool(run) and last.closing in _SAME_SENTENCE and clause.start - last.end < 4
+        goes_on = goes_on and clause.end - found[run[0]].start <= _LONGEST
+        # The tail of a list has too few words to be judged alone.
+        joins = chances[i] >= _JOINED_FROM or (goes_on and _is_list_item(clause))
+        if run and not (goes_on and joins):
+            yield run
+            run = []
+        if joins:
+            run.append(i)
+    if run:
+        yield run
+
+
+def _is_list_item(clause: Clause) -> bool:
+    return clause.closing != "?" and (len(clause.words) <= 2 or clause.words[0] in ("or", "nor"))
+
+
+def _sort(features: Collection[str], model: Classifier) -> tuple[Sort, float]:
+    """Return the likeliest sort, and the expected cost of missing the statement."""
+    odds = {
+        label: math.exp(min(50.0, sum(map(weights.get, features, repeat(0.0)))))
+        for label, weights in model.labels.items()
+    }
+    cost = sum(LABELS[label][1] * each for label, each in odds.items()) / sum(odds.values())
+    return LABELS[max(odds, key=odds.__getitem__)][0], cost
+
+
+def _sigmoid(score: float) -> float:
+    return 1 / (1 + math.exp(min(50.0, -score)))
