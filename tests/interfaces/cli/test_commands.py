@@ -20,7 +20,7 @@ def test_the_demo_fails_if_a_promise_is_broken(cli, monkeypatch):
 
     run = cli("demo")
 
-    assert run.code == 1 and "bakery" in run.err
+    assert run.code == 1 and "allergy" in run.err
 
 
 def test_the_demo_can_keep_its_store(cli, tmp_path):
