@@ -20,6 +20,12 @@ class CoreSettings(Section):
         4000, ge=300, le=100_000, description="Most characters injected on one turn"
     )
     context_cadence: int = Field(1, ge=1, description="Recall history on every Nth turn")
+    # Checked when it is set: a wrong name in the file must not take memory down with it.
+    timezone: str | None = Field(
+        None,
+        description="Your time zone, such as Pacific/Auckland; by default Hermes's, else this "
+        "machine's",
+    )
     save_messages: bool = Field(True, description="Store conversations, and not only facts")
     project_scope: Literal["global", "repository", "directory", "session"] = Field(
         "global", description="Where history recalled at the terminal may come from"

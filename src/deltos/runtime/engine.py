@@ -5,10 +5,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import tzinfo
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
-from ..model.errors import DeltosError, ModelUnavailable
+from ..model import time
+from ..model.errors import BadSettings, DeltosError, ModelUnavailable
 from ..model.people import OPERATOR
 from ..model.settings import Settings
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
@@ -62,6 +66,29 @@ class Background:
                 self._on_failure(name, error)
 
 
+@dataclass(frozen=True, slots=True)
+class UserZone:
+    """The user's time zone, and where it was found."""
+
+    zone: tzinfo
+    source: Literal["setting", "host", "machine"]
+    #: The source and the name of each zone that was passed over because it does not exist.
+    unknown: tuple[tuple[str, str], ...]
+
+
+def _choose_zone(setting: str | None, hosts: str | None) -> UserZone:
+    unknown: list[tuple[str, str]] = []
+    if setting:
+        if zone := time.find_zone(setting):
+            return UserZone(zone, "setting", ())
+        unknown.append(("setting", setting))
+    if hosts:
+        if zone := time.find_zone(hosts):
+            return UserZone(zone, "host", tuple(unknown))
+        unknown.append(("host", hosts))
+    return UserZone(time.machine_zone(), "machine", tuple(unknown))
+
+
 EMBEDDING = "embedding"
 _EXIT_WAIT_SECONDS = 5.0
 #: A first turn needs the profile and the statements most, and `hermes -z` has no other.
@@ -84,6 +111,7 @@ class Engine:
         self._store: Store | None = None
         self._settings: tuple[object, Settings] | None = None
         self._retriever: tuple[Settings, DenseRetriever] | None = None
+        self._zone: tuple[object, UserZone] | None = None
         self._stopping = self._has_waited = False
 
     @property
@@ -98,6 +126,23 @@ class Engine:
             self._settings = stamp, settings_file.load(self.path)
         return self._settings[1]
 
+    @property
+    def user_zone(self) -> UserZone:
+        """The first zone that exists among the setting's, the host's and the machine's."""
+        try:
+            setting = self.settings.timezone
+        except BadSettings:  # Whatever needs the other settings reports this.
+            setting = self._settings[1].timezone if self._settings else None
+        names = setting, self.host.timezone(), time.machine_zone_name()
+        if self._zone is None or self._zone[0] != names:
+            self._zone = names, _choose_zone(*names[:2])
+        return self._zone[1]
+
+    @property
+    def zone(self) -> tzinfo:
+        """The user's time zone."""
+        return self.user_zone.zone
+
     def store(self, *, create: bool = False, placement: LedgerPlacement | None = None) -> Store:
         with self._lock:
             if self._store is None or placement:
@@ -105,6 +150,7 @@ class Engine:
                 self._store = Store.open(
                     self.path, create=create, strict=strict, placement=placement
                 )
+            self._store.zone = self.zone
             return self._store
 
     def retriever(self) -> DenseRetriever:

@@ -16,6 +16,10 @@ class Host:
         """The name of the host's profile, which is also the default name for sync."""
         return "default"
 
+    def timezone(self) -> str | None:
+        """Return the name of the time zone that the user gave the host, valid or not."""
+        return None
+
     def requires_approval(self) -> bool:
         """Say whether the host's own settings hold a model's writes for the owner."""
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from sqlite3 import Connection
 
@@ -57,8 +57,10 @@ class ChangeMeta:
 class Changeset(StateWriter):
     """One transaction. Each method validates, then applies; any error undoes them all."""
 
-    def __init__(self, db: Connection, intent: ChangeMeta, now: datetime) -> None:
-        super().__init__(db, intent.viewer, now)
+    def __init__(
+        self, db: Connection, intent: ChangeMeta, now: datetime, zone: tzinfo = UTC
+    ) -> None:
+        super().__init__(db, intent.viewer, now, zone)
         self.db = db
         self.intent = intent
         self.notes = TouchedEntities(db)

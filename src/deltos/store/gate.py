@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, date, datetime, tzinfo
 from functools import cached_property
 from itertools import islice
 from sqlite3 import Connection
@@ -66,11 +66,26 @@ class Gate:
     the viewer may know of, but which may be outdated; if it is forgotten, it has no text.
     """
 
-    def __init__(self, db: Connection, viewer: Viewer, now: datetime) -> None:
+    def __init__(self, db: Connection, viewer: Viewer, now: datetime, zone: tzinfo = UTC) -> None:
         self._db = db
         self.viewer = viewer
         self.now = now
+        #: The user's time zone, in which every day is counted and every time is shown.
+        self.zone = zone
         self.people = PeerResolver(db)
+
+    @property
+    def today(self) -> date:
+        """The user's day at the time `now`."""
+        return self.day_of(self.now)
+
+    def day_of(self, moment: datetime) -> date:
+        """Return the user's day on which `moment` falls."""
+        return self.local(moment).date()
+
+    def local(self, moment: datetime) -> datetime:
+        """Return `moment` as the user's clock shows it."""
+        return moment.astimezone(self.zone)
 
     @property
     def db(self) -> Connection:
@@ -92,7 +107,7 @@ class Gate:
 
     def seen_by(self, viewer: Viewer) -> "Gate":
         """The same snapshot, for another viewer."""
-        return Gate(self._db, viewer, self.now)
+        return Gate(self._db, viewer, self.now, self.zone)
 
     @cached_property
     def audiences(self) -> frozenset[Audience] | None:

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Container, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
@@ -107,6 +107,6 @@ def dry_run(
         migrations.migrate(copy, path)
         pending = iter(steps)
         while batch := list(islice(pending, _STEPS_PER_CHANGESET)):
-            change = Changeset(copy, intent, time.now())
+            change = Changeset(copy, intent, time.now(), store.zone if store else UTC)
             for step in batch:
                 step(change)

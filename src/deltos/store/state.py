@@ -5,7 +5,7 @@ exported, and it cannot be undone. The modules that own these tables take a `Gat
 a `StateWriter` to write.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from sqlite3 import Connection
 
 from ..model.people import Viewer
@@ -18,7 +18,7 @@ class StateWriter:
     A `Changeset` is one too, for state that must be committed together with records.
     """
 
-    def __init__(self, db: Connection, viewer: Viewer, now: datetime) -> None:
+    def __init__(self, db: Connection, viewer: Viewer, now: datetime, zone: tzinfo = UTC) -> None:
         self._db = db
         self.now = now
-        self.gate = Gate(db, viewer, now)
+        self.gate = Gate(db, viewer, now, zone)

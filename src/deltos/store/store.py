@@ -6,7 +6,7 @@ import time as clock
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Self, TypeVar
@@ -50,6 +50,8 @@ class Store:
 
     def __init__(self, path: Path, *, strict: bool = False) -> None:
         self.path = path
+        #: The user's time zone, for every gate and changeset. The engine keeps it up to date.
+        self.zone: tzinfo = UTC
         self.database = Database(path)
         self.authority = Ledger(path, strict=strict)
 
@@ -101,7 +103,8 @@ class Store:
                 if self.authority.is_settled(db) or (
                     is_locked and not self.authority.missed_events(db)
                 ):
-                    yield Gate(db, viewer, time.aware(now) if now else time.now())
+                    at = time.aware(now, self.zone) if now else time.now()
+                    yield Gate(db, viewer, at, self.zone)
                     return
             try:
                 self._catch_up(_POLL_SECONDS if is_locked else 0)
@@ -116,7 +119,7 @@ class Store:
         while True:
             with self.database.writing(timeout) as db:
                 if self.authority.is_settled(db):
-                    change = Changeset(db, intent, time.now())
+                    change = Changeset(db, intent, time.now(), self.zone)
                     yield change
                     change.finish()
                     if intent.dry_run:
@@ -142,7 +145,7 @@ class Store:
         while True:
             with self.database.writing(timeout) as db:
                 if self.authority.is_settled(db):
-                    yield StateWriter(db, OPERATOR, time.now())
+                    yield StateWriter(db, OPERATOR, time.now(), self.zone)
                     return
             self._catch_up(timeout)
 

@@ -69,6 +69,9 @@ class Home:
         return self.root.name if self.root.parent.name == "profiles" else "default"
 
 
+_PLAIN_TIMEZONE = re.compile(
+    r"""^timezone: +(?=\S)(['"]?)([\w/+-]*)\1(?: +#.*| *)\r?$""", re.MULTILINE
+)
 _ALLOWED = re.compile(r"^\s*(?:export\s+)?([A-Z_]+)_ALLOWED_USERS\s*=(.*)$", re.MULTILINE)
 
 
@@ -108,6 +111,18 @@ def memory_flag(home: Home, key: str, default: bool) -> bool:
     return str(memory_section(home).get(key, default)).lower() in ("true", "yes", "on")
 
 
+def _configured_timezone(home: Home) -> str | None:
+    """Read the key `timezone`. The usual spelling is read without YAML, which is slow to load."""
+    try:
+        text = config_text(home)
+        if plain := _PLAIN_TIMEZONE.findall(text):
+            return str(plain[-1][1]) if plain[-1][1] not in ("", "null") else None
+        value = config(home).get("timezone") if "timezone" in text else None
+    except BadSettings:
+        return None  # Hermes ignores a file that it cannot read, too.
+    return value.strip() or None if isinstance(value, str) else None
+
+
 def sole_gateway_users(home: Home) -> list[str]:
     """Return the handle of each platform's only allowed user, if no platform has several."""
     try:
@@ -140,10 +155,26 @@ class HermesHost(ShellAwareHost):
 
     def __init__(self, home: Home) -> None:
         self.home = home
+        self._timezone: tuple[object, str | None] = None, None
 
     @property
     def profile(self) -> str:
         return self.home.profile
+
+    def timezone(self) -> str | None:
+        inherited = os.environ.get("HERMES_TIMEZONE", "").strip() or None
+        # Hermes puts the variable first. But a gateway sets it from the profile that it was
+        # started in, so it does not speak for the other profiles that the process serves.
+        if inherited and self.home == Home.default():
+            return inherited
+        try:
+            status = self.home.config.stat()
+        except OSError:
+            return inherited
+        stamp = status.st_mtime_ns, status.st_size, status.st_ino
+        if self._timezone[0] != stamp:
+            self._timezone = stamp, _configured_timezone(self.home)
+        return self._timezone[1] or inherited
 
     def requires_approval(self) -> bool:
         return memory_flag(self.home, "write_approval", default=False)
