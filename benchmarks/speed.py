@@ -38,7 +38,7 @@ def build(folder: Path, size: int) -> Path:
 
 def add_random_vectors(path: Path) -> None:
     store = Store.open(path)
-    with store.database.writing() as db:
+    with store._database.writing() as db:
         vector, bits = f"randomblob({_DIMENSIONS})", f"randomblob({_DIMENSIONS // 8})"
         sentences = f"iif(who = 'user', randomblob({2 * _DIMENSIONS}), x'')"
         db.execute(f"INSERT INTO vectors SELECT id, {vector}, {sentences} FROM entries")

@@ -104,7 +104,7 @@ def test_readers_that_always_overlap_do_not_let_the_wal_grow(store, monkeypatch)
     reader.start()
     try:
         reading.wait()
-        with store.database.writing() as db:
+        with store._database.writing() as db:
             db.execute("CREATE TABLE ballast AS SELECT randomblob(200000)")
         assert wal.stat().st_size == 0
     finally:

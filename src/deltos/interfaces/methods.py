@@ -202,4 +202,5 @@ class Chat:
                 raise
 
     def _invoke(self, operation: Operation[Any, R], /, **arguments: object) -> R:
-        return self._memory._invoke(operation, session=self._id, peer=self._peer, **arguments)
+        invoke = self._memory._invoke  # noqa: SLF001
+        return invoke(operation, session=self._id, peer=self._peer, **arguments)

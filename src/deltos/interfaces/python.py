@@ -68,3 +68,8 @@ class Memory(MemoryMethods):
 
     def _invoke(self, operation: Operation[Any, R], /, **arguments: object) -> R:
         return operation.invoke(self._ctx, arguments)
+
+
+def context_of(memory: Memory) -> RequestContext:
+    """Return the context in which `memory` runs operations, for the classes that wrap one."""
+    return memory._ctx  # noqa: SLF001

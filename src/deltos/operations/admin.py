@@ -155,7 +155,7 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
     """Fetch the embedding model if need be, and finish the embeddings that are pending."""
     store, settings = ctx.engine.store(create=True), ctx.settings
     if params.rebuild:
-        with store.write(ctx.intent("index")) as change:
+        with store.write(ctx.change_meta("index")) as change:
             integrity.rebuild_index(change)
     retriever = ctx.engine.retriever()
     if not isinstance(retriever, ModelRetriever):

@@ -156,9 +156,13 @@ class RequestContext:
         self, action: str, *, reason: str | None = None, apply: bool = True
     ) -> AbstractContextManager[Changeset]:
         """A changeset on the store, which is created if need be."""
-        return self.engine.store(create=True).write(self.intent(action, reason=reason, apply=apply))
+        return self.engine.store(create=True).write(
+            self.change_meta(action, reason=reason, apply=apply)
+        )
 
-    def intent(self, action: str, *, reason: str | None = None, apply: bool = True) -> ChangeMeta:
+    def change_meta(
+        self, action: str, *, reason: str | None = None, apply: bool = True
+    ) -> ChangeMeta:
         if self.read_only:
             raise Forbidden("this access is read-only")
         actor = f"{self.actor} for {self.viewer.person}" if self.viewer.person else self.actor

@@ -155,8 +155,8 @@ def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
             names.add((record.workspace, record.name))
         ctx.progress("Forgetting", len(names), None)
 
-    intent = ctx.intent("erase" if params.erase else "forget", apply=params.apply)
-    run = ctx.store.write_each(intent, pages, withdraw)
+    meta = ctx.change_meta("erase" if params.erase else "forget", apply=params.apply)
+    run = ctx.store.write_each(meta, pages, withdraw)
     with ctx.read() as gate:
         notes = _out_of_reach(ctx, gate, first, params.erase)
     return Forgotten(
@@ -262,5 +262,5 @@ def _drop_pages(
         count += sum(record.state is VersionState.CURRENT for record in page)
         ctx.progress("Removing", count, None)
 
-    ctx.store.write_each(ctx.intent(action, apply=apply), pages, drop)
+    ctx.store.write_each(ctx.change_meta(action, apply=apply), pages, drop)
     return count

@@ -340,8 +340,8 @@ def _repair(ctx: RequestContext, mended: list[str]) -> None:
         turns.replay_spool(ctx.store, ctx.settings)
         mended.append(f"stored {len(waiting)} turns that were waiting")
     if lost := _wrongly_undone(ctx):
-        intent = ctx.intent("return turns", reason="the host's history still has them")
-        ctx.store.write_each(intent, lost, undo.bring_back)
+        meta = ctx.change_meta("return turns", reason="the host's history still has them")
+        ctx.store.write_each(meta, lost, undo.bring_back)
         mended.append(f"returned {len(lost):,} turns that were taken back wrongly")
 
 

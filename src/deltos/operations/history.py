@@ -285,11 +285,11 @@ def undo(ctx: RequestContext, params: UndoParams) -> Undone:
         result.versions.extend(_version(change.gate, record) for record in written)
         ctx.progress("Undoing", todo.index(entry) + 1, len(todo))
 
-    intent = ctx.intent("undo", reason=f"of {params.changeset}", apply=params.apply)
+    meta = ctx.change_meta("undo", reason=f"of {params.changeset}", apply=params.apply)
     if all(entry.action == undoing.IMPORT for entry in todo):
-        ctx.store.write_each(intent, todo, reverse)
+        ctx.store.write_each(meta, todo, reverse)
     else:  # One of them may be refused, and then none is undone.
-        with ctx.store.write(intent) as change:
+        with ctx.store.write(meta) as change:
             for entry in todo:
                 reverse(change, entry)
     return result

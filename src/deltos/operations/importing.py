@@ -109,8 +109,8 @@ def run_import(
     ctx: RequestContext, params: ImportParams, reason: str, work: Sequence[StepSequence]
 ) -> AppliedImport:
     """Apply or preview the steps as one run, journalled with `reason`."""
-    intent = ctx.intent(IMPORT, reason=reason, apply=params.apply)
-    return run_steps(ctx.engine, intent, work, backup=not params.no_backup, progress=ctx.progress)
+    meta = ctx.change_meta(IMPORT, reason=reason, apply=params.apply)
+    return run_steps(ctx.engine, meta, work, backup=not params.no_backup, progress=ctx.progress)
 
 
 def report_on(

@@ -103,7 +103,7 @@ class BulkConsolidationPlan:
 @operation("consolidate", Effect.WRITES, for_viewers=True)
 def consolidate(ctx: RequestContext, params: ConsolidateParams) -> ConsolidationPlan:
     """Drop a person's repeated candidates, promote sure ones, and start a card. No model."""
-    with ctx.store.write(ctx.intent("consolidate", apply=params.apply)) as change:
+    with ctx.store.write(ctx.change_meta("consolidate", apply=params.apply)) as change:
         plan = _consolidate_scope(ctx, change, params.scope(ctx, change.gate), params)
     return replace(plan, changeset=change.id)
 
@@ -115,7 +115,7 @@ def maintenance(ctx: RequestContext, params: MaintenanceParams) -> BulkConsolida
         scopes = fact_review.fact_scopes(gate, by_observer=ctx.viewer.is_operator)
     plans: list[ConsolidationPlan] = []
     run = ctx.store.write_each(
-        ctx.intent("consolidate", apply=params.apply),
+        ctx.change_meta("consolidate", apply=params.apply),
         scopes,
         lambda change, scope: plans.append(_consolidate_scope(ctx, change, scope, params)),
     )
@@ -262,7 +262,7 @@ def _decide(ctx: RequestContext, params: DecideParams, action: str) -> Decided:
             f"`memory {action} ID` in a chat"
         )
     # The owner decides on whatever they can see, also where someone else owns the record.
-    with ctx.store.write(ChangeMeta(ctx.intent(action).actor, action)) as change:
+    with ctx.store.write(ChangeMeta(ctx.change_meta(action).actor, action)) as change:
         gate = change.gate.seen_by(ctx.viewer)
         _require_owner(ctx, gate)
         found_items = approval.items_by_id(gate, params.ids, candidates=params.candidates)

@@ -320,7 +320,9 @@ def patched(
     ctx: RequestContext, review: Review | None, patch: Mapping[str, Any], *, apply: bool
 ) -> Patched:
     """Apply or preview `patch` for any caller. A refusal is in the result, and is not raised."""
-    done = apply_patch(ctx.store, ctx.intent("patch", apply=apply), editor_for(ctx), review, patch)
+    done = apply_patch(
+        ctx.store, ctx.change_meta("patch", apply=apply), editor_for(ctx), review, patch
+    )
     prompts = done.patch.human_prompts if isinstance(done.patch, PeerPatch) else []
     is_valid, echoed = not done.errors, {"peer_id", "question", "suggested_aliases"}
     return Patched(
@@ -398,8 +400,8 @@ def replace_card(ctx: RequestContext, params: ReplaceCard) -> CardRow:
         "observer_peer_id": params.observer,
         "card_replace": list(dict.fromkeys(line for line in lines if line.strip())),
     }
-    intent = ctx.intent("card replace")
-    if errors := apply_patch(ctx.store, intent, editor_for(ctx), Review.CARD, patch).errors:
+    meta = ctx.change_meta("card replace")
+    if errors := apply_patch(ctx.store, meta, editor_for(ctx), Review.CARD, patch).errors:
         raise PatchRefused(*errors)
     with ctx.read() as gate:
         subject, observer = map(gate.people.person, (params.peer, params.observer))

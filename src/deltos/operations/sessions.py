@@ -149,7 +149,7 @@ def _resume(ctx: RequestContext, params: SessionParams) -> Session:
     with ctx.read() as gate:
         if _exists_as_theirs(gate, session):
             return session
-    with ctx.store.write(ctx.intent("turn"), timeout=INLINE_TIMEOUT) as change:
+    with ctx.store.write(ctx.change_meta("turn"), timeout=INLINE_TIMEOUT) as change:
         _exists_as_theirs(change.gate, session)  # Another process may have claimed it since.
         join_session(change, session.finish("", ""), ctx.settings)
     return session

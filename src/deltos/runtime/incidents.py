@@ -12,8 +12,7 @@ from pathlib import Path
 
 from ..model import time
 from ..model.errors import DeltosError
-from ..store.erasure import side_file
-from ..store.files import write_atomically
+from ..store.files import side_file, write_atomically
 from ..text.quoting import shorten
 from ..text.secrets import remove_secrets
 

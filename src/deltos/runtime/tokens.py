@@ -12,8 +12,7 @@ from pathlib import Path
 
 from ..model.errors import Conflict, NotFound
 from ..model.people import Viewer
-from ..store.erasure import side_file
-from ..store.files import write_atomically
+from ..store.files import side_file, write_atomically
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,8 +13,7 @@ from ..model.records import LIVE_SOURCE, Draft, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.settings import Settings
 from ..store.changeset import ChangeMeta, Changeset
-from ..store.erasure import side_file
-from ..store.files import write_atomically
+from ..store.files import side_file, write_atomically
 from ..store.store import Store
 
 

@@ -20,8 +20,9 @@ from ..model.events import Event
 from ..model.people import OPERATOR
 from ..model.refs import random_id
 from . import index, ledger, meta, migrations
-from .database import Database, connect, create_private, named_failures
-from .erasure import backups_folder, scrub
+from .database import Database, connect, named_failures
+from .erasure import scrub
+from .files import backups_folder, create_private
 from .ledger import Ledger
 from .store import Store, apply_events
 
@@ -159,7 +160,9 @@ def _carried_over(live: Store | None) -> _CarriedOver | None:
         )
 
 
-def _bring_up_to_date(draft: Path, authority: Ledger, carried: _CarriedOver | None) -> Restoration:
+def _bring_up_to_date(
+    draft: Path, ledger_files: Ledger, carried: _CarriedOver | None
+) -> Restoration:
     database = Database(draft)
     with closing(database):
         with database.writing() as db:
@@ -170,8 +173,8 @@ def _bring_up_to_date(draft: Path, authority: Ledger, carried: _CarriedOver | No
             same_store = (
                 carried is not None and ("store_id", meta.get(db, "store_id")) in carried.choices
             )
-            proven = same_store or any(copy.valid for copy in authority.copies(db))
-            missed = [] if same_store else authority.missed_events(db)
+            proven = same_store or any(copy.valid for copy in ledger_files.copies(db))
+            missed = [] if same_store else ledger_files.missed_events(db)
             if carried:
                 db.executemany(
                     "INSERT OR IGNORE INTO fingerprint_keys VALUES (?)", zip(carried.keys)
@@ -209,7 +212,7 @@ def _install(draft: Path, path: Path, live: Store | None) -> Path | None:
     """Replace the contents in one step, and return where the previous ones were kept."""
     if live is not None:
         kept = back_up_automatically(live, "before-restore")
-        with closing(connect(draft)) as restored, live.database.connection() as db:
+        with closing(connect(draft)) as restored, live._database.connection() as db:
             restored.backup(db)
         return kept
     if not path.exists():

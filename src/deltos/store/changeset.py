@@ -57,12 +57,9 @@ class ChangeMeta:
 class Changeset(StateWriter):
     """One transaction. Each method validates, then applies; any error undoes them all."""
 
-    def __init__(
-        self, db: Connection, intent: ChangeMeta, now: datetime, zone: tzinfo = UTC
-    ) -> None:
-        super().__init__(db, intent.viewer, now, zone)
-        self.db = db
-        self.intent = intent
+    def __init__(self, db: Connection, meta: ChangeMeta, now: datetime, zone: tzinfo = UTC) -> None:
+        super().__init__(db, meta.viewer, now, zone)
+        self.meta = meta
         self.notes = TouchedEntities(db)
         self.people = PeerWriter(db, self.gate.people, self.notes, now)
         self._cascade = Cascade(db, self.gate.people)
@@ -291,11 +288,11 @@ class Changeset(StateWriter):
         self._cascade.index.flush()
         wrote = self._newest > self._floor
         if wrote or self.notes.changes or self.undoes:
-            i = self.intent
-            reason = i.reason and shorten(remove_secrets(storable(i.reason)), 500)
+            meta = self.meta
+            reason = meta.reason and shorten(remove_secrets(storable(meta.reason)), 500)
             first, last = (self._floor + 1, self._newest) if wrote else (None, None)
             entry = journal.JournalEntry(
-                0, self.now, i.actor, i.action, reason, i.run, first, last, None
+                0, self.now, meta.actor, meta.action, reason, meta.run, first, last, None
             )
             self.id = journal.append(self._db, entry, self.notes.changes)
             journal.mark_undone(self._db, self.undoes, by=self.id)

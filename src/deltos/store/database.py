@@ -1,6 +1,5 @@
 """Connections and transactions on one SQLite file, for any number of threads."""
 
-import os
 import sqlite3
 import threading
 import time
@@ -36,15 +35,6 @@ def connect(path: Path, options: str = "mode=rw") -> Connection:
         isolation_level=None,
         check_same_thread=False,
     )
-
-
-def create_private(path: Path) -> None:
-    """Make an empty file that only its owner can read, unless there is one."""
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except FileExistsError:
-        return
 
 
 class Database:

@@ -6,25 +6,15 @@ delays it.
 """
 
 import shutil
-from pathlib import Path
 
 from ..model.errors import StoreBusy
 from ..model.refs import random_id
 from . import meta
 from .database import Database, truncate_wal
+from .files import backups_folder, side_file
 from .index import FULL_TEXT_TABLES
 
 _READERS_TIMEOUT = 2.0
-
-
-def backups_folder(store: Path) -> Path:
-    """Where automatic backups go. `hermes backup` skips folders of this name."""
-    return store.parent / "backups" / store.name
-
-
-def side_file(store: Path, purpose: str) -> Path:
-    """A file or folder beside the store, for what must be written when the store cannot be."""
-    return store.with_name(f"{store.name}.{purpose}")
 
 
 def scrub(database: Database) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a small file so that a crash leaves the old one or the new one."""
+"""The files beside a store: where they lie, and writing them privately and atomically."""
 
 import os
 import tempfile
@@ -21,3 +21,22 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def backups_folder(store: Path) -> Path:
+    """Where automatic backups go. `hermes backup` skips folders of this name."""
+    return store.parent / "backups" / store.name
+
+
+def side_file(store: Path, purpose: str) -> Path:
+    """A file or folder beside the store, for what must be written when the store cannot be."""
+    return store.with_name(f"{store.name}.{purpose}")
+
+
+def create_private(path: Path) -> None:
+    """Make an empty file that only its owner can read, unless there is one."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except FileExistsError:
+        return

@@ -88,10 +88,6 @@ class Gate:
         return moment.astimezone(self.zone)
 
     @property
-    def db(self) -> Connection:
-        return self._db
-
-    @property
     def epoch(self) -> int:
         """The number of events in the ledger. It grows whenever something is taken back."""
         return ledger.tip(self._db)[0]

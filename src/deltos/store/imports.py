@@ -91,7 +91,7 @@ def all_card_lines(gate: Gate, subject: str) -> list[Record]:
 def dry_run(
     store: Store | None,
     path: Path,
-    intent: ChangeMeta,
+    change_meta: ChangeMeta,
     steps: Iterable[Callable[[Changeset], object]],
 ) -> None:
     """Run `steps` on a temporary copy of the store at `path`, or on an empty one if it is `None`.
@@ -107,6 +107,6 @@ def dry_run(
         migrations.migrate(copy, path)
         pending = iter(steps)
         while batch := list(islice(pending, _STEPS_PER_CHANGESET)):
-            change = Changeset(copy, intent, time.now(), store.zone if store else UTC)
+            change = Changeset(copy, change_meta, time.now(), store.zone if store else UTC)
             for step in batch:
                 step(change)

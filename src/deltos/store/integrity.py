@@ -141,7 +141,7 @@ def _ledger_problems(store: Store, db: Connection) -> Iterator[str]:
                 if not db.execute(where, (stone.workspace, stone.name)).fetchone():
                     yield f"event {link.seq} forgot {stone.name}, which has no tombstone"
     published = links[: int(meta.get(db, "published") or 0)]
-    for copy in store.authority.copies(db):
+    for copy in store._ledger.copies(db):
         if not copy.exists:
             yield f"{copy.path} is missing"
         elif copy.broken_at is not None:

@@ -22,7 +22,7 @@ from ..model.errors import AuthorityMismatch, LedgerTampered, Quarantined
 from ..model.events import Event
 from ..model.refs import random_id
 from . import meta
-from .database import create_private
+from .files import create_private
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,8 +18,10 @@ from ..model.people import OPERATOR, Viewer
 from ..model.refs import random_id
 from . import meta, migrations
 from .changeset import ChangeMeta, Changeset
-from .database import LOCK_TIMEOUT, Database, connect, create_private, named_failures
+from .database import LOCK_TIMEOUT as LOCK_TIMEOUT
+from .database import Database, connect, named_failures
 from .erasure import scrub
+from .files import create_private
 from .gate import Gate
 from .ledger import Ledger, LedgerPlacement, refuse_quarantined
 from .state import StateWriter
@@ -52,8 +54,8 @@ class Store:
         self.path = path
         #: The user's time zone, for every gate and changeset. The engine keeps it up to date.
         self.zone: tzinfo = UTC
-        self.database = Database(path)
-        self.authority = Ledger(path, strict=strict)
+        self._database = Database(path)
+        self._ledger = Ledger(path, strict=strict)
 
     @classmethod
     def open(
@@ -88,7 +90,7 @@ class Store:
 
     def close(self) -> None:
         """Release idle connections. The store opens new ones if it is used again."""
-        self.database.close()
+        self._database.close()
 
     @contextmanager
     def read(self, viewer: Viewer, now: datetime | None = None) -> Iterator[Gate]:
@@ -99,9 +101,9 @@ class Store:
         """
         deadline, is_locked = clock.monotonic() + _READ_TIMEOUT, False
         while True:
-            with self.database.reading() as db:
-                if self.authority.is_settled(db) or (
-                    is_locked and not self.authority.missed_events(db)
+            with self._database.reading() as db:
+                if self._ledger.is_settled(db) or (
+                    is_locked and not self._ledger.missed_events(db)
                 ):
                     at = time.aware(now, self.zone) if now else time.now()
                     yield Gate(db, viewer, at, self.zone)
@@ -114,22 +116,24 @@ class Store:
                 is_locked = True
 
     @contextmanager
-    def write(self, intent: ChangeMeta, *, timeout: float = LOCK_TIMEOUT) -> Iterator[Changeset]:
+    def write(
+        self, change_meta: ChangeMeta, *, timeout: float = LOCK_TIMEOUT
+    ) -> Iterator[Changeset]:
         """A changeset, committed when the block ends. A dry run is rolled back instead."""
         while True:
-            with self.database.writing(timeout) as db:
-                if self.authority.is_settled(db):
-                    change = Changeset(db, intent, time.now(), self.zone)
+            with self._database.writing(timeout) as db:
+                if self._ledger.is_settled(db):
+                    change = Changeset(db, change_meta, time.now(), self.zone)
                     yield change
                     change.finish()
-                    if intent.dry_run:
+                    if change_meta.dry_run:
                         db.rollback()
                         change.id = None
                         return
                     if change.withdraws:
-                        self.authority.publish(db)
+                        self._ledger.publish(db)
                     unfinished = (
-                        not self.authority.is_published(db) or meta.get(db, "scrub") == "rewrite"
+                        not self._ledger.is_published(db) or meta.get(db, "scrub") == "rewrite"
                     )
                     break
             self._catch_up(timeout)
@@ -143,25 +147,25 @@ class Store:
     def write_state(self, *, timeout: float = LOCK_TIMEOUT) -> Iterator[StateWriter]:
         """Open a transaction for state that is not journalled. It commits when the block ends."""
         while True:
-            with self.database.writing(timeout) as db:
-                if self.authority.is_settled(db):
+            with self._database.writing(timeout) as db:
+                if self._ledger.is_settled(db):
                     yield StateWriter(db, OPERATOR, time.now(), self.zone)
                     return
             self._catch_up(timeout)
 
     def write_each(
-        self, intent: ChangeMeta, items: Iterable[T], apply: Callable[[Changeset, T], object]
+        self, change_meta: ChangeMeta, items: Iterable[T], apply: Callable[[Changeset, T], object]
     ) -> str:
         """Apply bulk work in short changesets under one run id, which is returned."""
-        run = intent.run or f"run_{random_id(10)}"
+        run = change_meta.run or f"run_{random_id(10)}"
         pending = iter(items)
         for first in pending:
-            with self.write(replace(intent, run=run)) as change:
+            with self.write(replace(change_meta, run=run)) as change:
                 deadline = clock.monotonic() + _BATCH_SECONDS
                 apply(change, first)
                 for item in pending:
                     apply(change, item)
-                    if not intent.dry_run and clock.monotonic() > deadline:
+                    if not change_meta.dry_run and clock.monotonic() > deadline:
                         break
             clock.sleep(_PAUSE_SECONDS)  # lets a live turn take the lock
         return run
@@ -177,7 +181,7 @@ class Store:
             db = gate._db
             warning = meta.get(db, "authority_warning")
             return LedgerStatus(
-                *self.authority.files(db), self.authority.is_strict(db), gate.epoch, warning
+                *self._ledger.files(db), self._ledger.is_strict(db), gate.epoch, warning
             )
 
     def dismiss_ledger_warning(self) -> None:
@@ -186,69 +190,69 @@ class Store:
 
     def journal_mode(self) -> str:
         """Return SQLite's journal mode, which is `wal` unless the file system refuses that."""
-        with self.database.connection() as db:
+        with self._database.connection() as db:
             return str(db.execute("PRAGMA journal_mode").fetchone()[0])
 
     def erasure_pending(self) -> bool:
         """Try to finish an erasure, and say whether its bytes may still be in a file."""
-        return not scrub(self.database)
+        return not scrub(self._database)
 
     def reconcile(self, db: Connection, *, trusting: bool = False, is_new: bool = False) -> None:
         """Apply what the ledger files know and `db` does not, then bring them up to date."""
-        missed = self.authority.missed_events(db, trusting=trusting)
+        missed = self._ledger.missed_events(db, trusting=trusting)
         apply_events(db, missed)
-        self.authority.settle(db, was_behind=bool(missed), is_new=is_new)
+        self._ledger.settle(db, was_behind=bool(missed), is_new=is_new)
 
     def _catch_up(self, timeout: float) -> None:
-        with self.database.writing(timeout) as db:
-            if self.authority.is_settled(db):
-                self.authority.publish(db)
+        with self._database.writing(timeout) as db:
+            if self._ledger.is_settled(db):
+                self._ledger.publish(db)
             else:
                 self.reconcile(db)
-        scrub(self.database)
+        scrub(self._database)
 
     def _prepare(self, placement: LedgerPlacement | None, trusting: bool) -> None:
-        with self.database.reading() as db:
+        with self._database.reading() as db:
             found = migrations.format_of(db, self.path)
             if found:
                 refuse_quarantined(db, self.path)
         if found < migrations.FORMAT or placement or trusting:
-            with self.database.writing() as db:
+            with self._database.writing() as db:
                 is_new = migrations.migrate(db, self.path)
                 if placement and not is_new:
-                    self._move_authority(db, placement)
+                    self._move_ledger(db, placement)
                 elif placement:
-                    self.authority.place(db, placement)
+                    self._ledger.place(db, placement)
                 self.reconcile(db, trusting=trusting or is_new, is_new=is_new)
         self._prefer_wal()
-        with self.database.reading() as db:
-            in_order = self.authority.is_settled(db) and self.authority.is_published(db)
+        with self._database.reading() as db:
+            in_order = self._ledger.is_settled(db) and self._ledger.is_published(db)
             in_order &= meta.get(db, "scrub") is None
         if not in_order:
             with suppress(StoreBusy):  # Each read and write checks the ledger again.
                 self._catch_up(_POLL_SECONDS)
 
-    def _move_authority(self, db: Connection, placement: LedgerPlacement) -> None:
+    def _move_ledger(self, db: Connection, placement: LedgerPlacement) -> None:
         """New places start from the old files. Places that already hold a ledger are obeyed."""
-        before = self.authority.files(db)
-        missed = self.authority.missed_events(db, trusting=True)
+        before = self._ledger.files(db)
+        missed = self._ledger.missed_events(db, trusting=True)
         had_files = all(path.exists() for path in before)
-        self.authority.place(db, placement)
-        if had_files and (new := set(self.authority.files(db)) - set(before)):
+        self._ledger.place(db, placement)
+        if had_files and (new := set(self._ledger.files(db)) - set(before)):
             apply_events(db, missed)
             if not any(path.exists() for path in new):
-                self.authority.settle(db, was_behind=bool(missed), is_new=True)
+                self._ledger.settle(db, was_behind=bool(missed), is_new=True)
 
     def _prefer_wal(self) -> None:
         """Where the file system refuses WAL, the rollback journal stays, and `status` says so."""
         try:
-            with self.database.connection() as db:
+            with self._database.connection() as db:
                 if db.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
                     return
                 granted = _ask_for_wal(db)
         except StoreBusy:
             return  # Another process is making the same switch.
-        self.database.close()  # New connections pick the settings that suit the mode.
+        self._database.close()  # New connections pick the settings that suit the mode.
         if not granted:
             log.warning("%s: the file system refuses WAL; using a rollback journal", self.path)
 

@@ -252,7 +252,7 @@ def test_issued_packets_keep_no_text(cli, desk, chats, store):
     cli.json("reflection-packet", "--session", "s")
 
     with store.read(OPERATOR) as gate:
-        stored = gate.db.execute("SELECT * FROM packets").fetchall()
+        stored = gate._db.execute("SELECT * FROM packets").fetchall()
 
     assert len(stored) == 2
     assert "stamps" not in str(stored)

@@ -187,7 +187,7 @@ def leaks(name, schema, send, world):
 
 def private_rows(store):
     with store.read(OPERATOR) as gate:
-        return gate.db.execute(
+        return gate._db.execute(
             "SELECT * FROM versions"
             " WHERE workspace = 'default' AND audience GLOB 'person:telegram?1001' ORDER BY id"
         ).fetchall()

@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from ...interfaces.python import Memory
+from ...interfaces.python import Memory, context_of
 from ...model.errors import DeltosError, InvalidInput, Unavailable
 from ...model.refs import random_id
 from ...model.time import now
-from ...store.database import create_private
+from ...store.files import create_private
 from .access import AccessCallback, AccessChecker, AccessResult
 from .model import (
     Admission,
@@ -75,7 +75,7 @@ class Delivery:
     def __init__(
         self, memory: Memory, *, peer: str | None = None, authority: AccessCallback | None = None
     ) -> None:
-        self._access = AccessChecker(memory._ctx, peer, authority)
+        self._access = AccessChecker(context_of(memory), peer, authority)
 
     def render(self, request: Mapping[str, object]) -> Rendered | NotRendered:
         """Render a request. `body` is the text if `status` is `ok`, and otherwise `None`."""

@@ -15,7 +15,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from ...interfaces.cli.output import say, table
-from ...interfaces.python import Memory
+from ...interfaces.python import Memory, context_of
 from ...model.errors import Forbidden, InvalidInput
 from ...model.people import Audience
 from ...model.records import Kind, Record, Refusal
@@ -313,7 +313,7 @@ class Feed:
     """
 
     def __init__(self, memory: Memory, *, workspace: str | None = None) -> None:
-        self._ctx = memory._ctx
+        self._ctx = context_of(memory)
         self._workspace = workspace
 
     def pages(self, cursor: str | None = None, *, limit: int = 500) -> Iterator[FeedPage]:

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ...interfaces.cli.output import pairs, say, table
-from ...interfaces.python import Memory, StrPath
+from ...interfaces.python import Memory, StrPath, context_of
 from ...model.errors import InvalidInput
 from ...operations.base import Effect, Positional, ReadsFiles, RequestContext, operation
 from ...operations.input_files import json_rows, read_json, read_text
@@ -171,7 +171,7 @@ class Registry:
     """
 
     def __init__(self, memory: Memory, path: StrPath | None = None) -> None:
-        self._ctx = memory._ctx
+        self._ctx = context_of(memory)
         self._registry = registry_of(self._ctx, Path(path) if path else None)
 
     def compare(

@@ -34,7 +34,7 @@ from ...retrieval.dense import is_installed
 from ...retrieval.embedding_models import embedder_for
 from ...runtime.engine import Engine
 from ...store import vectors
-from ...store.erasure import backups_folder
+from ...store.files import backups_folder
 from ...store.gate import Gate
 from ...store.ledger import LedgerPlacement
 from ...store.store import Store

@@ -15,7 +15,8 @@ from pydantic import TypeAdapter
 
 from ...model import time
 from ...model.errors import InvalidInput, NewerStore, NotAStore, NotFound, StoreDamaged
-from ...store.database import Database, create_private, named_failures
+from ...store.database import Database, named_failures
+from ...store.files import create_private
 from .model import Assessment, PairedRun, Policy
 
 SHORT_LENGTH = 12

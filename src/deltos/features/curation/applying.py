@@ -47,7 +47,7 @@ class PatchResult:
 
 def apply_patch(
     store: Store,
-    intent: ChangeMeta,
+    meta: ChangeMeta,
     editor: Editor,
     review: Review | None,
     given: Mapping[str, Any],
@@ -59,7 +59,7 @@ def apply_patch(
     built `packet` itself passes it, and need not have issued it.
     """
     try:
-        with store.write(intent) as change:
+        with store.write(meta) as change:
             packet_id = None if packet else _packet_id(editor, given)
             issued = issued_packet(change.gate, packet_id) if packet_id else None
             if issued and review not in (None, issued.review):

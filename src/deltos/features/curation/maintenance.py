@@ -26,7 +26,7 @@ from ...model.refs import DEFAULT_WORKSPACE, Ref, random_id
 from ...store import curation_state
 from ...store.changeset import ChangeMeta
 from ...store.curation_state import ReflectionBacklog
-from ...store.erasure import side_file
+from ...store.files import side_file
 from ...store.gate import Gate
 from ...store.store import Store
 from ...text.stopwords import FILLER

@@ -381,7 +381,8 @@ class ImportPlan:
 
     def drop_duplicates_of(self, other: "ImportPlan") -> None:
         """Drop the messages that `other` has too, under its own ids and at about the same time."""
-        other._db.execute("CREATE INDEX by_time ON messages (at)")
+        theirs = other._db  # noqa: SLF001 (another plan's scratch file)
+        theirs.execute("CREATE INDEX by_time ON messages (at)")
         same = """SELECT 1 FROM messages
                   WHERE at BETWEEN ?1 - ?4 AND ?1 + ?4 AND role = ?2 AND text = ?3"""
         leeway = MAX_CLOCK_SKEW // timedelta(microseconds=1)
@@ -389,7 +390,7 @@ class ImportPlan:
         duplicates = {
             rowid: session
             for rowid, session, *words in said
-            if other._db.execute(same, (*words, leeway)).fetchone()
+            if theirs.execute(same, (*words, leeway)).fetchone()
         }
         self._db.executemany("DELETE FROM messages WHERE rowid = ?", zip(duplicates))
         self.counts.warning_counts[f"messages that come with {other.source.label} instead"] += len(

@@ -293,23 +293,23 @@ class AppliedImport:
 
 def run_steps(
     engine: Engine,
-    intent: ChangeMeta,
+    meta: ChangeMeta,
     work: Sequence[StepSequence],
     *,
     backup: bool,
     progress: ProgressCallback,
 ) -> AppliedImport:
     """Apply the steps as one run, after a backup if asked. A dry run works on a copy."""
-    steps = _with_progress(work, "Rehearsing" if intent.dry_run else "Importing", progress)
-    if intent.dry_run:
+    steps = _with_progress(work, "Rehearsing" if meta.dry_run else "Importing", progress)
+    if meta.dry_run:
         existing = engine.store() if engine.path.exists() else None
-        imports.dry_run(existing, engine.path, intent, steps)
+        imports.dry_run(existing, engine.path, meta, steps)
         return AppliedImport()
     store = engine.store(create=True)
     with store.read(OPERATOR) as gate:
         is_empty = gate.newest_id == 0
     backup_path = back_up_automatically(store, "before-import") if backup and not is_empty else None
-    run = store.write_each(intent, steps, lambda change, step: step(change))
+    run = store.write_each(meta, steps, lambda change, step: step(change))
     with store.read(OPERATOR) as gate:
         changed = imports.has_changesets(gate, run)
     return AppliedImport(run if changed else None, backup_path)

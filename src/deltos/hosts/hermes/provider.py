@@ -18,7 +18,7 @@ from ...runtime import incidents, settings_file
 from ...runtime.engine import resident
 from ...runtime.plugins import load
 from ...session.session import INLINE_TIMEOUT, Conversation, Session
-from ...store.database import LOCK_TIMEOUT
+from ...store.store import LOCK_TIMEOUT
 from ...text.folding import storable
 from ...text.messages import text_of
 from ...text.secrets import remove_secrets

@@ -156,7 +156,7 @@ def walk(
     parser: argparse.ArgumentParser, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], argparse.ArgumentParser, list[str]]]:
     """Yield each command's words and parser, with the subcommands and flags that may follow."""
-    actions = parser._actions  # argparse has no public way to list them
+    actions = parser._actions  # noqa: SLF001 (argparse has no public way to list them)
     below = {
         name: child
         for a in actions

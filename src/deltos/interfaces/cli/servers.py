@@ -17,8 +17,7 @@ from ...operations.admin import GrantParams
 from ...operations.base import Effect, Name, RequestContext, operation
 from ...runtime import tokens
 from ...runtime.engine import START_SECONDS, Engine, warm
-from ...store.erasure import side_file
-from ...store.files import write_atomically
+from ...store.files import side_file, write_atomically
 from ..http import protocol
 from ..http.protocol import DEFAULT_PORT, PREFIX
 from .output import note, say
