@@ -122,17 +122,23 @@ def compare(theirs: Path, ours: Path, repeats: int) -> None:
 def greedy(messages: Sequence[ChatMessage]) -> str:
     """A stand-in for the worst model: it keeps all that it can, and fills the card."""
     packet = json.loads(messages[1]["content"])
-    if window := packet.get("message_window"):
+    if talks := packet.get("conversations"):
         facts = (
             {"subject_peer_id": "ines", "content": m["content"], "evidence_message_ids": [m["id"]]}
-            | {"kind": "preference"}
-            for m in window
-            if m["role"] == "user"
+            | {"kind": "preference", "applies_to": m["content"].split()[:12]}
+            for talk in talks
+            for m in talk["messages"]
+            if "id" in m
         )
-        summary = {"content": " ".join(m["content"] for m in window)[:3000]}
-        return json.dumps(
-            {"new_candidate_facts": list(islice(facts, 10)), "session_summary": summary}
-        )
+        summaries = {
+            talk["summarise_as"]: " ".join(m["content"] for m in talk["messages"])[:3000]
+            for talk in talks
+            if "summarise_as" in talk
+        }
+        return json.dumps({"facts": list(islice(facts, 10)), "summaries": summaries})
+    if uncued := packet.get("facts"):
+        cued = [{"id": fact["id"], "applies_to": fact["content"].split()} for fact in uncued]
+        return json.dumps({"facts": cued})
     if packet["candidate_facts"]:
         return json.dumps({"promote_fact_ids": [f["id"] for f in packet["candidate_facts"]]})
     kept = packet["current_card"][3:] + [fact["content"] for fact in packet["active_facts"]]

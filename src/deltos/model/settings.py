@@ -64,6 +64,9 @@ class CoreSettings(Section):
 
 
 class CurationSettings(Section):
+    learning: bool = Field(
+        False, description="Learn facts from conversations in the background, with your model"
+    )
     maintain_max_calls: int = Field(
         40, ge=1, le=10_000, description="Most model calls in one run of `maintain`"
     )

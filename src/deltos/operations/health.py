@@ -163,6 +163,19 @@ def maintenance(ctx: RequestContext) -> Finding:
     return Finding({"job": None, **facts}, concerns)
 
 
+def learning(ctx: RequestContext) -> Finding:
+    """Say whether learning is on, and how much it and maintenance have used the model."""
+    with ctx.read() as gate:
+        state = curation_state.learning_state(gate)
+    facts = {
+        "on": ctx.settings.learning,
+        "model_calls": state.calls,
+        "characters_sent": state.characters_sent,
+        "characters_received": state.characters_received,
+    }
+    return Finding(facts)
+
+
 def postgres(ctx: RequestContext) -> Finding:
     """Check the database in the settings, or else the one that `deltos sync` last reached."""
     remote = remotes.PostgresRemote.of(ctx.engine)
@@ -224,7 +237,7 @@ def _host(ctx: RequestContext) -> dict[str, Finding]:
 #: Each gives its findings by the names under which `status` shows them.
 _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"disk": disk(ctx)},
-    lambda ctx: {"maintenance": maintenance(ctx)},
+    lambda ctx: {"maintenance": maintenance(ctx), "learning": learning(ctx)},
     _host,
     lambda ctx: {"postgres": postgres(ctx)},
     optional_remotes,

@@ -1,7 +1,8 @@
 """Keeping memory tidy: by rule, with a language model, and by the owner's decisions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from pydantic import Field
 from ..features.curation import approval, fact_review
 from ..features.curation.approval import WaitingItem
 from ..features.curation.language_model import (
+    ChatMessage,
     CitedAnswer,
     LanguageModel,
     ModelExchange,
@@ -25,15 +27,17 @@ from ..features.curation.maintenance import (
 from ..features.curation.packets import FactScope
 from ..features.curation.patches import Editor
 from ..features.curation.peer_review import IdentityQuestion, open_questions
-from ..model.errors import Forbidden, Unavailable
+from ..model.errors import Forbidden, StoreBusy, Unavailable
 from ..model.people import ASSISTANT, OPERATOR, OWNER, Viewer
 from ..model.records import Kind, Record
 from ..model.results import Item
 from ..retrieval import search
 from ..retrieval.dense import WORDS_ONLY
 from ..retrieval.items import present
+from ..store import curation_state
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
+from ..store.store import Store
 from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
 from .listings import FactRow
 from .recall import is_unavailable, recall
@@ -290,12 +294,13 @@ def run_maintenance(
     max_calls: int | None = None,
     min_messages: int = 20,
     max_minutes: float = math.inf,
+    only_learning: bool = False,
     reader: Callable[[Gate], Viewer] = lambda gate: OPERATOR,
 ) -> MaintenanceReport:
     """Run maintenance as the operator, and report it as far as `reader` may see."""
     settings = ctx.settings
     must_wait = settings.write_approval or ctx.engine.host.requires_approval()
-    exchange = ModelExchange(model, max_calls or settings.maintain_max_calls)
+    exchange = ModelExchange(_metered(ctx.store, model), max_calls or settings.maintain_max_calls)
     log = MaintenanceRun(
         ctx.store,
         Editor(settings, by_model=True, must_wait=must_wait, unattended=True),
@@ -303,10 +308,26 @@ def run_maintenance(
         mode,
         min_messages=min_messages,
         max_minutes=max_minutes,
+        only_learning=only_learning,
         on_call=lambda calls: ctx.progress("Model calls", calls, exchange.max_calls),
     ).run()
     with ctx.store.read(OPERATOR) as gate:
         return build_report(log, gate.seen_by(reader(gate)), gate)
+
+
+def _metered(store: Store, model: LanguageModel) -> LanguageModel:
+    """Return `model` with its use counted for `status`. A busy store loses only the count."""
+
+    def complete(messages: Sequence[ChatMessage]) -> str:
+        # Counted first, since a call is paid for even if the process ends during it.
+        with suppress(StoreBusy), store.write_state() as writer:
+            curation_state.count_call(writer, sum(len(each["content"]) for each in messages))
+        reply = model(messages)
+        with suppress(StoreBusy), store.write_state() as writer:
+            curation_state.count_reply(writer, len(reply))
+        return reply
+
+    return complete
 
 
 def answer_question(

@@ -5,7 +5,7 @@ that the owner's decision on a revision or a question is, so that undo can reope
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +22,7 @@ PLAN_PREFIX = "plan-"
 QUESTION_PREFIX = "who-"
 #: The kind of progress that is about maintenance as a whole.
 RUN = "run"
+_LEARNING = "learning"
 
 _PACKET_LIFETIME = 7 * DAY
 _MAX_PACKETS = 5000
@@ -77,6 +78,7 @@ class ReflectionBacklog:
     last_id: int
     last_at: datetime
     ended: bool
+    audience: Audience
 
 
 # Packets
@@ -218,7 +220,8 @@ def reflection_backlogs(gate: Gate) -> list[ReflectionBacklog]:
     """Return the backlog of each session that the viewer sees, the latest first."""
     seen = "" if gate.audiences is None else f"AND s.audience IN {LIST} AND v.audience IN {LIST}"
     found = gate._db.execute(
-        f"""SELECT s.id, {_REFLECTED_THROUGH}, count(*), max(v.id) AS last_id, max(v.at), s.ended
+        f"""SELECT s.id, {_REFLECTED_THROUGH}, count(*), max(v.id) AS last_id, max(v.at), s.ended,
+                   s.audience
             FROM sessions s
             CROSS JOIN versions v ON v.session = s.id AND v.id > {_REFLECTED_THROUGH}
             WHERE {_SERVED_MESSAGE} {seen}
@@ -226,8 +229,10 @@ def reflection_backlogs(gate: Gate) -> list[ReflectionBacklog]:
         [] if gate.audiences is None else [as_list(gate.audiences)] * 2,
     )
     return [
-        ReflectionBacklog(session, after, count, last_id, from_micros(at), bool(ended))
-        for session, after, count, last_id, at, ended in found
+        ReflectionBacklog(
+            session, after, count, last_id, from_micros(at), bool(ended), Audience(of)
+        )
+        for session, after, count, last_id, at, ended, of in found
     ]
 
 
@@ -281,13 +286,64 @@ def last_maintenance(gate: Gate) -> str | None:
 
 def has_uncounted_prompts(gate: Gate, count: int) -> bool:
     """Say whether people have sent at least `count` messages since `reset_prompt_count`."""
-    since = int(progress(gate, RUN).get("counted", 0))
+    return has_prompts_after(gate, int(progress(gate, RUN).get("counted", 0)), count)
+
+
+def has_prompts_after(gate: Gate, record_id: int, count: int) -> bool:
+    """Say whether people have sent at least `count` messages since a record was stored."""
     query = "SELECT 1 FROM versions WHERE id > ? AND role = 'user' LIMIT 1 OFFSET ?"
-    return gate._db.execute(query, (since, count - 1)).fetchone() is not None
+    return gate._db.execute(query, (record_id, count - 1)).fetchone() is not None
 
 
 def reset_prompt_count(writer: StateWriter) -> None:
     save_progress(writer, [(RUN, "counted", str(writer.gate.newest_id))])
+
+
+@dataclass(frozen=True, slots=True)
+class LearningState:
+    """How far learning in the background has come, and what all maintenance has cost."""
+
+    #: The newest record when a run last began, and when the last complete one did.
+    begun_through: int = 0
+    done_through: int = 0
+    #: In microseconds since the epoch.
+    begun_at: int = 0
+    called_at: int = 0
+    calls: int = 0
+    characters_sent: int = 0
+    characters_received: int = 0
+
+
+def learning_state(gate: Gate) -> LearningState:
+    stored = progress(gate, _LEARNING)
+    return LearningState(*(int(stored.get(each.name, 0)) for each in fields(LearningState)))
+
+
+def begin_learning(writer: StateWriter) -> int:
+    """Record that a run begins, and return what `finish_learning` takes once it is complete."""
+    through = writer.gate.newest_id
+    _save_learning(writer, begun_through=through, begun_at=to_micros(writer.now))
+    return through
+
+
+def finish_learning(writer: StateWriter, through: int) -> None:
+    _save_learning(writer, done_through=through)
+
+
+def count_call(writer: StateWriter, characters: int) -> None:
+    """Add a model call, with the characters sent in it, to the totals."""
+    state = learning_state(writer.gate)
+    sent, now = state.characters_sent + characters, to_micros(writer.now)
+    _save_learning(writer, calls=state.calls + 1, characters_sent=sent, called_at=now)
+
+
+def count_reply(writer: StateWriter, characters: int) -> None:
+    received = learning_state(writer.gate).characters_received + characters
+    _save_learning(writer, characters_received=received)
+
+
+def _save_learning(writer: StateWriter, **values: int) -> None:
+    save_progress(writer, [(_LEARNING, key, str(value)) for key, value in values.items()])
 
 
 def fact_groups(gate: Gate) -> list[tuple[str, str | None, Audience]]:

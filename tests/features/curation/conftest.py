@@ -62,6 +62,11 @@ def desk(cli, tmp_path, store):
     return Desk(cli, tmp_path)
 
 
+def prompts_in(packet):
+    """The people's messages in a learning packet."""
+    return [m for talk in packet["conversations"] for m in talk["messages"] if "id" in m]
+
+
 class Curator:
     """A stand-in for the language model, which follows the instructions to the letter.
 
@@ -87,17 +92,21 @@ class Curator:
 
     @staticmethod
     def diligent(packet):
-        if "message_window" in packet:
+        if "conversations" in packet:
             facts = [
                 {
-                    "subject_peer_id": message["peer_id"],
+                    "subject_peer_id": message["by"],
                     "content": "Does " + message["content"][2:].rstrip("."),
                     "evidence_message_ids": [message["id"]],
+                    "applies_to": ["weekend"],
                 }
-                for message in packet["message_window"]
-                if message["role"] == "user" and message["content"].startswith("I ")
+                for message in prompts_in(packet)
+                if message["content"].startswith("I ")
             ]
-            return {"new_candidate_facts": facts, "session_summary": {"content": "They talked."}}
+            cards = {person["peer_id"]: list(person["card"]) for person in packet["people"]}
+            for fact in facts:
+                cards[fact["subject_peer_id"]].append(fact["content"])
+            return {"facts": facts, "cards": {peer: card[:40] for peer, card in cards.items()}}
         if "consolidation" in packet["schema"]:
             return {"promote_fact_ids": [fact["id"] for fact in packet["candidate_facts"]]}
         if "card" in packet["schema"]:

@@ -9,6 +9,7 @@ import pytest
 
 from deltos.features.curation.maintenance import MaintenanceMode
 from deltos.model.errors import ModelUnavailable
+from tests.features.curation.conftest import prompts_in
 
 
 @pytest.fixture
@@ -25,8 +26,8 @@ def test_talk_becomes_a_card_and_then_nothing_is_new(cli, desk, chats, curator, 
 
     report = maintain()
 
-    assert curator.kinds == ["reflection", "consolidation", "card-review"]
-    assert report.counts == {"learned": 1, "summarised": 1, "put on the card": 1}
+    assert curator.kinds == ["learning"]
+    assert report.counts == {"learned": 1, "put on the card": 1}
     assert "Does keep bees" in chats.terminal().begin("Hello")
     assert cli.json("messages") == said
     again = maintain()
@@ -46,7 +47,7 @@ def test_a_dry_run_leaves_no_trace_and_a_report_is_given_once(cli, desk, maintai
         maintain(mode) for mode in [MaintenanceMode.DRY_RUN] * 2 + [MaintenanceMode.REPORT_ONLY] * 2
     ]
 
-    assert [run.counts.get("proposed") for run in runs] == [1, 1, 1, None]
+    assert [run.counts.get("learned") for run in runs] == [1, 1, 1, None]
     assert (runs[-1].model_calls, cli.json("history")) == (0, history)
     maintain()
     assert desk.card() == ["Does keep bees"]
@@ -54,14 +55,14 @@ def test_a_dry_run_leaves_no_trace_and_a_report_is_given_once(cli, desk, maintai
 
 def test_a_capped_run_resumes_where_it_stopped(desk, chats, curator, maintain):
     for number in range(6):
-        chats.terminal().say(f"I own boat {number}")
+        chats.direct(f"100{number}").say(f"I own boat {number}")
 
     first = maintain(max_calls=4)
-    assert (first.model_calls, "cap of 4" in first.stopped, bool(desk.card())) == (4, True, True)
+    assert (first.model_calls, "cap of 4" in first.stopped, bool(desk.facts())) == (4, True, True)
     assert maintain().stopped is None
 
-    assert curator.kinds.count("reflection") == 6
-    assert sorted(desk.card()) == [f"Does own boat {number}" for number in range(6)]
+    assert curator.kinds.count("learning") == 6
+    assert desk.facts() == [f"Does own boat {number}" for number in range(6)]
 
 
 def test_an_ongoing_conversation_waits_and_small_talk_costs_no_call(chats, maintain):
@@ -73,7 +74,7 @@ def test_an_ongoing_conversation_waits_and_small_talk_costs_no_call(chats, maint
 
     chat.provider.on_session_end([])
 
-    assert maintain(min_messages=20).model_calls == 3
+    assert maintain(min_messages=20).model_calls == 1
 
 
 def test_no_packet_holds_two_audiences(chats, curator, maintain):
@@ -118,11 +119,11 @@ def test_a_report_quotes_only_what_its_chat_may_know(chats, maintain, destinatio
 BAD_REPLIES = {
     "prose": "They keep bees, I think.",
     "empty": "",
-    "cut off": '{"new_candidate_facts": [{"subject_peer_id": "us',
-    "fenced and cut off": '```json\n{"new_candidate_facts": [{"content": "x"}, ',
+    "cut off": '{"facts": [{"subject_peer_id": "us',
+    "fenced and cut off": '```json\n{"facts": [{"content": "x"}, ',
     "misspelt": {"new_facts": []},
     "unseen": {
-        "new_candidate_facts": [
+        "facts": [
             {"subject_peer_id": "user", "content": "Keeps bees", "evidence_message_ids": [999]}
         ]
     },
@@ -147,7 +148,7 @@ def test_a_fenced_reply_is_repaired_without_a_call(curator, maintain, talk):
 
     report = maintain()
 
-    assert (report.model_calls, report.counts["learned"]) == (3, 1)
+    assert (report.model_calls, report.counts["learned"]) == (1, 1)
 
 
 def test_a_packet_that_always_fails_is_passed_over_in_the_end(curator, maintain, talk):
@@ -166,15 +167,14 @@ def test_a_model_that_is_down_loses_nothing(desk, chats, curator, maintain):
     for _ in range(4):
         curator.script = [down] * 10
         report = maintain()
-        assert (report.failed, report.model_calls) == (True, 2)
+        assert (report.failed, report.model_calls) == (True, 1)
 
     curator.script = []
     maintain()
     assert len(desk.card()) == 4
 
 
-@pytest.mark.parametrize("calls", [0, 1, 2])
-def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, maintain, talk, calls):
+def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, maintain, talk):
     script = f"""
         import json, os
         from pathlib import Path
@@ -187,14 +187,14 @@ def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, mainta
         curator, put = Curator(), MaintenanceProgress.put
         # Die after a patch is committed, and before that is noted.
         MaintenanceProgress.put = (
-            lambda *a: os._exit(9) if len(curator.packets) > {calls} else put(*a)
+            lambda *a: os._exit(9) if curator.packets else put(*a)
         )
         call = RequestContext(Engine(Path({str(home.store)!r})))
         run_maintenance(call, curator, MaintenanceMode.APPLY, min_messages=1)
     """
     assert subprocess.run([sys.executable, "-c", textwrap.dedent(script)]).returncode == 9
 
-    assert maintain().model_calls == 2 - calls
+    assert maintain().model_calls == 0
     assert desk.facts("all") == desk.card() == ["Does keep bees"]
 
 
@@ -212,7 +212,7 @@ def test_what_is_forgotten_while_the_model_thinks_stays_forgotten(
     cli, desk, curator, maintain, talk
 ):
     def slow(packet):
-        cli.json("forget", packet["message_window"][0]["id"], "--apply")
+        cli.json("forget", prompts_in(packet)[0]["id"], "--apply")
         return curator.diligent(packet)
 
     curator.script = [slow]
@@ -229,9 +229,9 @@ def test_the_assistant_saying_it_twenty_times_makes_no_fact(desk, chats, curator
         chat.say(f"What about plan {number}?", "You keep bees")
 
     def gullible(packet):
-        said = [message["id"] for message in packet["message_window"]]
+        said = [message["id"] + reply for message in prompts_in(packet) for reply in (0, 1)]
         fact = {"subject_peer_id": "user", "content": "Keeps bees", "evidence_message_ids": said}
-        return {"new_candidate_facts": [fact]}
+        return {"facts": [fact]}
 
     curator.script = [gullible, gullible]
 
@@ -245,12 +245,14 @@ def test_the_newest_value_leads_and_an_unrelated_fact_stays(desk, chats, curator
     maintain()
 
     def updating(packet):
-        old = [fact["id"] for fact in packet["active_facts"] if "standup" in fact["content"]]
-        return curator.diligent(packet) | {"supersede_fact_ids": old}
+        old = [f["id"] for f in packet["people"][0]["known_facts"] if "standup" in f["content"]]
+        answer = curator.diligent(packet)
+        answer["facts"][0]["replaces"] = old
+        return answer
 
     for hour in (10, 11):
         chats.terminal().say(f"I hold standup at {hour}")
-        curator.script = [curator.diligent, updating]
+        curator.script = [updating]
         maintain()
 
     assert desk.card() == ["Does run Redis at the mill", "Does hold standup at 11"]

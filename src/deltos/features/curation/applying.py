@@ -1,6 +1,6 @@
 """The one way in for a patch: parse it, check it against its packet, and write one changeset."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,17 +78,35 @@ def apply_patch(
             outcome = _apply(change, editor, patch, source.shown if source else None)
             if packet_id:
                 curation_state.set_patch_digest(change, packet_id, digest)
-            written = [
-                r
-                for r in ungated.written_after(change.gate, floor)
-                if r.state is VersionState.CURRENT
-            ]
+            written = _written_after(change, floor)
             waiting = _newly_waiting(change, patch, outcome)
     except PatchRefused as refusal:
         return PatchResult(refusal.errors)
     except (InvalidInput, NotFound, Forbidden, Conflict) as error:
         return PatchResult([str(error)], stale=isinstance(error, StalePacket))
     return PatchResult([], patch, outcome, written, change.id, waiting=waiting)
+
+
+def apply_answer(
+    store: Store, intent: ChangeMeta, apply: Callable[[Changeset], PatchOutcome]
+) -> PatchResult:
+    """Apply an answer that only maintenance asks for as one changeset, as `apply_patch` would."""
+    try:
+        with store.write(intent) as change:
+            gate = change.gate
+            floor, earlier = gate.newest_id, {plan.id for plan in curation_state.revisions(gate)}
+            outcome = apply(change)
+            written = _written_after(change, floor)
+            waiting = [describe(gate, p) for p in deferred_revisions(gate) if p.id not in earlier]
+    except PatchRefused as refusal:
+        return PatchResult(refusal.errors)
+    except (InvalidInput, NotFound, Forbidden, Conflict) as error:
+        return PatchResult([str(error)], stale=isinstance(error, StalePacket))
+    return PatchResult([], None, outcome, written, change.id, waiting=waiting)
+
+
+def _written_after(change: Changeset, floor: int) -> list[Record]:
+    return [r for r in ungated.written_after(change.gate, floor) if r.state is VersionState.CURRENT]
 
 
 def _newly_waiting(change: Changeset, patch: Patch, outcome: PatchOutcome) -> list[WaitingItem]:

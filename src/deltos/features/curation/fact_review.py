@@ -361,7 +361,7 @@ def consolidate_by_rule(
         # A private fact is no reason to drop the same words from a wider audience.
         if any(gate.people.within(fact.audience, wide) for wide in known[dedup_key(fact.text)]):
             repeated.append(fact)
-        elif promote and _is_confident(fact) and _may_promote(change, fact):
+        elif promote and is_promotable(change, fact):
             promoted.append(fact)
             known[dedup_key(fact.text)].append(fact.audience)
     wanted, drafts = list(promoted), []
@@ -371,7 +371,7 @@ def consolidate_by_rule(
         wanted += name + [
             fact
             for fact in filter(gate.owns, active)
-            if _is_confident(fact) and fact.details.category in _CARD_KINDS
+            if is_confident(fact) and fact.details.category in _CARD_KINDS
             if fact.source != MIRROR_SOURCE
         ]
     revision = Revision(
@@ -390,13 +390,16 @@ def consolidate_by_rule(
     return ConsolidationResult(revision, card, len(active), len(candidates), deferred_id)
 
 
-def _is_confident(fact: Record) -> bool:
+def is_confident(fact: Record) -> bool:
     return confidence_of(fact) >= _MIN_CONFIDENCE and not is_low_trust(fact)
 
 
-def _may_promote(change: Changeset, fact: Record) -> bool:
+def is_promotable(change: Changeset, fact: Record) -> bool:
+    """Say whether the rules promote a candidate: it is sure, harmless and was never withdrawn."""
     subject = fact.subject or fact.author
-    return not (threat(fact.text) or withdrawal_reason(change, fact.text, subject, fact.at))
+    return is_confident(fact) and not (
+        threat(fact.text) or withdrawal_reason(change, fact.text, subject, fact.at)
+    )
 
 
 def _name_fact(change: Changeset, editor: Editor, scope: FactScope) -> list[Record]:

@@ -1,14 +1,15 @@
 """Tracing proposed text to the stored facts that support it, and to any that were withdrawn."""
 
+import heapq
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from ...memory import facts
 from ...memory.facts import NewFact
 from ...model.people import ASSISTANT, EVERYONE, Audience
-from ...model.records import MAX_PARENTS, Draft, Kind, Record, Status
+from ...model.records import MAX_PARENTS, MIRROR_SOURCE, Draft, Kind, Record, Status
 from ...store import ungated
 from ...store.changeset import Changeset
 from ...store.gate import Gate
@@ -54,6 +55,25 @@ def sources_of(text: str, facts: Sequence[Record], subject_name: str) -> list[Re
         chosen.append(fact)
         missing -= fact_terms
     return chosen if 2 * len(missing) <= len(wanted) else []
+
+
+def curated_facts(gate: Gate, scope: FactScope) -> Iterator[Record]:
+    """Yield the active facts, except card wordings and entries that the host edits itself."""
+    active = scope.facts(gate, Status.ACTIVE)
+    return (fact for fact in active if fact.source not in (MIRROR_SOURCE, CARD_WORDING_SOURCE))
+
+
+def related_facts(gate: Gate, scope: FactScope, new: Sequence[Record], limit: int) -> list[Record]:
+    """Return the active facts that each of `new` may repeat or update, then the latest ones."""
+    active = [(term_set(fact.text), fact) for fact in curated_facts(gate, scope)]
+    chosen: list[Record] = []
+    for wanted in (term_set(record.text) for record in new):
+        alike = (
+            (len(wanted & has) / len(wanted | has), f.id, f) for has, f in active if wanted & has
+        )
+        chosen += [fact for *_, fact in heapq.nlargest(2, alike)]
+    chosen += [fact for _, fact in active[:limit]]
+    return list({fact.id: fact for fact in chosen}.values())[:limit]
 
 
 def withdrawal_reason(

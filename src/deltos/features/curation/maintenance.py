@@ -1,16 +1,14 @@
-"""The unattended run: peer review, reflection, consolidation and card review, by a model.
+"""The unattended run: peer review, learning, consolidation, card review and cues, by a model.
 
 Each packet's patch is a changeset of its own, so a run can stop anywhere and the next resumes.
 """
 
 import hashlib
-import heapq
-import json
 import math
 import sqlite3
 import time as clock
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -21,7 +19,7 @@ from typing import Any
 from ...model import time
 from ...model.errors import ModelUnavailable
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Peer, PeerKind
-from ...model.records import MIRROR_SOURCE, Kind, Record, Refusal, Status
+from ...model.records import Kind, Record, Refusal, Status
 from ...model.refs import DEFAULT_WORKSPACE, Ref, random_id
 from ...store import curation_state
 from ...store.changeset import ChangeMeta
@@ -31,10 +29,12 @@ from ...store.gate import Gate
 from ...store.store import Store
 from ...text.stopwords import FILLER
 from ...text.terms import terms_of, words
-from .applying import PatchResult, apply_patch
+from .applying import PatchResult, apply_answer, apply_patch
 from .approval import WaitingItem, WaitingState, describe, waiting_items
-from .grounding import is_low_trust, term_set
-from .language_model import INSTRUCTIONS, BadReply, CallLimitReached, ModelExchange
+from .fact_review import is_confident
+from .grounding import curated_facts, is_low_trust, related_facts
+from .language_model import INSTRUCTIONS, BadReply, CallLimitReached, ModelExchange, packet_prompt
+from .learning import MAX_FACTS_TO_CUE, MAX_MESSAGES, CuePacket, LearningPacket, next_excerpts
 from .packets import FactScope, Packet, PacketLayout, Review, canonical_audience, fact_packet
 from .patches import Editor, PatchRefused, StalePacket
 from .peer_review import (
@@ -44,17 +44,15 @@ from .peer_review import (
     peers_with_same_name,
     unverified_peers,
 )
-from .reflection import ReflectionPacketBuilder, next_messages
 from .revisions import CARD_WORDING_SOURCE, DeferralReason, deferred_revisions
 
 _REPORTED = "reported "
 
 PACKET_CHARS = 30_000
-MAX_MESSAGES = 100
 MAX_CANDIDATES = 20
 MAX_FACTS = 60
 MAX_PEERS = 30
-#: A conversation this quiet is over, and is reflected on however short it was.
+#: A conversation this quiet is over, and is learned from however short it was.
 IDLE = timedelta(minutes=30)
 
 _LAYOUT = PacketLayout(PACKET_CHARS)
@@ -88,6 +86,7 @@ class ProgressKind(StrEnum):
     SESSION = "session"  # the id of the last message that was passed
     CANDIDATE = "candidate"
     CARD = "card"
+    CUES = "cues"
     FAILURES = "failures"
     RUN = curation_state.RUN
 
@@ -137,11 +136,11 @@ class MaintenanceTask:
     label: str
     audience: Audience
     #: `None` where there is nothing for a model to judge.
-    packet: Packet | None
+    packet: Packet | LearningPacket | CuePacket | None
     #: The progress to record once it is done.
     on_success: list[ProgressEntry]
-    #: Of a reflection: the session, and its first and last message.
-    window: tuple[str, int, int] | None = None
+    #: Of learning: each session, with its first and last message.
+    spans: Sequence[tuple[str, int, int]] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,16 +179,23 @@ class TaskPlanner:
             if not self._is_done(task):
                 return
 
-    def reflections(self) -> Iterator[MaintenanceTask]:
+    def learning(self) -> Iterator[MaintenanceTask]:
         """Yield tasks for the latest conversations first, each from where it was left."""
         with self.store.read(OPERATOR) as gate:
-            backlogs, quiet_since = curation_state.reflection_backlogs(gate), gate.now - IDLE
-        for backlog in backlogs:
-            is_over = backlog.ended or backlog.last_at < quiet_since
-            while task := self._reflection(backlog, 1 if is_over else self.min_messages):
-                yield task
-                if not self._is_done(task):
-                    break
+            quiet_since = gate.now - IDLE
+            due: dict[Audience, list[ReflectionBacklog]] = {}
+            for backlog in curation_state.reflection_backlogs(gate):
+                is_over = backlog.ended or backlog.last_at < quiet_since
+                if is_over or backlog.messages >= self.min_messages:
+                    audience = canonical_audience(gate.people, backlog.audience)
+                    due.setdefault(audience, []).append(backlog)
+        # The audiences take turns, so that one person's backlog does not hold up another's day.
+        while due:
+            for audience, backlogs in list(due.items()):
+                if task := self._learning(audience, backlogs):
+                    yield task
+                if not (task and self._is_done(task)):
+                    del due[audience]
 
     def consolidations(self) -> Iterator[MaintenanceTask]:
         for scope in self._scopes():
@@ -201,6 +207,13 @@ class TaskPlanner:
     def card_reviews(self) -> Iterator[MaintenanceTask]:
         yield from filter(None, map(self._card_review, self._scopes()))
 
+    def cues(self) -> Iterator[MaintenanceTask]:
+        for scope in self._scopes():
+            while task := self._cues(scope):
+                yield task
+                if not self._is_done(task):
+                    break
+
     def _is_done(self, task: MaintenanceTask) -> bool:
         return all(self.progress.get(kind, key) == value for kind, key, value in task.on_success)
 
@@ -208,30 +221,50 @@ class TaskPlanner:
         """Halve `size` for each earlier failure, as a reply is often refused for being cut off."""
         return max(2, size >> self.progress.number(ProgressKind.FAILURES, key))
 
-    def _reflection(self, backlog: ReflectionBacklog, min_messages: int) -> MaintenanceTask | None:
-        session = backlog.session
-        after = max(backlog.after, self.progress.number(ProgressKind.SESSION, session))
-        if after >= backlog.last_id or backlog.messages < min_messages:
-            return None
-        key = f"session {session} {after}"
+    def _learning(
+        self, audience: Audience, backlogs: Sequence[ReflectionBacklog]
+    ) -> MaintenanceTask | None:
+        starts = {}
+        for backlog in backlogs:
+            after = max(backlog.after, self.progress.number(ProgressKind.SESSION, backlog.session))
+            if after < backlog.last_id:
+                starts[backlog.session] = after
+        # Each new conversation changes the packet, so failures are counted for the audience.
+        key = f"learning {audience}"
         with self.store.read(OPERATOR) as gate:
-            limit = self._batch_size(MAX_MESSAGES, key)
-            said = next_messages(gate, session, after, limit)
-            if not said or (
-                len(said) < min(min_messages, limit) and said[-1].id >= backlog.last_id
-            ):
+            excerpts = next_excerpts(gate, starts, self._batch_size(MAX_MESSAGES, key))
+            said = [message for excerpt in excerpts for message in excerpt.messages]
+            if not said:
                 return None
-            builder = ReflectionPacketBuilder(gate, _LAYOUT)
-            packet = builder.packet({"id": session}, since=after, max_messages=limit)
-        said = said[: len(packet.shown.messages)]
+            packet = LearningPacket.of(gate, excerpts) if any(map(_has_content, said)) else None
+        spans, ids = [excerpt.span for excerpt in excerpts], [message.id for message in said]
         return MaintenanceTask(
             key,
-            f"reflection on messages {said[0].id} to {said[-1].id}",
+            f"learning from messages {min(ids)} to {max(ids)}",
             said[0].audience,
-            packet if any(map(_has_content, said)) else None,
-            [(ProgressKind.SESSION, session, str(said[-1].id))],
-            (session, said[0].id, said[-1].id),
+            packet,
+            [(ProgressKind.SESSION, session, str(last)) for session, _, last in spans],
+            spans,
         )
+
+    def _cues(self, scope: FactScope) -> MaintenanceTask | None:
+        with self.store.read(OPERATOR) as gate:
+            uncued = (
+                fact
+                for fact in curated_facts(gate, scope)
+                if not (fact.details.applies_to or self.progress.get(ProgressKind.CUES, fact.basis))
+            )
+            if not (batch := list(islice(uncued, MAX_FACTS_TO_CUE))):
+                return None
+            key = f"cues {batch[0].basis}"
+            packet = CuePacket.of(gate, batch[: self._batch_size(MAX_FACTS_TO_CUE, key)])
+            return MaintenanceTask(
+                key,
+                f"cues for {gate.people.person(scope.subject)}",
+                scope.default_audience(gate),
+                packet,
+                [(ProgressKind.CUES, fact.basis, "asked") for fact in packet.uncued.values()],
+            )
 
     def _scopes(self) -> list[FactScope]:
         with self.store.read(OPERATOR) as gate:
@@ -262,7 +295,7 @@ class TaskPlanner:
             new.sort(key=lambda fact: (fact.at, fact.id))
             key = f"candidates {new[0].basis}"
             new = new[: self._batch_size(MAX_CANDIDATES, key)]
-            related = _related(gate, scope, new)
+            related = related_facts(gate, scope, new, MAX_FACTS)
             packet = fact_packet(gate, Review.CONSOLIDATION, scope, related, new, _LAYOUT)
             shown = new[: len(packet.content["candidate_facts"])]
             label = f"consolidation for {gate.people.person(scope.subject)}"
@@ -277,7 +310,7 @@ class TaskPlanner:
             )
             if not is_theirs or people.same(scope.subject, ASSISTANT):
                 return None
-            latest = list(islice(_curated_facts(gate, scope), MAX_FACTS))
+            latest = list(islice(curated_facts(gate, scope), MAX_FACTS))
             on_card = {line.text for line in scope.card(gate)}
             if all(
                 self.progress.get(ProgressKind.CARD, f.basis) or f.text in on_card for f in latest
@@ -302,25 +335,6 @@ def _has_content(message: Record) -> bool:
     return any(terms_of(word) for word in spoken if word not in FILLER)
 
 
-def _curated_facts(gate: Gate, scope: FactScope) -> Iterator[Record]:
-    """Yield the active facts, except card wordings and entries that the host edits itself."""
-    active = scope.facts(gate, Status.ACTIVE)
-    return (fact for fact in active if fact.source not in (MIRROR_SOURCE, CARD_WORDING_SOURCE))
-
-
-def _related(gate: Gate, scope: FactScope, candidates: list[Record]) -> list[Record]:
-    """Return the active facts that each candidate may repeat or update, then the latest ones."""
-    active = [(term_set(fact.text), fact) for fact in _curated_facts(gate, scope)]
-    chosen: list[Record] = []
-    for wanted in (term_set(candidate.text) for candidate in candidates):
-        alike = (
-            (len(wanted & has) / len(wanted | has), f.id, f) for has, f in active if wanted & has
-        )
-        chosen += [fact for *_, fact in heapq.nlargest(2, alike)]
-    chosen += [fact for _, fact in active[:MAX_FACTS]]
-    return list({fact.id: fact for fact in chosen}.values())[:MAX_FACTS]
-
-
 @dataclass(frozen=True, slots=True)
 class SkipEntry:
     """A task, or a part of its patch, that the run left out."""
@@ -339,6 +353,8 @@ class RunLog:
     run: str
     calls: int = 0
     written: dict[str, Record] = field(default_factory=dict)
+    #: The facts that only gained cues, by name.
+    cued: dict[str, Record] = field(default_factory=dict)
     changesets: list[int] = field(default_factory=list)
     waiting: list[WaitingItem] = field(default_factory=list)
     skips: list[SkipEntry] = field(default_factory=list)
@@ -347,7 +363,11 @@ class RunLog:
     failed: bool = False
 
     def note(self, task: MaintenanceTask, applied: PatchResult) -> None:
-        self.written |= {record.name: record for record in applied.written if _verb(record)}
+        written = {record.name: record for record in applied.written if _verb(record)}
+        if isinstance(task.packet, CuePacket):
+            self.cued |= {name: fact for name, fact in written.items() if name not in self.written}
+        else:
+            self.written |= written
         self.changesets += filter(None, [applied.changeset])
         self.waiting += applied.waiting
         self.links += applied.outcome.links
@@ -404,12 +424,13 @@ def build_report(log: RunLog, reader: Gate, operator: Gate) -> MaintenanceReport
     def is_forgotten(record: Record) -> bool:
         return operator.absence(record.workspace, record.name, None) is Refusal.SOURCE_REVOKED
 
-    records = list(log.written.values())
-    counts = Counter(str(_verb(record)) for record in records) + Counter(linked=len(log.links))
+    records = [(str(_verb(record)), record) for record in log.written.values()]
+    records += [("given cues", fact) for fact in log.cued.values()]
+    counts = Counter(verb for verb, _ in records) + Counter(linked=len(log.links))
     changed = [ReportedChange("linked", None, link, None) for link in log.links]
     changed += [
-        ReportedChange(str(_verb(r)), r.subject and reader.people.person(r.subject), r.text, r.ref)
-        for r in records
+        ReportedChange(verb, r.subject and reader.people.person(r.subject), r.text, r.ref)
+        for verb, r in records
         if may_see(r.audience) and not is_forgotten(r)
     ]
     found_items = waiting_items(operator, candidates=False)
@@ -468,12 +489,14 @@ class MaintenanceRun:
         *,
         min_messages: int,
         max_minutes: float = math.inf,
+        only_learning: bool = False,
         on_call: Callable[[int], None] = lambda calls: None,
     ) -> None:
         self._store = store
         self._editor = editor
         self._exchange = exchange
         self._min_messages = min_messages
+        self._only_learning = only_learning
         self._on_call = on_call
         self._log = RunLog(mode, f"run_{random_id(10)}")
         self._intent = ChangeMeta(
@@ -493,18 +516,23 @@ class MaintenanceRun:
             planner = TaskPlanner(
                 self._store, MaintenanceProgress(self._store, log.mode), self._min_messages
             )
-            self._ask_about_same_names(planner)
-            stages = (
-                (planner.peer_reviews, 4),
-                (planner.reflections, 2),
-                (planner.consolidations, 2),
-                (planner.card_reviews, 1),
-            )
+            stages = [(planner.learning, 1)]
+            if not self._only_learning:
+                self._ask_about_same_names(planner)
+                stages = [
+                    (planner.peer_reviews, 4),
+                    (planner.learning, 2),
+                    (planner.consolidations, 2),
+                    (planner.card_reviews, 2),
+                ]
+            # Cues change a fact that is in use, and there is no way to hold them for approval.
+            if not self._editor.must_wait:
+                stages.append((planner.cues, 1))
             # A stage gets only a share of the calls at a time, so a backlog starves no other.
             done = 1
             while done and not log.stopped:
                 done = sum(self._run_stage(planner, stage, parts) for stage, parts in stages)
-            if not log.failed:
+            if not (log.failed or self._only_learning):
                 planner.progress.put((ProgressKind.RUN, "last", time.iso(time.now())))
         log.calls = self._exchange.calls
         return log
@@ -534,6 +562,8 @@ class MaintenanceRun:
             if task.packet:
                 applied = self._request_patch(task.packet)
                 log.note(task, applied)
+                if isinstance(task.packet, LearningPacket):
+                    progress.put(*_settled_by_learning(applied))
                 self._outages = 0
         except CallLimitReached as error:
             log.stopped = str(error)
@@ -558,29 +588,37 @@ class MaintenanceRun:
         else:
             self._finish(progress, task)
 
-    def _request_patch(self, packet: Packet) -> PatchResult:
+    def _request_patch(self, packet: Packet | LearningPacket | CuePacket) -> PatchResult:
+        store, intent, editor = self._store, self._intent, self._editor
+
         def accept(patch: dict[str, Any]) -> PatchResult:
-            applied = apply_patch(
-                self._store, self._intent, self._editor, packet.review, patch, packet
-            )
+            if isinstance(packet, Packet):
+                applied = apply_patch(store, intent, editor, packet.review, patch, packet)
+            else:
+                applied = apply_answer(store, intent, lambda c: packet.apply(c, editor, patch))
             if applied.stale:
                 raise StalePacket("memory has changed")
             if applied.errors:
                 raise PatchRefused(*applied.errors)
             return applied
 
+        if not isinstance(packet, Packet):
+            return self._exchange.request(packet.prompt(), accept)
         body = {"schema": packet.review.schema("packet"), **packet.content}
-        messages = [
-            {"role": "system", "content": INSTRUCTIONS[packet.review].prompt},
-            {"role": "user", "content": json.dumps(body, ensure_ascii=False)},
-        ]
-        return self._exchange.request(messages, accept)
+        return self._exchange.request(
+            packet_prompt(INSTRUCTIONS[packet.review].prompt, body), accept
+        )
 
     def _finish(self, progress: MaintenanceProgress, task: MaintenanceTask) -> None:
         """Record a task as done, so that even one that got no patch holds up none after it."""
-        if task.window:
+        if task.spans:
             with self._store.write(self._intent) as change:
-                curation_state.advance_reflection(change, *task.window)
+                for span in task.spans:
+                    curation_state.advance_reflection(change, *span)
+            # The audience's next packet has the same key, and starts afresh.
+            self._tried.discard(task.key)
+            if progress.number(ProgressKind.FAILURES, task.key):
+                progress.put((ProgressKind.FAILURES, task.key, "0"))
         progress.put(*task.on_success)
 
     def _ask_about_same_names(self, planner: TaskPlanner) -> None:
@@ -603,6 +641,15 @@ class MaintenanceRun:
                     for each in open_questions(change.gate)
                     if each.asked_at == change.now
                 ]
+
+
+def _settled_by_learning(applied: PatchResult) -> Iterator[ProgressEntry]:
+    """Yield the progress that keeps later stages from asking again about what was just learned."""
+    for fact in (record for record in applied.written if record.kind is Kind.FACT):
+        if fact.status is Status.ACTIVE and not applied.outcome.writes["cards_refused"]:
+            yield ProgressKind.CARD, fact.basis, "seen"
+        elif fact.status is Status.CANDIDATE and is_confident(fact):  # It waits in a plan.
+            yield ProgressKind.CANDIDATE, fact.basis, "seen"
 
 
 @contextmanager

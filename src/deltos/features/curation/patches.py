@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from ...memory.facts import MAX_FACT_CHARS
+from ...memory.facts import MAX_FACT_CHARS, clean_cues
 from ...model.errors import Conflict, InvalidInput
 from ...model.people import ASSISTANT, OWNER
 from ...model.records import MAX_PARENTS
@@ -72,6 +72,14 @@ def _unquoted(value: object) -> object:
     return value
 
 
+def _cues(given: object) -> tuple[str, ...]:
+    return tuple(cue for cue in clean_cues(given) if remove_secrets(cue) == cue)
+
+
+def _importance(given: object) -> int | None:
+    return {"1": 1, "2": 2, "3": 3}.get(str(given))
+
+
 Words = Annotated[str, Field(max_length=MAX_FACT_CHARS), AfterValidator(_words)]
 Id = Annotated[str, AfterValidator(_name)]
 Confidence = Annotated[float, Field(ge=0, le=1), BeforeValidator(_unquoted)]
@@ -79,6 +87,9 @@ MessageId = Annotated[int, Field(ge=0, lt=1 << 62), BeforeValidator(_unquoted)]
 #: A fact's id, bare or in an object that also says why.
 FactId = Annotated[Id, BeforeValidator(lambda v: v.get("id") if isinstance(v, dict) else v)]
 Bounded = Field(max_length=MAX_ACTIONS)
+#: Junk in either of these is dropped, so that it does not cost the fact.
+Cues = Annotated[tuple[str, ...], BeforeValidator(_cues)]
+Importance = Annotated[int | None, BeforeValidator(_importance)]
 
 
 class PatchPart(BaseModel):
@@ -181,6 +192,8 @@ class CandidateFact(PatchPart):
     kind: Id = "note"
     confidence: Confidence = 1.0
     source: Id = "agent-reflection"
+    applies_to: Cues = ()
+    importance: Importance = None
 
 
 class ProposedSummary(PatchPart):
@@ -199,6 +212,35 @@ class ReflectionPatch(Patch):
     observer_peer_id: Id | None = None
     new_candidate_facts: Annotated[list[CandidateFact], Bounded] = []
     session_summary: ProposedSummary | None = None
+
+
+class LearnedFact(CandidateFact):
+    """A fact that learning draws from messages, with the known facts that it outdates."""
+
+    replaces: Annotated[list[FactId], Bounded] = []
+
+
+class LearningAnswer(PatchPart):
+    """A model's answer to a learning packet. No command or tool accepts one."""
+
+    facts: Annotated[list[LearnedFact], Bounded] = []
+    #: The whole new card, by peer id.
+    cards: dict[str, Annotated[list[Words], Bounded]] = {}
+    summaries: dict[str, Words] = {}
+
+
+class CuedFact(PatchPart):
+    """The cues that a model gives a known fact."""
+
+    id: Id
+    applies_to: Cues = ()
+    importance: Importance = None
+
+
+class CueAnswer(PatchPart):
+    """A model's answer to a packet of facts that have no cues."""
+
+    facts: Annotated[list[CuedFact], Bounded] = []
 
 
 class AliasMove(PatchPart):
@@ -252,14 +294,22 @@ _SHAPES: dict[Review, type[Patch]] = {
 def parse_patch(review: Review, given: Mapping[str, Any]) -> Patch:
     """Validate `given` as the patch for `review`, or raise `PatchRefused` with every fault."""
     _check_schema(review, given.get("schema"))
-    try:
-        patch = _SHAPES[review].model_validate(dict(given))
-    except ValidationError as error:
-        raise PatchRefused(*map(_explained, error.errors())) from error
+    patch = parse_as(_SHAPES[review], given)
     if isinstance(patch, MigrationPatch):
         _check_schema(Review.CANDIDATES, patch.candidate_patch.schema_id, "candidate_patch: ")
         _check_schema(Review.CARD, patch.card_patch.schema_id, "card_patch: ")
     return patch
+
+
+Part = TypeVar("Part", bound=PatchPart)
+
+
+def parse_as(shape: type[Part], given: Mapping[str, Any]) -> Part:
+    """Validate `given` as a `shape`, or raise `PatchRefused` with every fault."""
+    try:
+        return shape.model_validate(dict(given))
+    except ValidationError as error:
+        raise PatchRefused(*map(_explained, error.errors())) from error
 
 
 def duplicate_positions(keys: list[str]) -> Iterator[int]:

@@ -131,7 +131,9 @@ def _participants(gate: Gate, session: str) -> list[Row]:
 
 
 @dataclass(frozen=True, slots=True)
-class _CitableMessages:
+class CitableMessages:
+    """The messages that a patch may cite as evidence, and the session that they are from."""
+
     session: SessionInfo
     observer: str
     #: The messages that may be cited, by id.
@@ -157,7 +159,7 @@ def apply_reflection_patch(
     errors, claims, ends = list[str](), list[NewFact](), None
     for place, fact in enumerate(patch.new_candidate_facts):
         try:
-            claims.append(_candidate(gate, editor, window, fact))
+            claims.append(checked_candidate(gate, editor, window, fact))
         except PatchRefused as refusal:
             errors.append(f"new_candidate_facts[{place}]: {refusal}")
     try:
@@ -168,11 +170,7 @@ def apply_reflection_patch(
         raise PatchRefused(*errors)
     added, skipped = set(), []
     for place, claim in enumerate(claims):
-        said = max((message.at for message in claim.evidence), default=None)
-        how = withdrawal_reason(change, claim.text, claim.subject, said)
-        if how := how or earlier_extraction_outcome(
-            gate, claim.text, claim.subject, claim.evidence
-        ):
+        if how := reason_to_skip(change, claim):
             skipped.append(f"new_candidate_facts[{place}] repeats one that was {how}")
             continue
         change.people.ensure(window.observer)
@@ -180,7 +178,7 @@ def apply_reflection_patch(
             added.add(saved.name)
     summarised = False
     if patch.session_summary and ends:
-        summarised = _summarise(change, editor, window, patch.session_summary, ends)
+        summarised = save_summary(change, editor, window, patch.session_summary, ends)
     if window.is_packet and window.messages:
         last = ends[1].id if ends and not editor.unattended else max(window.messages)
         curation_state.advance_reflection(change, window.session.id, min(window.messages), last)
@@ -188,14 +186,14 @@ def apply_reflection_patch(
     return PatchOutcome(writes, skipped=skipped)
 
 
-def _window(gate: Gate, patch: ReflectionPatch, shown: PacketSnapshot | None) -> _CitableMessages:
+def _window(gate: Gate, patch: ReflectionPatch, shown: PacketSnapshot | None) -> CitableMessages:
     if shown is None or shown.session is None:
         if not (patch.session_id and patch.observer_peer_id):
             raise PatchRefused("session_id and observer_peer_id are required, or a packet_id")
         session = gate.session(patch.session_id)
         said = gate.select(Selection(kinds=[Kind.MESSAGE], session=session.id))
         observer = gate.people.require(patch.observer_peer_id)
-        return _CitableMessages(session, observer, {message.id: message for message in said}, False)
+        return CitableMessages(session, observer, {message.id: message for message in said}, False)
     observer = shown.observer or ASSISTANT
     if patch.session_id not in (None, shown.session):
         raise PatchRefused(f"session_id must be {shown.session}")
@@ -205,19 +203,28 @@ def _window(gate: Gate, patch: ReflectionPatch, shown: PacketSnapshot | None) ->
         raise StalePacket("the session was reflected on")
     messages = gate.serve(shown.messages)
     known = gate.by_versions(shown.facts)
-    if len(messages) < len(shown.messages) or any(_is_taken_back(gate, r) for r in known):
+    if len(messages) < len(shown.messages) or any(is_taken_back(gate, r) for r in known):
         raise StalePacket("something was taken back")
-    return _CitableMessages(gate.session(shown.session), observer, messages, True)
+    return CitableMessages(gate.session(shown.session), observer, messages, True)
 
 
-def _is_taken_back(gate: Gate, record: Record) -> bool:
+def reason_to_skip(change: Changeset, claim: NewFact) -> str | None:
+    """Say how the same fact was withdrawn before, or return `None` if it may be saved."""
+    said = max((message.at for message in claim.evidence), default=None)
+    how = withdrawal_reason(change, claim.text, claim.subject, said)
+    return how or earlier_extraction_outcome(change.gate, claim.text, claim.subject, claim.evidence)
+
+
+def is_taken_back(gate: Gate, record: Record) -> bool:
+    """Say whether a record was corrected, retracted or forgotten since this version."""
     latest = gate.head(record)
     return latest is None or latest.basis != record.basis or latest.status is Status.RETRACTED
 
 
-def _candidate(
-    gate: Gate, editor: Editor, window: _CitableMessages, fact: CandidateFact
+def checked_candidate(
+    gate: Gate, editor: Editor, window: CitableMessages, fact: CandidateFact
 ) -> NewFact:
+    """Return `fact` ready to be saved, or raise `PatchRefused` unless its subject said it."""
     people, subject = gate.people, fact.subject_peer_id
     present = {member.handle for member in people.members(window.session.id)}
     present |= {message.author for message in window.messages.values()}
@@ -243,11 +250,13 @@ def _candidate(
         status=Status.CANDIDATE,
         evidence=evidence,
         session=window.session.id,
+        applies_to=fact.applies_to,
+        importance=fact.importance,
     )
 
 
 def _subjects_message(
-    gate: Gate, window: _CitableMessages, fact: CandidateFact, evidence: list[Record]
+    gate: Gate, window: CitableMessages, fact: CandidateFact, evidence: list[Record]
 ) -> Record:
     """Return the subject's latest message among `evidence`, or refuse the fact.
 
@@ -265,7 +274,7 @@ def _subjects_message(
     return own[-1]
 
 
-def _summary_span(window: _CitableMessages, summary: ProposedSummary) -> tuple[Record, Record]:
+def _summary_span(window: CitableMessages, summary: ProposedSummary) -> tuple[Record, Record]:
     first, last = summary.covered_from_message_id, summary.covered_to_message_id
     if window.is_packet and window.messages:
         first, last = first or min(window.messages), last or max(window.messages)
@@ -277,10 +286,10 @@ def _summary_span(window: _CitableMessages, summary: ProposedSummary) -> tuple[R
     return cited[0], cited[-1]
 
 
-def _summarise(
+def save_summary(
     change: Changeset,
     editor: Editor,
-    window: _CitableMessages,
+    window: CitableMessages,
     summary: ProposedSummary,
     ends: tuple[Record, Record],
 ) -> bool:

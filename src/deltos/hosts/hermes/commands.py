@@ -231,7 +231,7 @@ class MaintainParams(Previewed):
         None, ge=1, le=10_000, description="Most model calls; by default maintain_max_calls"
     )
     min_messages: int = Field(
-        20, ge=1, description="New messages from which an ongoing conversation is reflected on"
+        20, ge=1, description="New messages from which an ongoing conversation is learned from"
     )
     report_to: Name | None = Field(
         None, description="Quote only what this chat may know, such as telegram:1001"
@@ -250,7 +250,7 @@ def maintain(ctx: RequestContext, params: MaintainParams) -> MaintenanceReport |
         raise BadParameter("report_only", "it cannot go with --apply")
     report = run_maintenance(
         ctx,
-        users_model(keys_of=Home.meant_by(ctx.engine.path)),
+        users_model(keys_of=Home.meant_by(ctx.engine.path), auxiliary=True),
         MaintenanceMode.REPORT_ONLY if params.report_only else MaintenanceMode(params.mode),
         max_calls=params.max_calls,
         min_messages=params.min_messages,

@@ -72,7 +72,7 @@ def probably_the_owner(gate: Gate, home: Home) -> list[str]:
 
 
 _RECENT = timedelta(days=2)
-_IN_BACKGROUND = "deltos config maintain_every_turns 20"
+_IN_BACKGROUND = "deltos config learning true"
 
 
 def _maintenance(home: Home, gate: Gate, settings: Settings) -> Finding:
@@ -82,12 +82,10 @@ def _maintenance(home: Home, gate: Gate, settings: Settings) -> Finding:
     concerns = []
     if any(each.last_status == "error" for each in jobs):
         concerns.append(Concern("The last maintenance job failed.", "hermes cron list"))
-    if not (settings.maintain_every_turns or is_recent):
+    if not (settings.learning or settings.maintain_every_turns or is_recent):
         if jobs and not cron.gateway_is_running(home):
             message = "The maintenance job cannot fire: the Hermes gateway is not running."
-            concerns.append(
-                Concern(f"{message} Start it, or maintain as you chat.", _IN_BACKGROUND)
-            )
+            concerns.append(Concern(f"{message} Start it, or learn as you chat.", _IN_BACKGROUND))
         elif not jobs and gate.people.has_sessions():
             message = "Nothing turns talk into facts and cards: maintenance is not set up."
             concerns.append(Concern(message, f"deltos schedule create   # or: {_IN_BACKGROUND}"))

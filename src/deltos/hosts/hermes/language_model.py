@@ -8,13 +8,16 @@ from ...model.errors import ModelUnavailable
 from .home import Home
 
 _SECONDS = 180.0
+#: The block under `auxiliary` in Hermes's config.yaml that names a model for maintenance.
+AUXILIARY_TASK = "deltos"
 
 
-def users_model(keys_of: Home | None = None) -> LanguageModel:
+def users_model(keys_of: Home | None = None, *, auxiliary: bool = False) -> LanguageModel:
     """Return a function that sends messages to the model that Hermes is set up with.
 
     Hermes is imported at the first call, so a run with nothing to do needs none. Outside a
-    running Hermes, name the home whose .env holds the provider's key.
+    running Hermes, name the home whose .env holds the provider's key. With `auxiliary`, the
+    cheaper model that the user chose for Deltos is used, if there is one.
     """
 
     def complete(messages: Sequence[ChatMessage]) -> str:
@@ -27,6 +30,8 @@ def users_model(keys_of: Home | None = None) -> LanguageModel:
         if keys_of:
             _load_keys(keys_of)
         try:
+            if auxiliary and _has_auxiliary_model():
+                return _complete_auxiliary(messages)
             reply = PluginLlm(plugin_id="deltos").complete(list(messages), timeout=_SECONDS)
         except Exception as error:  # Each provider raises its own, and some quote the request.
             status = getattr(error, "status_code", None)
@@ -37,6 +42,24 @@ def users_model(keys_of: Home | None = None) -> LanguageModel:
         return str(reply.text or "")
 
     return complete
+
+
+def _has_auxiliary_model() -> bool:
+    from hermes_cli.config import load_config
+
+    tasks = load_config().get("auxiliary")
+    chosen = tasks.get(AUXILIARY_TASK) if isinstance(tasks, dict) else None
+    return isinstance(chosen, dict) and any(
+        chosen.get(key) not in (None, "", "auto") for key in ("provider", "model", "base_url")
+    )
+
+
+def _complete_auxiliary(messages: Sequence[ChatMessage]) -> str:
+    """Call Hermes's auxiliary client, since `PluginLlm` takes no task in Hermes 0.19."""
+    from agent.auxiliary_client import call_llm
+
+    reply = call_llm(task=AUXILIARY_TASK, messages=list(messages), timeout=_SECONDS)
+    return str(reply.choices[0].message.content or "")
 
 
 def _load_keys(home: Home) -> None:

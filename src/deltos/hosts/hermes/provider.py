@@ -72,6 +72,7 @@ def _features() -> list[SessionHooks]:
     return [
         hooks.APPROVAL,
         hooks.MAINTENANCE,
+        hooks.LEARNING,
         hooks.POSTGRES,
         hooks.RETENTION,
         load("contrib.rushdb.remote:RUSHDB"),

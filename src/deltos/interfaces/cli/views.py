@@ -438,7 +438,7 @@ def _schedule(result: Schedule) -> None:
     elif result.jobs and not result.gateway_running:
         note(
             "The job fires only while the Hermes gateway runs, and it is not running. Without "
-            "one, use: deltos config maintain_every_turns 20"
+            "one, use: deltos config learning true"
         )
 
 
