@@ -91,9 +91,9 @@ def test_hermes_s_own_scanner_finds_nothing_dangerous_in_the_plugin(hermes, home
         "    print(f.severity, f.file, f.line, f.pattern_id)"
     )
 
-    tombstone = [
+    serious = [
         line for line in printed.stdout.splitlines() if line.startswith(("critical", "high"))
     ]
     # For a plugin, unlike a skill, upstream allows a larger size and reading its variables.
     allowed = r"\.py \d+ python_(os_)?environ|oversized_skill"
-    assert [line for line in tombstone if not re.search(allowed, line)] == []
+    assert [line for line in serious if not re.search(allowed, line)] == []

@@ -20,7 +20,10 @@ def in_order(lines: Sequence[Record]) -> list[Record]:
 
 
 def distinct(lines: Sequence[Record]) -> list[Record]:
-    """A line that was written in two chats is two records, each for its own audience."""
+    """Return the lines without repeats.
+
+    A line that was written in two chats is two records, each for its own audience.
+    """
     first: dict[str, Record] = {}
     for line in lines:
         first.setdefault(normalise(line.text), line)
@@ -42,7 +45,7 @@ def set_card(
     """Make `lines` the card of `template.subject`, as far as the viewer owns it.
 
     A line that matches no fact becomes one, modelled on `template`. A line that leaves the
-    card leaves its fact standing. The caller applies `check_size` where a limit is due.
+    card leaves its fact active. The caller applies `check_size` where a limit is due.
     """
     gate = change.gate
     observer = template.observer if only_observer else None

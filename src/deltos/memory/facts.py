@@ -276,6 +276,8 @@ def _draft(change: Changeset, claim: NewFact, status: Status) -> Draft:
 
 @dataclass(frozen=True, slots=True)
 class Learned:
+    """A saved lesson, with the trace and the feedback that it rests on."""
+
     lesson: Record
     trace: Record
     feedback: Record

@@ -30,6 +30,8 @@ _REQUEST = "the request to forget it"
 
 @dataclass(frozen=True, slots=True)
 class ForgetPlan:
+    """The records that one forgetting takes, and those that it spares."""
+
     #: What to withdraw, each with the reason. What is derived from them follows by itself.
     roots: dict[int, tuple[Record, str]]
     #: Other facts from the same words. They survive, without that evidence.
@@ -45,7 +47,10 @@ def plan(
     *,
     as_sources: bool = True,
 ) -> ForgetPlan:
-    """Without `as_sources`, a targeted message does not take the unrelated facts made from it."""
+    """Work out what goes with the targeted records.
+
+    Without `as_sources`, a targeted message does not take the unrelated facts made from it.
+    """
     gate = change.gate
     targets = [fact_behind(gate, target) for target in targets]
     for target in targets:
@@ -92,7 +97,7 @@ def plan(
 
 
 def described(gate: Gate, description: str, workspace: str) -> list[Record]:
-    """The viewer's own records that hold every topic word of `description`, or else most."""
+    """Return the viewer's own records that hold every topic word of `description`, or else most."""
     names = [gate.people.name(gate.viewer.person)] if gate.viewer.person else []
     statement = TopicTerms.of(gate, description, names)
     if not statement.weights:
@@ -149,7 +154,10 @@ def _led_to(message: Record, fact: Record) -> bool:
 
 
 def _asks_to_forget(record: Record) -> bool:
-    """A short message that opens with the request, unlike "I always forget my stamps"."""
+    """Say whether a short message opens with a request to forget.
+
+    "I always forget my stamps" does not.
+    """
     opening = record.text[:200].lower()
     forgetful = any(
         phrase in opening for phrase in ("i forg", "n't forget", "not forget", "s forget")
@@ -161,7 +169,7 @@ def _asks_to_forget(record: Record) -> bool:
 def _add_echoes(
     change: Changeset, roots: dict[int, tuple[Record, str]], statements: Sequence[TopicTerms]
 ) -> None:
-    """Echoes can be recalled and echoed in turn, so go on until no new one is found."""
+    """Add the assistant's restatements, and the restatements of those, until none is new."""
     gate = change.gate
     topics = {term for statement in statements for term in statement.weights}
     for record, why in list(roots.values()):
@@ -188,13 +196,13 @@ def _add_echoes(
 
 
 def _beside(gate: Gate, message: Record, *, later: bool) -> Record | None:
-    """The other half of its turn."""
+    """Return the other message of the same turn: a prompt's reply, or a reply's prompt."""
     other = ungated.adjacent_message(gate, message, later=later)
     return other if other and (other.role == "assistant") == later else None
 
 
 def of_person(store: Store, person: str, workspace: str | None) -> Iterator[list[Record]]:
-    """What they said, what is about them, and all of their direct chats."""
+    """Yield pages of what a person said, what is about them, and all of their direct chats."""
     with store.read(OPERATOR) as gate:
         handles = gate.people.handles(gate.people.require(person))
     return _pages(store, partial(ungated.page_of_person, handles=handles, workspace=workspace))
@@ -211,7 +219,7 @@ def of_kinds(store: Store, kinds: Collection[Kind], workspace: str) -> Iterator[
 
 
 def older_than(store: Store, cutoff: datetime) -> Iterator[list[Record]]:
-    """Messages said before `cutoff`, except in sessions that are pinned or still open."""
+    """Yield pages of the messages said before `cutoff`, except in pinned or open sessions."""
     with store.read(OPERATOR) as gate:
         old = gate.people.unpinned_sessions(cutoff)
         closed = [session.id for session in old if not gate.people.is_open(session)]

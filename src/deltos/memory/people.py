@@ -22,7 +22,10 @@ def is_registered(
 def register_speaker(
     change: Changeset, speaker: Speaker, viewer: Viewer, settings: Settings
 ) -> None:
-    """A display name is only ever a label: it links nobody to anybody."""
+    """Give the speaker's account a peer, and apply any link that the settings ask for.
+
+    A display name is only ever a label: it links nobody to anybody.
+    """
     people, writer = change.gate.people, change.people
     handle, platform = speaker.handle, speaker.handle.partition(":")[0]
     if wanted := _link_due(people, speaker, viewer, settings):
@@ -58,7 +61,9 @@ def unlink_alias(change: Changeset, alias: str) -> None:
 def _link_due(
     people: PeerResolver, speaker: Speaker, viewer: Viewer, settings: Settings
 ) -> str | None:
-    """The peer that the settings name for this speaker, unless a link by hand says otherwise."""
+    """Return the peer that the settings name for this speaker, unless a link by hand says
+    otherwise.
+    """
     handle = speaker.handle
     platform, _, account = handle.partition(":")
     wanted = settings.aliases.get(handle) or settings.aliases.get(account)
@@ -72,7 +77,10 @@ def _link_due(
 
 
 def _new_peer_id(people: PeerResolver, handle: str) -> str:
-    """`telegram:1001` gives `telegram-1001`. A hash keeps apart ids that would collapse."""
+    """Make a peer id from an account: `telegram:1001` gives `telegram-1001`.
+
+    A hash keeps apart ids that would collapse.
+    """
     plain = handle.replace(":", "-", 1)
     slug = re.sub(r"[^A-Za-z0-9_-]+", "-", plain).strip("-")[:80]
     if slug == plain and people.find(slug) is None:

@@ -68,7 +68,10 @@ _MAX_TRACED = 20
 
 
 class RestatementGuard:
-    """For one conversation. `prompt` is what the person has just said."""
+    """Keeps one conversation from storing again what was forgotten.
+
+    In its methods, `prompt` is what the person has just said.
+    """
 
     def __init__(self) -> None:
         #: Kept in no file, so it ends with the process.
@@ -81,7 +84,10 @@ class RestatementGuard:
         return _revives(gate, text, self._erased + _forgotten_in(gate, session), session, prompt)
 
     def check_fact(self, gate: Gate, fact: Content, *, session: str, prompt: str) -> None:
-        """The very words of a forgotten fact are refused in any conversation."""
+        """Raise if a new fact restates something forgotten.
+
+        The very words of a forgotten fact are refused in any conversation.
+        """
         withdrawn = gate.tombstones.by_words(fact)
         if self.is_restatement(gate, fact.text, session=session, prompt=prompt) or (
             withdrawn and _revives(gate, fact.text, topics_of(gate, fact), session, prompt)
@@ -93,14 +99,17 @@ class RestatementGuard:
 
 
 def subjects(withdrawn: Sequence[Record]) -> list[Record]:
-    """What one withdrawal was about. A fact's evidence may also say things that may stay."""
+    """Return what one withdrawal was about.
+
+    A fact's evidence may also say things that may stay.
+    """
     facts = [record for record in withdrawn if record.kind in (Kind.FACT, Kind.CARD)]
     found = facts or [record for record in withdrawn if record.role == "user"]
     return found if len({record.text for record in found}) <= _MAX_TRACED else []
 
 
 def _forgotten_in(gate: Gate, session: str) -> list[TopicTerms]:
-    """What was said in the session, or shown to it, and is now forgotten but not erased."""
+    """Return what was said in the session or shown to it, and is forgotten but not erased."""
     tombstones = gate.tombstones
     by_withdrawal = defaultdict(list)
     for record in ungated.forgotten_in(gate, session, 100):
@@ -115,7 +124,7 @@ def _stated_by(gate: Gate, withdrawn: Sequence[Record]) -> list[TopicTerms]:
 def _revives(
     gate: Gate, text: str, forgotten: Sequence[TopicTerms], session: str, prompt: str
 ) -> bool:
-    """Whether `text` gives away more of something forgotten than the person has said anew."""
+    """Say whether `text` gives away more of something forgotten than the person has said anew."""
     found = frozenset(terms(text) if forgotten else ())
     given_away = [found & s.weights.keys() for s in forgotten if s.is_echoed_in(found)]
     if not given_away:

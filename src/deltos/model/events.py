@@ -1,4 +1,4 @@
-"""What the authority remembers: corrections and withdrawals, without their text."""
+"""The events of the ledger: corrections and withdrawals, without their text."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -7,6 +7,8 @@ from typing import Self
 
 
 class Verb(StrEnum):
+    """What an event does to the records that it names."""
+
     REPLACE = "replace"
     FORGET = "forget"
     ERASE = "erase"
@@ -14,6 +16,8 @@ class Verb(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
+    """A correction: the version `new` of a record takes the place of the version `old`."""
+
     workspace: str
     name: str
     old: str
@@ -35,6 +39,8 @@ class Tombstone:
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """One entry of the ledger, which replaces versions or withdraws records."""
+
     id: str
     at: int  # microseconds
     verb: Verb
@@ -48,7 +54,7 @@ class Event:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Raises `ValueError`, `KeyError` or `TypeError` for anything else than an event."""
+        """Parse an event, or raise `ValueError`, `KeyError` or `TypeError`."""
         body = json.loads(text)
         return cls(
             id=body["id"],

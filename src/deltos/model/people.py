@@ -18,6 +18,8 @@ ASSISTANT = "ai"
 
 
 class PeerKind(StrEnum):
+    """Whether a peer is a human or a program."""
+
     HUMAN = "human"
     AI = "ai"
     GROUP = "group"
@@ -26,6 +28,8 @@ class PeerKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Peer:
+    """A person or an assistant, under the id that all their aliases resolve to."""
+
     id: str
     display_name: str
     kind: PeerKind
@@ -35,6 +39,8 @@ class Peer:
 
 @dataclass(frozen=True, slots=True)
 class Alias:
+    """Another name for a peer, such as a platform id."""
+
     alias: str
     peer_id: str
     source: str | None
@@ -74,6 +80,8 @@ EVERYONE = Audience("everyone")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionInfo:
+    """What the store keeps about one conversation, apart from its messages."""
+
     id: str
     audience: Audience
     created_at: datetime
@@ -92,6 +100,8 @@ class SessionInfo:
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    """A person's part in a session."""
+
     session: str
     handle: str
     role: str

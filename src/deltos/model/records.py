@@ -25,6 +25,8 @@ Condition = str | bool | int
 
 
 class Kind(StrEnum):
+    """What a record is. The first four come from conversations, the rest from applications."""
+
     MESSAGE = "message"
     FACT = "fact"
     CARD = "card"
@@ -43,7 +45,7 @@ TYPED = frozenset(Kind) - CONVERSATIONAL
 
 
 class Status(StrEnum):
-    """What a version says of itself. A change of status is a new version."""
+    """Whether a version is in force, awaits review or was taken back. A change is a new version."""
 
     ACTIVE = "active"
     CANDIDATE = "candidate"
@@ -54,7 +56,7 @@ class Status(StrEnum):
 
 
 class Sort(StrEnum):
-    """What a statement says."""
+    """The category of a statement."""
 
     CONSTRAINT = "constraint"
     INSTRUCTION = "instruction"
@@ -73,6 +75,8 @@ class VersionState(IntEnum):
 
 
 class Relation(StrEnum):
+    """How a record depends on a parent."""
+
     DERIVES = "derives"
     INDEXES = "indexes"
     CITES = "cites"
@@ -80,7 +84,7 @@ class Relation(StrEnum):
 
     @property
     def strong(self) -> bool:
-        """Whether the child falls with its parent."""
+        """Whether the child stops being served when its parent does."""
         return self in (Relation.DERIVES, Relation.INDEXES)
 
 
@@ -101,13 +105,15 @@ class Refusal(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Parent:
+    """A link from a version to one that it came from or points at."""
+
     ref: Ref
     relation: Relation = Relation.DERIVES
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Details:
-    """What only some records have. Erasing a record erases these too."""
+    """The optional fields of a record, stored as JSON. Erasing a record erases these too."""
 
     category: str | None = None  # of a fact: note, preference, identity…
     confidence: float | None = None  # as declared; never ranked on

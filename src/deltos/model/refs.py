@@ -57,7 +57,7 @@ class Ref(TypedText):
 
 
 def split_ref(text: str) -> tuple[str | None, str, str | None]:
-    """The workspace, name and version in `text`, of which only the name is required."""
+    """Return the workspace, name and version in `text`, of which only the name is required."""
     check_name(text, "a ref", limit=8 * MAX_NAME_BYTES)
     body, at, version = text.strip().partition("@")
     workspace, slash, name = body.partition("/")
@@ -78,12 +78,12 @@ def check_name(name: str, what: str, limit: int = MAX_NAME_BYTES) -> str:
 
 
 def random_id(length: int = 16) -> str:
-    """Five random bits a character, without letters that are easily misread."""
+    """Return a random id, five bits a character, without letters that are easily misread."""
     return secrets.token_bytes(length).translate(_ALPHABET).decode()
 
 
 def record_id(kind: str) -> str:
-    """A new record id. It starts with the time, so that its index grows at one end."""
+    """Return a new record id. It starts with the time, so that its index grows at one end."""
     return f"{kind}_{time.time_ns() // 1_000_000_000:08x}{random_id(12)}"
 
 

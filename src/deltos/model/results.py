@@ -10,6 +10,8 @@ from .refs import Ref
 
 
 class SearchStatus(StrEnum):
+    """Whether a search ran in full, in part or not at all, and whether it found anything."""
+
     OK = "ok"
     EMPTY = "empty"  # the search ran, and nothing matched
     DEGRADED = "degraded"  # it ran on words alone, or on part of the vectors; see `reason`
@@ -43,6 +45,8 @@ class Item:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recalled:
+    """The result of `recall`, with the best item first."""
+
     status: SearchStatus
     items: list[Item]
     reason: str | None = None

@@ -9,10 +9,14 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
 class Section(BaseModel):
+    """A group of related settings."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class CoreSettings(Section):
+    """The settings for capture, recall and the tools."""
+
     recall_mode: Literal["hybrid", "context", "tools"] = Field(
         "hybrid", description="Give Hermes injected context, tools, or both (hybrid)"
     )
@@ -64,6 +68,8 @@ class CoreSettings(Section):
 
 
 class CurationSettings(Section):
+    """The settings for maintenance and approval."""
+
     learning: bool = Field(
         False, description="Learn facts from conversations in the background, with your model"
     )
@@ -86,6 +92,8 @@ _AS_PARAMETER = re.compile(r"(password\s*=).*", re.DOTALL | re.IGNORECASE)
 
 
 class SyncSettings(Section):
+    """The settings for sharing with other machines."""
+
     # Checked where it is used: a wrong URL must not take local memory down with it.
     postgres_url: str | None = Field(
         None, repr=False, description="Share this memory through the PostgreSQL at this URL"
@@ -102,7 +110,7 @@ class SyncSettings(Section):
 
 
 def without_password(url: str) -> str:
-    """`url` as it may be shown, even if it is malformed. In doubt, too much is hidden."""
+    """Return `url` as it may be shown, even if it is malformed. In doubt, too much is hidden."""
     if "://" not in url:
         return "***"
     return _AS_PARAMETER.sub(r"\1***", _BEFORE_HOST.sub(r"\1***@", url))

@@ -24,7 +24,9 @@ from .base import Effect, Name, Params, Positional, Previewed, RequestContext, o
 class InitParams(Params):
     """The parameters of `init`."""
 
-    ledger: Path | None = Field(None, description="The file for the authority's ledger")
+    ledger: Path | None = Field(
+        None, description="The file for the ledger of corrections and withdrawals"
+    )
     witness: Path | None = Field(None, description="The file for its second copy")
     strict: bool | None = Field(None, description="Serve nothing unless both are there and agree")
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Params(BaseModel):
-    """An operation's parameters. A field's description is its help text on every door."""
+    """An operation's parameters. A field's description is its help text in every interface."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True
@@ -67,7 +67,7 @@ CUES_HELP = "Kinds of request that it bears on, such as recipe, restaurant, snac
 
 
 class Previewed(Params):
-    """For bulk and destructive changes. On the command line: `--dry-run` or `--apply`."""
+    """The parameters of a bulk or destructive change, which is a dry run without `--apply`."""
 
     apply: bool = Field(False, description="Make the change; otherwise only preview it")
 
@@ -85,16 +85,22 @@ class ReadsFiles(Params):
 
 
 class InWorkspace(Params):
+    """The parameters of an operation that can act in an application's workspace."""
+
     workspace: Name | None = Field(None, description="An application's partition of the store")
 
 
 class BadParameter(InvalidInput):
+    """One named parameter is wrong, so that each interface can spell the name its own way."""
+
     def __init__(self, name: str, problem: str) -> None:
         super().__init__(f"{name}: {problem}")
         self.name, self.problem = name, problem
 
 
 class Progress(Protocol):
+    """A callback that is told how far a long task has got."""
+
     def __call__(self, task: str, done: int, total: int | None) -> None: ...
 
 
@@ -138,7 +144,7 @@ class RequestContext:
         return named or self.viewer.workspace or DEFAULT_WORKSPACE
 
     def as_peer(self, peer: str | None) -> "RequestContext":
-        """The same call as `peer` would make it. Only the operator can be someone else."""
+        """Return this context with `peer` as the viewer. Only the operator may do that."""
         if peer is None:
             return self
         with self.read() as gate:
@@ -155,7 +161,7 @@ class RequestContext:
     def write(
         self, action: str, *, reason: str | None = None, apply: bool = True
     ) -> AbstractContextManager[Changeset]:
-        """A changeset on the store, which is created if need be."""
+        """Open a changeset on the store, which is created if need be."""
         return self.engine.store(create=True).write(
             self.change_meta(action, reason=reason, apply=apply)
         )
@@ -163,6 +169,7 @@ class RequestContext:
     def change_meta(
         self, action: str, *, reason: str | None = None, apply: bool = True
     ) -> ChangeMeta:
+        """Return the journal's description of a change that this caller makes."""
         if self.read_only:
             raise Forbidden("this access is read-only")
         actor = f"{self.actor} for {self.viewer.person}" if self.viewer.person else self.actor
@@ -170,6 +177,8 @@ class RequestContext:
 
 
 class Effect(Enum):
+    """Whether an operation only reads, writes, or destroys something."""
+
     READS = auto()
     WRITES = auto()
     DESTROYS = auto()
@@ -181,6 +190,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, slots=True)
 class Operation(Generic[P, R]):
+    """One thing that a user can do: its name, parameters, function and effect."""
+
     name: str  # as typed after `deltos`
     params: type[P]
     run: Callable[[RequestContext, P], R]
@@ -236,7 +247,7 @@ def operation(
     for_viewers: bool = False,
     failed: Callable[[Any], bool] = lambda _: False,
 ) -> Callable[[Callable[[RequestContext, P], R]], Operation[P, R]]:
-    """Declare `run(call, params)`. Its docstring is the help text."""
+    """Declare `run(ctx, params)` as an operation. Its docstring is the help text."""
 
     def declare(run: Callable[[RequestContext, P], R]) -> Operation[P, R]:
         return Operation(name, get_type_hints(run)["params"], run, effect, for_viewers, failed)

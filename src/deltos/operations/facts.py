@@ -40,6 +40,8 @@ _LISTED = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING, Status.SUPERSEDED, S
 
 
 class FactsParams(InWorkspace):
+    """The parameters of `facts`."""
+
     peer: Name | None = Field(None, description="Only facts about this person")
     observer: Name | None = Field(None, description="Only facts that this peer observed")
     status: Literal["active", "candidate", "pending", "superseded", "retracted", "all", ""] = Field(
@@ -68,6 +70,8 @@ def facts(ctx: RequestContext, params: FactsParams) -> list[FactRow]:
 
 
 class AddFactParams(InWorkspace):
+    """The parameters of `fact add`."""
+
     content: Annotated[str, Positional()] = Field(description="One self-contained statement")
     peer: Name | None = Field(None, description="Whom it is about; by default the person speaking")
     observer: Name | None = Field(None, description="Who observed it; by default the assistant")
@@ -103,10 +107,14 @@ def add_fact(ctx: RequestContext, params: AddFactParams) -> FactRow:
 
 
 class NamedRecordParams(InWorkspace):
+    """The parameters that name one record."""
+
     ref: Annotated[str, Positional()] = Field(description="A ref, whole or short, or a record's id")
 
 
 class ChangeParams(NamedRecordParams):
+    """The parameters that every change to one record takes."""
+
     reason: str | None = Field(None, description="Why, for the history")
 
 
@@ -119,20 +127,28 @@ def retract_fact(ctx: RequestContext, params: ChangeParams) -> FactRow:
 
 
 class RevisionParams(ChangeParams):
+    """The parameters of a revision of one record."""
+
     dry_run: bool = Field(False, description="Only show what would stop being served")
 
 
 class CorrectParams(RevisionParams):
+    """The parameters of `correct`."""
+
     text: Annotated[str, Positional()] = Field(description="What is true instead")
     applies_to: Cues = Field([], description=CUES_HELP)
 
 
 class ShareParams(RevisionParams):
+    """The parameters of `share`."""
+
     audience: Annotated[str, Positional()] = Field(description="everyone, person:PEER or chat:KEY")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Revised:
+    """The outcome of correcting, retracting or sharing a record."""
+
     mode: str
     ref: Ref
     replaces: Ref
@@ -212,6 +228,8 @@ def _revise(
 
 
 class CardsParams(InWorkspace):
+    """The parameters of `cards`."""
+
     peer: Name | None = Field(None, description="Only this person's card")
     observer: Name | None = Field(None, description="Only lines that this peer observed")
     limit: int = Field(100, ge=1, le=100_000, description="How many at most")
@@ -241,11 +259,15 @@ def cards(ctx: RequestContext, params: CardsParams) -> list[CardRow]:
 
 
 class CardParams(InWorkspace):
+    """The parameters that name one person's card."""
+
     peer: Name | None = Field(None, description="Whose card; by default the person speaking")
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
+    """One person's card, with its lines in order."""
+
     peer: str
     card: list[str]
     refs: list[Ref]
@@ -265,6 +287,8 @@ def show_card(ctx: RequestContext, params: CardParams) -> Card:
 
 
 class SetCardParams(CardParams):
+    """The parameters of `card set`."""
+
     card: Annotated[list[str], Positional()] = Field(
         [], description="The whole card, a fact a line"
     )

@@ -27,6 +27,8 @@ _LISTED = 50
 
 
 class ForgetParams(Previewed, InWorkspace):
+    """The parameters of `forget`."""
+
     what: Annotated[list[str], Positional()] = Field(
         [], max_length=200, description="Refs, or a description in several words"
     )
@@ -42,6 +44,8 @@ class ForgetParams(Previewed, InWorkspace):
 
 @dataclass(frozen=True, slots=True)
 class Affected:
+    """One record that a forgetting takes or leaves."""
+
     ref: Ref
     kind: Kind
     at: datetime
@@ -52,6 +56,8 @@ class Affected:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Forgotten:
+    """What `forget` took, or would take."""
+
     mode: str
     erase: bool
     count: int
@@ -133,7 +139,7 @@ def _plan(
 
 
 def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
-    """Erasing what was forgotten earlier erases all that went with it then."""
+    """Return all that an earlier forgetting took with these records, to erase it too."""
     tombstone_refs = (change.tombstones.of(r.workspace, r.name) for r in records)
     return ungated.withdrawn_by(change.gate, {each.event for each in tombstone_refs if each})
 
@@ -201,6 +207,8 @@ def _out_of_reach(
 
 
 class PruneParams(Previewed):
+    """The parameters of `prune`."""
+
     older_than: int | None = Field(
         None, ge=0, le=36_500, description="Age in days; by default the retention_days setting"
     )
@@ -208,6 +216,8 @@ class PruneParams(Previewed):
 
 @dataclass(frozen=True, slots=True)
 class Removed:
+    """What `prune` or `reset` removed, or would remove."""
+
     mode: str
     count: int
     backup: Path | None = None
@@ -234,6 +244,8 @@ _TARGETS = {
 
 
 class ResetParams(Previewed, InWorkspace):
+    """The parameters of `reset`."""
+
     target: Annotated[
         Literal["messages", "facts", "cards", "summaries", "records", "all"],
         Positional(also_flag=True),

@@ -33,6 +33,8 @@ class ProfileLine:
 
 
 class ProfileParams(InWorkspace):
+    """The parameters of `profile`."""
+
     peer: Name | None = Field(None, description="Whose profile; by default the person speaking")
     all: bool = Field(False, description="Also list what does not fit on it")
 
@@ -60,6 +62,8 @@ def show_profile(ctx: RequestContext, params: ProfileParams) -> list[ProfileLine
 
 
 class LineParams(InWorkspace):
+    """The parameters that name a line of a profile."""
+
     ref: Annotated[str, Positional()] = Field(description="The ref of a fact or a message")
     words: str | None = Field(None, description="The part of a message that is meant, as written")
 

@@ -22,12 +22,16 @@ def is_unavailable(result: Recalled | Block) -> bool:
 
 
 class QueryParams(InWorkspace):
+    """The parameters that `recall` and `context` share."""
+
     peer: Name | None = Field(None, description="Ask as this person, and see only what they may")
     now: Timestamp | None = Field(None, description="The time at which the question is asked")
     explain: bool = Field(False, description="Say why each item was chosen")
 
 
 class RecallParams(QueryParams):
+    """The parameters of `recall`."""
+
     query: Annotated[str, Positional()] = Field(description="What to look for, in plain words")
     limit: int = Field(10, ge=1, le=200, description="How many results at most")
     about: Name | None = Field(None, description="Only messages by, and facts about, this person")
@@ -67,6 +71,8 @@ def recall(ctx: RequestContext, params: RecallParams) -> Recalled:
 
 
 class ContextParams(QueryParams):
+    """The parameters of `context`."""
+
     query: Annotated[str, Positional(also_flag=True)] = Field("", description="The prompt")
     chat: Name | None = Field(None, description="Ask in this group chat, such as telegram:-100")
     session: Name | None = Field(None, description="Include this session's summary")
@@ -103,7 +109,7 @@ Searched = Recalled | Block | Found
 
 
 def require_search_ran(ctx: RequestContext, result: Searched) -> None:
-    """A search that could not run is an error, so that no client takes it for an empty one."""
+    """Raise if a search could not run, so that no client takes it for an empty one."""
     if result.status is SearchStatus.UNAVAILABLE:
         raise Unavailable(result.reason)
     if (

@@ -153,6 +153,8 @@ K1, B = 1.2, 0.6
 
 @dataclass(frozen=True, slots=True)
 class CandidateSet:
+    """The index entries that are worth scoring for one query."""
+
     candidates: list[IndexEntry]
     #: Those and the other entries that were looked at, which lend context to their neighbours.
     seen: dict[int, IndexEntry]

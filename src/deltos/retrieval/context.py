@@ -115,6 +115,8 @@ class ContextRequest:
 
 @dataclass(frozen=True, slots=True)
 class Composed:
+    """A block, with the impressions that record what it shows."""
+
     block: Block
     #: To be saved with the turn.
     impressions: list[Impression]

@@ -19,6 +19,8 @@ _QUERY_TIMEOUT, _BATCH_TIMEOUT = 1.5, 60.0
 
 
 class Embedder(Protocol):
+    """Something that turns texts into vectors."""
+
     #: Vectors from embedders of different names are never mixed.
     name: str
 
@@ -27,6 +29,8 @@ class Embedder(Protocol):
 
 
 class LocalEmbedder:
+    """An embedder that runs a model in this process, through fastembed."""
+
     def __init__(self, name: str) -> None:
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
@@ -60,6 +64,8 @@ class LocalEmbedder:
 
 
 class EndpointEmbedder:
+    """An embedder that calls an OpenAI-compatible HTTP endpoint."""
+
     def __init__(self, url: str, model: str) -> None:
         import httpx
 

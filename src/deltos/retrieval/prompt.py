@@ -74,11 +74,15 @@ _OVERVIEW_TERMS = frozenset(
 
 
 class Overview(Enum):
+    """A subject that a prompt asks about as a whole."""
+
     LAST_CONVERSATION = auto()
     THE_SPEAKER = auto()
 
 
 class Language(Enum):
+    """The language that a prompt seems to be in."""
+
     ENGLISH = auto()
     OTHER = auto()
     UNKNOWN = auto()  # bare keywords in plain ASCII
@@ -86,6 +90,8 @@ class Language(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """One word of a prompt, and how much it counts."""
+
     term: str
     written: str
     #: 1 for a topic word; less for filler, for half a word, or for the bulk of a long paste.
@@ -94,6 +100,8 @@ class Word:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """What can be read from a prompt without the store."""
+
     text: str  # the part that asks, where the whole is long
     words: list[Word]
     language: Language

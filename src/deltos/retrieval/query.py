@@ -21,6 +21,8 @@ _MAX_PREFIX_MATCHES = 8
 
 @dataclass(frozen=True, slots=True)
 class Term:
+    """One word of a query, with the indexed terms that match it."""
+
     written: str
     key: str
     #: The indexed terms that count as this word. Empty if the store has never seen it.
@@ -34,6 +36,8 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """A prompt resolved against the index: its terms, people and period."""
+
     prompt: Prompt
     terms: list[Term]
     #: The handles of the people asked about, by name or as "I".

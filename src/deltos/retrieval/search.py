@@ -107,6 +107,8 @@ _CUED_PLACE = 3
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A scored candidate that has passed the gate."""
+
     scored: Scored
     record: Served
     repeats: int

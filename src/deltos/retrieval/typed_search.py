@@ -20,6 +20,8 @@ _SEPARATOR = "\n\n"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SearchLimits:
+    """The scope, conditions and budget of one typed search."""
+
     workspace: str
     kinds: Collection[Kind]
     conditions: Mapping[str, Condition]
@@ -31,12 +33,16 @@ class SearchLimits:
 
 @dataclass(frozen=True, slots=True)
 class Exclusion:
+    """A record that matched and was left out, with the reason."""
+
     ref: Ref
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
+    """How many candidates were examined, and whether there were more."""
+
     candidate_limit: int
     candidate_count: int
     candidate_truncated: bool
@@ -44,6 +50,8 @@ class Coverage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Found:
+    """The result of a typed search."""
+
     status: SearchStatus
     items: list[Item]
     context: str

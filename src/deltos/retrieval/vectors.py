@@ -296,6 +296,8 @@ class Calibration:
 
 
 class EmbeddedQuery:
+    """A query's vectors, compared with the stored ones for the length of one search."""
+
     def __init__(
         self,
         query: Query,

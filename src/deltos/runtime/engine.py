@@ -48,7 +48,7 @@ class Background:
                 self._threads[name] = thread
 
     def wait(self, name: str, seconds: float | None = None) -> bool:
-        """Whether the job has ended within `seconds`."""
+        """Wait up to `seconds` for the job, and say whether it has ended."""
         if thread := self._threads.get(name):
             thread.join(seconds)
         return thread is None or not thread.is_alive()
@@ -96,10 +96,11 @@ MODEL_WAIT_SECONDS = 2.0
 
 
 class Engine:
-    """Opens the store on first use, and again after a failure. Safe to share between threads.
+    """One store with its settings, retriever and background threads.
 
-    A `resident` engine serves live turns: it loads the model and embeds in the background,
-    where any other does both when asked.
+    It opens the store on first use, and again after a failure, and is safe to share between
+    threads. A `resident` engine serves live turns: it loads the model and embeds in the
+    background, where any other does both when asked.
     """
 
     def __init__(self, path: Path, host: Host | None = None, *, resident: bool = False) -> None:
@@ -116,7 +117,7 @@ class Engine:
 
     @property
     def settings(self) -> Settings:
-        """As config.json has them now."""
+        """The settings as config.json has them now."""
         try:
             status = settings_file.path_for(self.path).stat()
             stamp: object = status.st_mtime_ns, status.st_size, status.st_ino
@@ -221,7 +222,9 @@ _embedding: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 def resident(path: Path, host: Host) -> Engine:
-    """The engine that this process's providers share for `path`, for as long as one holds it."""
+    """Return the engine that this process's providers share for `path`, for as long as one
+    holds it.
+    """
     key = path.expanduser().resolve()
     with _residents_lock:
         engine = _residents.get(key)
@@ -232,7 +235,10 @@ def resident(path: Path, host: Host) -> Engine:
 
 @atexit.register
 def _stop_embedding() -> None:
-    """A thread that is inside the model's native code when Python exits can abort the process."""
+    """Stop all embedding before Python exits.
+
+    A thread that is then inside the model's native code can abort the process.
+    """
     for engine in list(_embedding):
         engine.close()
 

@@ -45,11 +45,11 @@ def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
         return
     drafts = [draft for draft in (_said(turn), _reply(turn, change.now)) if draft.text]
     if turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name):
-        change.preempt(drafts)
+        change.forget_unstored(drafts)
         return
     for draft in drafts:
         if draft.role == "assistant" and turn.reply_withheld:
-            change.preempt([draft])
+            change.forget_unstored([draft])
         else:
             _store_once(change, draft)
 

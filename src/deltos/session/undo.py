@@ -147,7 +147,10 @@ def still_in_history(
 
 
 def _was_retried(gate: Gate, turns: Sequence[TurnText]) -> bool:
-    """A retry replaces one turn by another with its prompt, and Hermes keeps both on file."""
+    """Say whether a retry replaced this turn by another with its prompt.
+
+    A host may keep both in its history.
+    """
     if len(turns) != 1:
         return False
     last = turns[0].records[-1]

@@ -1,1 +1,1 @@
-"""The SQLite store: one write path (`Changeset`), one read gate (`Gate`), and the authority."""
+"""The SQLite store: one write path (`Changeset`), one read gate (`Gate`), and the ledger."""

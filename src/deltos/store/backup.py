@@ -1,7 +1,7 @@
 """Backing up, salvaging a damaged store, and restoring without reviving what was taken back.
 
-The result is a backup, not a store: the damage may have taken tombstones with it, so it has to
-pass the authority like any other old copy.
+What is salvaged is a backup, not a store: the damage may have taken tombstones with it, so it is
+checked against the ledger like any other old copy.
 """
 
 import shutil
@@ -31,6 +31,8 @@ _AUTOMATIC_BACKUPS_KEPT = 5
 
 @dataclass(frozen=True, slots=True)
 class Restoration:
+    """What a restore did, or would do."""
+
     mode: str
     records: int
     #: Records in the backup that were forgotten or corrected since, and are not served.
@@ -44,7 +46,7 @@ class Restoration:
 
 @dataclass(frozen=True, slots=True)
 class _CarriedOver:
-    """What the store that is being replaced hands down."""
+    """The state that a restored store inherits from the one that it replaces."""
 
     events: list[Event] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
@@ -65,7 +67,7 @@ def back_up(store: Store, target: Path) -> None:
 
 
 def back_up_automatically(store: Store, occasion: str) -> Path:
-    """A backup of Deltos's own. The oldest ones go, and an erasure removes them all."""
+    """Write an automatic backup. Only the latest few are kept, and an erasure removes them all."""
     folder = backups_folder(store.path)
     target = folder / f"{time.now():%Y%m%dT%H%M%S%f}-{occasion}.db"
     back_up(store, target)
@@ -75,7 +77,7 @@ def back_up_automatically(store: Store, occasion: str) -> Path:
 
 
 def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> Restoration:
-    """Check a copy of `source` against the authority, then put it in the place of `path`."""
+    """Check a copy of `source` against the ledger, then put it in the place of `path`."""
     path = path.expanduser().resolve()
     live = _open_if_sound(path, strict)
     try:
@@ -95,7 +97,7 @@ def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> R
 
 @contextmanager
 def scratch_beside(beside: Path) -> Iterator[Path]:
-    """An empty private file on the same disk as `beside`."""
+    """Yield an empty private file on the same disk as `beside`."""
     with named_failures(beside):
         beside.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(prefix=f".{beside.name}-", dir=beside.parent) as folder:
@@ -253,13 +255,15 @@ _DERIVED = (
 )
 _HEADER, _PAGE = 100, 4096
 #: After this many unreadable rows in a row, the rest of a table is given up.
-_LONGEST_GAP = 200_000
+_MAX_GAP = 200_000
 
 Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Salvaged:
+    """What could be read of a damaged store, and where it was written."""
+
     file: Path
     versions: int
     #: Tables of which some rows could not be read.
@@ -268,7 +272,10 @@ class Salvaged:
 
 
 def salvage(source: Path, target: Path) -> Salvaged:
-    """`source` is only read, and is best not in use."""
+    """Copy every readable row of a damaged store into a new backup.
+
+    `source` is only read, and is best not in use.
+    """
     if target.exists():
         raise InvalidInput(f"{target} exists already; choose a new name")
     with scratch_beside(target) as draft:
@@ -334,9 +341,9 @@ def _copy_tables(old: Connection, new: Connection, source: Path) -> list[str]:
 
 
 def _numbered_rows(db: Connection, table: str, incomplete: list[str]) -> Iterator[Row]:
-    """Step over each unreadable stretch, a row number at a time."""
+    """Yield the readable rows, stepping over damage one row number at a time."""
     following = gap = 0
-    while gap < _LONGEST_GAP:
+    while gap < _MAX_GAP:
         try:
             # One row a query: the driver reads ahead, and would lose the row before a bad page.
             row = db.execute(
@@ -354,7 +361,7 @@ def _numbered_rows(db: Connection, table: str, incomplete: list[str]) -> Iterato
 
 
 def _keyed_rows(db: Connection, table: str, incomplete: list[str]) -> Iterator[Row]:
-    """From each end as far as the damage."""
+    """Yield the rows that can be read from each end of a table, as far as the damage."""
     for order in ("", "ORDER BY 1 DESC"):
         try:
             yield from db.execute(f"SELECT * FROM {table} NOT INDEXED {order}")

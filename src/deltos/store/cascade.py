@@ -1,4 +1,4 @@
-"""What an authority event does to the records. The same on every copy of a store."""
+"""What an event of the ledger does to the records, which is the same on every copy of a store."""
 
 from collections.abc import Collection, Iterable, Sequence
 from sqlite3 import Connection
@@ -16,6 +16,8 @@ Name = tuple[str, str]  # workspace, record
 
 
 class Cascade:
+    """Carries out the ledger's events on the records and the index, within one transaction."""
+
     def __init__(self, db: Connection, people: PeerResolver) -> None:
         self._db = db
         self._people = people
@@ -28,17 +30,17 @@ class Cascade:
             self.replace(replacement)
         if event.verb is Verb.REPLACE:
             return []
-        tombstone = TombstoneRef(event.id, event.verb is Verb.ERASE)
+        withdrawal = TombstoneRef(event.id, event.verb is Verb.ERASE)
         self._db.executemany(
             "INSERT OR IGNORE INTO spared VALUES (?, ?, ?)",
             [(*name, event.id) for name in event.spared],
         )
         roots = []
-        for stone in event.tombstones:
-            self.tombstones.add(stone, tombstone, event.at)
-            roots += rows.versions_of(self._db, stone.workspace, stone.name)
+        for tombstone in event.tombstones:
+            self.tombstones.add(tombstone, withdrawal, event.at)
+            roots += rows.versions_of(self._db, tombstone.workspace, tombstone.name)
         roots += self._duplicates(event)
-        return self.mark_forgotten(roots, tombstone, event.at, event.spared)
+        return self.mark_forgotten(roots, withdrawal, event.at, event.spared)
 
     def replace(self, replacement: Replacement) -> None:
         r = replacement
@@ -51,7 +53,7 @@ class Cascade:
             self.elect(r.workspace, r.name)
 
     def elect(self, workspace: str, name: str) -> None:
-        """Among versions that nothing replaces, every machine picks the same current one."""
+        """Choose the current version among those that nothing replaces, as every machine would."""
         heads = self._db.execute(
             """SELECT id, standing FROM versions WHERE workspace = ? AND name = ? AND standing < 2
                ORDER BY written DESC, version DESC""",
@@ -63,9 +65,9 @@ class Cascade:
                 self._set_state(version_id, wanted)
 
     def taken_with(self, roots: Iterable[Record], spared: Collection[Name] = ()) -> list[Record]:
-        """`roots` and every version that falls with them.
+        """Return `roots` and every version that is withdrawn with them.
 
-        When a current version falls, its whole record does. An earlier version falls alone.
+        A current version takes its whole record with it. An earlier version goes alone.
         """
         taken: dict[int, Record] = {}
         fresh = list(roots)
@@ -108,21 +110,32 @@ class Cascade:
         )
 
     def _duplicates(self, event: Event) -> list[Record]:
-        """Copies of the forgotten records under other names: imported twice, or elsewhere."""
+        """Find copies of the forgotten records under other names, such as a second import's."""
         found = []
         by_place: dict[tuple[str, str | None, str | None], list[Tombstone]] = {}
-        for stone in event.tombstones:
-            if stone.source_id is not None:
+        for tombstone in event.tombstones:
+            if tombstone.source_id is not None:
                 found += rows.select(
                     self._db,
                     "session IS ? AND source_id = ? AND source = ? AND +workspace = ?",
-                    *(stone.session, stone.source_id, stone.source, stone.workspace),
+                    *(
+                        tombstone.session,
+                        tombstone.source_id,
+                        tombstone.source,
+                        tombstone.workspace,
+                    ),
                 )
-            if stone.fingerprints:
-                session = None if stone.subject else stone.session
-                by_place.setdefault((stone.workspace, stone.subject, session), []).append(stone)
-        for (workspace, subject, session), stones in by_place.items():
-            sources = {mark: stone.source for stone in stones for mark in stone.fingerprints}
+            if tombstone.fingerprints:
+                session = None if tombstone.subject else tombstone.session
+                by_place.setdefault((tombstone.workspace, tombstone.subject, session), []).append(
+                    tombstone
+                )
+        for (workspace, subject, session), tombstones in by_place.items():
+            sources = {
+                mark: tombstone.source
+                for tombstone in tombstones
+                for mark in tombstone.fingerprints
+            }
             found += [
                 record
                 for record in self._neighbours(workspace, subject, session)
@@ -140,7 +153,7 @@ class Cascade:
         return rows.select(self._db, about, as_list(self._people.handles(subject)), workspace)
 
     def covered_tombstone(self, record: Record, parents: Sequence[Parent]) -> TombstoneRef | None:
-        """For a summary made elsewhere: the withdrawal of a message that it covers."""
+        """Return the withdrawal of a message that a summary from another machine covers."""
         if record.kind is not Kind.SUMMARY:
             return None
         first, last = self._span(record, parents)
@@ -166,7 +179,10 @@ class Cascade:
         return found
 
     def _span(self, summary: Record, parents: Sequence[Parent]) -> tuple[int, int]:
-        """A summary names the first and last message that it covers, or covers all before it."""
+        """Return the period that a summary covers.
+
+        It names its first and last message, or else covers all before it.
+        """
         first, last, ends = self._db.execute(
             f"SELECT min(at), max(at), count(*) FROM versions WHERE version IN {LIST}",
             (as_list(link.ref.version for link in parents),),
@@ -176,7 +192,7 @@ class Cascade:
         return -(1 << 62), to_micros(summary.written)
 
     def _loosen(self, workspace: str, name: str, taken: list[Record]) -> None:
-        """A spared record merely cites the evidence that it lost."""
+        """Turn a spared record's links to forgotten evidence into mere citations."""
         self._db.execute(
             f"""UPDATE parents SET relation = 'cites'
                 WHERE child IN (SELECT id FROM versions WHERE workspace = ? AND name = ?)

@@ -55,7 +55,7 @@ class ChangeMeta:
 
 
 class Changeset(StateWriter):
-    """One transaction. Each method validates, then applies; any error undoes them all."""
+    """One journalled transaction. Each method validates, then applies; an error undoes all."""
 
     def __init__(self, db: Connection, meta: ChangeMeta, now: datetime, zone: tzinfo = UTC) -> None:
         super().__init__(db, meta.viewer, now, zone)
@@ -132,7 +132,7 @@ class Changeset(StateWriter):
         return self._write(sanitised(content), head.name, links, head, basis=model.basis)
 
     def wrote(self, record: Record) -> bool:
-        """Whether `record` is new in this changeset."""
+        """Say whether `record` is new in this changeset."""
         return record.id > self._floor
 
     def cascade(self, records: Iterable[Record], spared: Collection[Record] = ()) -> list[Record]:
@@ -155,19 +155,19 @@ class Changeset(StateWriter):
         """
         verb = Verb.ERASE if erase else Verb.FORGET
         if event_id and (earlier := ledger.stored_event(self._db, event_id)):
-            covered = {(stone.workspace, stone.name) for stone in earlier.tombstones}
+            covered = {(tombstone.workspace, tombstone.name) for tombstone in earlier.tombstones}
             if earlier.verb is not verb or any(
                 (r.workspace, r.name) not in covered for r in records
             ):
                 raise EventConflict(f"the event id {event_id!r} was used for something else")
             return []
-        falling = [r for r in self.cascade(records, spared) if r.state < VersionState.REPLACED]
-        whole = {(r.workspace, r.name): r for r in (*records, *falling)}
+        dependants = [r for r in self.cascade(records, spared) if r.state < VersionState.REPLACED]
+        whole = {(r.workspace, r.name): r for r in (*records, *dependants)}
         tombstone_refs = {name: self.tombstones.of(*name) for name in whole}
         todo = [
             whole[name]
-            for name, g in tombstone_refs.items()
-            if g is None or (erase and not g.erased)
+            for name, earlier_ref in tombstone_refs.items()
+            if earlier_ref is None or (erase and not earlier_ref.erased)
         ]
         if not todo:
             return []
@@ -180,16 +180,16 @@ class Changeset(StateWriter):
         )
         return self.apply_event(event)
 
-    def preempt(self, contents: Iterable[Content]) -> None:
+    def forget_unstored(self, contents: Iterable[Content]) -> None:
         """Forget words without ever storing them, so that no import brings them in later."""
-        stones = tuple(
+        tombstones = tuple(
             Tombstone(c.workspace, record_id(c.kind), c.source, c.session, None, None, (mark,))
             for c in contents
             if (mark := self.tombstones.fingerprint(sanitised(c)))
         )
-        if stones:
+        if tombstones:
             self.apply_event(
-                Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=stones)
+                Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=tombstones)
             )
 
     def apply_event(self, event: Event) -> list[Record]:
@@ -207,7 +207,7 @@ class Changeset(StateWriter):
     ) -> Record | None:
         """Take in a version that was written elsewhere, in any order. `None` if it is known.
 
-        Its `id`, `standing` and `derived` are worked out here. If a withdrawal covers it, it
+        Its `id`, `state` and `derived` are worked out here. If a withdrawal covers it, it
         arrives forgotten; if that was an erasure, it arrives without its text.
         """
         known, outdated, has_siblings, near_a_tombstone = self._db.execute(
@@ -256,10 +256,12 @@ class Changeset(StateWriter):
             if self._db.execute(
                 "SELECT 1 FROM parents WHERE parent = ?", (record.version,)
             ).fetchone():
-                husk = rows.dump_details(Details(fingerprint=self.tombstones.fingerprint(record)))
+                details = rows.dump_details(
+                    Details(fingerprint=self.tombstones.fingerprint(record))
+                )
                 self._db.execute(
                     "UPDATE versions SET text = '', likeness = NULL, details = ? WHERE id = ?",
-                    (husk, record.id),
+                    (details, record.id),
                 )
             else:
                 self._db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
@@ -268,7 +270,7 @@ class Changeset(StateWriter):
             self.notes.add(Entity.DROP, record.ref)
 
     def by_origin(self, content: Content) -> Record | None:
-        """The stored version that came from the same place as `content`, ungated."""
+        """Return the stored version that came from the same place as `content`, ungated."""
         return rows.first(
             self._db,
             "session IS ? AND source_id = ? AND source = ? AND +workspace = ? AND text <> ''",
@@ -312,7 +314,7 @@ class Changeset(StateWriter):
         return same(head) == same(draft) and set(rows.parents(self._db, head)) == set(draft.parents)
 
     def _lost_heads(self, workspace: str, name: str, expected: str | None) -> list[str]:
-        """After a restore, the ledger may know of a current version whose content is gone."""
+        """Return the current versions that the ledger names, but a restore has lost."""
         if expected is None and not rows.first(
             self._db, "workspace = ? AND name = ?", workspace, name
         ):
@@ -378,7 +380,9 @@ class Changeset(StateWriter):
                 self._corrections += self._silently_replaced(old)
 
     def _silently_replaced(self, record: Record) -> list[Replacement]:
-        """The harmless steps that led to `record`, which matter now that it is taken back."""
+        """Return the harmless steps that led to `record`, which matter now that it is taken
+        back.
+        """
         found, pending = [], [record]
         while pending:
             new = pending.pop()

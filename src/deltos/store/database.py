@@ -27,7 +27,7 @@ _PRAGMAS = (
 
 
 def connect(path: Path, options: str = "mode=rw") -> Connection:
-    """A connection that leaves transactions to its user. It never creates the file."""
+    """Open a connection that leaves transactions to its user. It never creates the file."""
     return sqlite3.connect(
         f"{path.absolute().as_uri()}?{options}",
         uri=True,
@@ -38,7 +38,7 @@ def connect(path: Path, options: str = "mode=rw") -> Connection:
 
 
 class Database:
-    """A small pool. Connections belong to no thread, and close when the pool is dropped."""
+    """A small pool of connections, which belong to no thread and close with the pool."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -65,7 +65,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent snapshot."""
+        """Yield a connection that reads one consistent snapshot."""
         with self.connection() as db:
             db.execute("BEGIN")
             yield db
@@ -81,7 +81,10 @@ class Database:
                 self._bound_wal(db)
 
     def _bound_wal(self, db: Connection) -> None:
-        """SQLite restarts the WAL only while nobody reads, which on a busy gateway is never."""
+        """Empty the WAL once it is too large.
+
+        SQLite restarts the WAL only while nobody reads, which on a busy gateway is never.
+        """
         start = time.monotonic()
         if start >= self._next_truncation and self._wal.stat().st_size > LARGEST_WAL:
             truncate_wal(db, _READERS_TIMEOUT)
@@ -150,7 +153,7 @@ def _name(error: sqlite3.DatabaseError, path: Path) -> DeltosError | None:
 
 
 def truncate_wal(db: Connection, timeout: float) -> bool:
-    """False if others were still in the way after `patience` seconds."""
+    """Empty the WAL. Return false if other connections stay in the way until the timeout."""
     with _waiting(db, timeout):
         return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 

@@ -18,7 +18,10 @@ _READERS_TIMEOUT = 2.0
 
 
 def scrub(database: Database) -> bool:
-    """Do what is due. False if a reader or writer is in the way."""
+    """Run the steps of an erasure that are due.
+
+    Return false if a reader or writer is in the way.
+    """
     try:
         with database.reading() as db:
             due = meta.get(db, "scrub")

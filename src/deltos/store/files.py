@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A new file is readable by its owner only. An existing one keeps its mode and its links."""
+    """Write a small file so that a crash leaves the old one or the new one.
+
+    A new file is readable by its owner only. An existing one keeps its mode and its links.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -24,12 +27,12 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def backups_folder(store: Path) -> Path:
-    """Where automatic backups go. `hermes backup` skips folders of this name."""
+    """Return the folder for automatic backups. `hermes backup` skips folders of this name."""
     return store.parent / "backups" / store.name
 
 
 def side_file(store: Path, purpose: str) -> Path:
-    """A file or folder beside the store, for what must be written when the store cannot be."""
+    """Return a path beside the store, for what must be written when the store cannot be."""
     return store.with_name(f"{store.name}.{purpose}")
 
 

@@ -102,7 +102,7 @@ class Gate:
         return Tombstones(self._db, self.people)
 
     def seen_by(self, viewer: Viewer) -> "Gate":
-        """The same snapshot, for another viewer."""
+        """Return a gate on the same snapshot for another viewer."""
         return Gate(self._db, viewer, self.now, self.zone)
 
     @cached_property
@@ -115,11 +115,11 @@ class Gate:
         return self.audiences is None or audience in self.audiences
 
     def sees(self, record: Record) -> bool:
-        """Whether the viewer may know that `record` exists."""
+        """Say whether the viewer may know that `record` exists."""
         return self.admits(record.audience, record.workspace)
 
     def owns(self, record: Record) -> bool:
-        """Whether the viewer may correct, share or forget `record`."""
+        """Say whether the viewer may correct, share or forget `record`."""
         if not self.sees(record):
             return False
         if self.viewer.is_operator:
@@ -135,7 +135,7 @@ class Gate:
     def refusal(
         self, record: Record, statuses: Collection[Status] = ACTIVE, *, any_time: bool = False
     ) -> Refusal | None:
-        """The one check: why `record` may not be served, or `None` if it may."""
+        """Return why `record` may not be served, or `None`. Every read ends in this check."""
         if not self.sees(record):
             return Refusal.UNKNOWN_REF
         if record.state is VersionState.FORGOTTEN:
@@ -153,7 +153,7 @@ class Gate:
         return None
 
     def text_for_history(self, record: Record) -> str | None:
-        """The text of any version, current or not, unless it is hidden or forgotten."""
+        """Return the text of any version, current or not, unless it is hidden or forgotten."""
         allowed = self.sees(record) and record.state is not VersionState.FORGOTTEN
         return record.text or None if allowed else None
 
@@ -242,7 +242,7 @@ class Gate:
                         yield Served(record)
 
     def locate(self, ref: str, workspace: str = DEFAULT_WORKSPACE) -> Record:
-        """The version that `ref` names, in whatever standing. Ask `refusal` before serving it.
+        """Return the version that `ref` names, current or not. Ask `refusal` before serving it.
 
         `ref` may be whole or short, or be a record's name or a message's number, which mean
         the newest version. What the viewer may not see is as unknown as what does not exist.
@@ -255,7 +255,7 @@ class Gate:
         return found[0]
 
     def absence(self, workspace: str, name: str, version: str | None) -> Refusal:
-        """Why there is no such version. After a restore, the ledger knows more than the store."""
+        """Return why there is no such version. After a restore, only the ledger may know."""
         if self.viewer.is_operator and self.admits(EVERYONE, workspace):
             forgotten = "SELECT 1 FROM tombstones WHERE workspace = ? AND name = ?"
             if self._db.execute(forgotten, (workspace, name)).fetchone():
@@ -272,7 +272,7 @@ class Gate:
         return Refusal.UNKNOWN_REF
 
     def head(self, record: Record) -> Record | None:
-        """The current version of the same record, if there is one that the viewer sees."""
+        """Return the current version of the same record, if there is one that the viewer sees."""
         return self.current(record.name, record.workspace)
 
     def versions(self, record: Record) -> list[Record]:
@@ -283,7 +283,7 @@ class Gate:
         return rows.parents(self._db, record)
 
     def parents(self, record: Record) -> list[tuple[Parent, Record]]:
-        """The exact versions that `record` names, as far as the viewer sees them."""
+        """Return the exact versions that `record` names, as far as the viewer sees them."""
         links = rows.parents(self._db, record)
         found = [(link, rows.by_version(self._db, link.ref.version)) for link in links]
         seen = [
@@ -292,7 +292,7 @@ class Gate:
         return sorted(seen, key=lambda pair: pair[1].id)
 
     def evidence(self, record: Record) -> list[Served]:
-        """The messages that `record` rests on and that can still be served."""
+        """Return the messages that `record` rests on and that can still be served."""
         parents = (parent for _, parent in self.parents(record))
         return [Served(p) for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None]
 
@@ -306,13 +306,13 @@ class Gate:
         return {author for (author,) in found}
 
     def children(self, record: Record, *, strong: bool = True) -> list[Record]:
-        """The versions that name any version of `record` as a parent."""
+        """Return the versions that name any version of `record` as a parent."""
         versions = [v.version for v in rows.versions_of(self._db, record.workspace, record.name)]
         found = rows.children(self._db, versions, strong=strong)
         return self._visible(found)
 
     def corrections(self, message: Record) -> list[Record]:
-        """The latest word on each fact that came from `message` and was corrected or retracted.
+        """Return the latest version of each corrected or retracted fact from `message`.
 
         Such a message is served only together with these.
         """
@@ -345,7 +345,7 @@ class Gate:
         return session
 
     def sessions(self) -> list[SessionInfo]:
-        """Those that the viewer sees, the latest activity first."""
+        """Return the sessions that the viewer sees, the latest activity first."""
         found = self.people._sessions("1 ORDER BY updated_at DESC, id")
         return [s for s in found if self.admits(s.audience, DEFAULT_WORKSPACE)]
 
@@ -376,7 +376,10 @@ class Gate:
     def _as_parent(
         self, version: str, any_time: bool, known: dict[str, Refusal | None], depth: int
     ) -> Refusal | None:
-        """A parent holds while its record's current version has the same content."""
+        """Return why a parent no longer supports what was derived from it, or `None`.
+
+        It does while its record's current version has the same content.
+        """
         parent = rows.by_version(self._db, version)
         if parent is None:
             return Refusal.CONTENT_MISSING

@@ -37,17 +37,17 @@ _OF_ENTRIES = f"""(SELECT s.id FROM json_each(?) j CROSS JOIN statements s ON s.
 
 
 def space_term(space: int) -> str:
-    """Every entry holds its space as a term, so that FTS5 itself can filter by viewer."""
+    """Return the term that marks an entry's space, so that FTS5 itself can filter by viewer."""
     return f"${space}"
 
 
 def name_term(name: str) -> str:
-    """The term for a typed record's name or alias, which only a whole query matches."""
+    """Return the term for a typed record's name or alias, which only a whole query matches."""
     return "$n" + blake2b(normalise(name).encode(), digest_size=8).hexdigest()
 
 
 class _Row(NamedTuple):
-    """Of the table `entries`."""
+    """A row of the table `entries`."""
 
     id: int
     space: int
@@ -86,7 +86,7 @@ class Indexer:
         self._new[record.id] = record
 
     def touch(self, version_id: int) -> None:
-        """Note that a version's standing has changed, or that it is gone."""
+        """Note that a version's state has changed, or that it is gone."""
         self._new.pop(version_id, None)
         self._touched.add(version_id)
 

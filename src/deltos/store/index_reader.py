@@ -290,7 +290,7 @@ class IndexReader:
         return f"({expression}) AND {any_of([space_term(space) for space in self.spaces])}"
 
     def _latest(self, condition: str, value: object, limit: int) -> list[IndexEntry]:
-        """Each space is read alone, so that the index by time gives the order."""
+        """Read each space's latest entries separately, so that the index by time orders them."""
         query = f"""SELECT {_COLUMNS} FROM entries e INDEXED BY entries_by_time
                     WHERE e.space = ? AND e.at <= ? AND {condition} AND {self._where}
                     ORDER BY e.at DESC LIMIT {limit:d}"""

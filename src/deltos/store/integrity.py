@@ -136,10 +136,10 @@ def _ledger_problems(store: Store, db: Connection) -> Iterator[str]:
             return
         seq, digest = link.seq, link.digest
         if link.event.verb is not Verb.REPLACE:
-            for stone in link.event.tombstones:
+            for tombstone in link.event.tombstones:
                 where = "SELECT 1 FROM tombstones WHERE workspace = ? AND name = ?"
-                if not db.execute(where, (stone.workspace, stone.name)).fetchone():
-                    yield f"event {link.seq} forgot {stone.name}, which has no tombstone"
+                if not db.execute(where, (tombstone.workspace, tombstone.name)).fetchone():
+                    yield f"event {link.seq} forgot {tombstone.name}, which has no tombstone"
     published = links[: int(meta.get(db, "published") or 0)]
     for copy in store._ledger.copies(db):
         if not copy.exists:

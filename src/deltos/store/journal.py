@@ -41,6 +41,8 @@ _BEFORE = {
 
 @dataclass(frozen=True, slots=True)
 class EntityChange:
+    """One thing besides a version that a changeset touched, with what undo needs."""
+
     entity: Entity
     key: str
     before: list[Any] | None
@@ -69,7 +71,7 @@ class TouchedEntities:
         self.changes: list[EntityChange] = []
 
     def note(self, entity: Entity, key: str) -> None:
-        """Call before changing the thing, so that undo can put it back."""
+        """Record a thing's value before it is changed, so that undo can put it back."""
         row = self._db.execute(_BEFORE[entity], (key,)).fetchone() if entity in _BEFORE else None
         self.changes.append(EntityChange(entity, key, list(row) if row else None))
 

@@ -27,6 +27,8 @@ from .files import create_private
 
 @dataclass(frozen=True, slots=True)
 class LedgerEntry:
+    """One line of the ledger: an event with its number and its digest in the chain."""
+
     seq: int
     digest: str
     body: str
@@ -99,7 +101,7 @@ def stored_event(db: Connection, event_id: str) -> Event | None:
 
 
 def tip(db: Connection) -> tuple[int, str]:
-    """The number and digest of the last event. The number is the store's epoch."""
+    """Return the number and digest of the last event. The number is the store's epoch."""
     row = db.execute("SELECT seq, digest FROM events ORDER BY seq DESC LIMIT 1").fetchone()
     return (row[0], row[1]) if row else (0, meta.require(db, "store_id"))
 
@@ -131,7 +133,7 @@ class LedgerPlacement:
 
 
 def state_directory() -> Path:
-    """The user's state directory for Deltos, which lies outside any Hermes home."""
+    """Return the user's state directory for Deltos, which lies outside any Hermes home."""
     if state := os.environ.get("XDG_STATE_HOME"):
         return Path(state) / "deltos"
     if sys.platform == "win32":
@@ -168,7 +170,7 @@ class Ledger:
         return self._strict or meta.get(db, "strict") is not None
 
     def is_settled(self, db: Connection) -> bool:
-        """Whether both files are as this store last left them."""
+        """Say whether both files are as this store last left them."""
         return meta.get(db, "stamps") == self._stamps(db)
 
     def is_published(self, db: Connection) -> bool:
@@ -184,7 +186,7 @@ class Ledger:
             self._stamp(db)
 
     def missed_events(self, db: Connection, *, trusting: bool = False) -> list[Event]:
-        """What either file knows and the store does not, oldest first.
+        """Return the events that either file has and the store lacks, the oldest first.
 
         Raises if the files cannot be relied on. `trusting` takes whatever can still be read.
         """

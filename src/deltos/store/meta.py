@@ -9,7 +9,7 @@ def get(db: Connection, key: str) -> str | None:
 
 
 def require(db: Connection, key: str) -> str:
-    """A value that every store has from its creation."""
+    """Return a value that every store has from its creation."""
     return str(db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()[0])
 
 

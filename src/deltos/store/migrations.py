@@ -24,7 +24,7 @@ FORMAT = len(_MIGRATIONS)
 
 
 def refuse_foreign(path: Path) -> None:
-    """Look at the file without locking it or creating anything beside it."""
+    """Raise if the file is not a store, without locking it or creating anything beside it."""
     try:
         with closing(connect(path, "mode=ro&immutable=1")) as db:
             format_of(db, path)
@@ -33,7 +33,7 @@ def refuse_foreign(path: Path) -> None:
 
 
 def format_of(db: Connection, path: Path) -> int:
-    """The store's format number, which is 0 for an empty file."""
+    """Return the store's format number, which is 0 for an empty file."""
     if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
         if {"peer_aliases", "session_peers", "facts"} <= tables:
@@ -77,7 +77,7 @@ def migrate(db: Connection, path: Path) -> bool:
 
 
 def _statements(script: str) -> Iterator[str]:
-    """One statement at a time, because `executescript` would commit."""
+    """Split a script into statements, because `executescript` would commit."""
     pending = ""
     for line in script.splitlines(keepends=True):
         pending += line

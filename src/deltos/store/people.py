@@ -35,13 +35,15 @@ class PeerResolver:
         self._names: dict[str, str] = {}
 
     def person(self, handle: str) -> str:
-        """The id of the peer that `handle` means now, or the handle itself if there is none."""
+        """Return the id of the peer that `handle` means now, or the handle itself if there is
+        none.
+        """
         if handle not in self._people:
             self._people[handle] = self.chain(handle)[-1]
         return self._people[handle]
 
     def chain(self, handle: str) -> list[str]:
-        """`handle`, and each name that it leads to in turn."""
+        """Return `handle`, then each name that its aliases lead to."""
         names = [handle]
         while (alias := self.alias(names[-1])) and alias.peer_id != names[-1]:
             if alias.peer_id in names:  # two machines linked two peers in opposite directions
@@ -51,7 +53,7 @@ class PeerResolver:
         return names
 
     def handles(self, handle: str) -> frozenset[str]:
-        """Every name of the person that `handle` means."""
+        """Return every name of the person that `handle` means."""
         found = {self.person(handle)}
         fresh = set(found)
         while fresh:
@@ -69,7 +71,10 @@ class PeerResolver:
         return self.peer_row(self.person(handle))
 
     def require(self, handle: str) -> str:
-        """`handle`, if it means someone. The owner and the assistant always do."""
+        """Return `handle`, or raise if it means nobody.
+
+        The owner and the assistant always exist.
+        """
         if handle not in (OWNER, ASSISTANT) and self.find(handle) is None:
             raise UnknownPeer(f"no peer or alias is called {handle!r}; `deltos peers` lists them")
         return handle
@@ -81,7 +86,7 @@ class PeerResolver:
         return self._names[handle]
 
     def peer_row(self, peer_id: str) -> Peer | None:
-        """The peer with exactly this id, even if it has been merged into another."""
+        """Return the peer with exactly this id, even if it has been merged into another."""
         row = self._db.execute("SELECT * FROM peers WHERE id = ?", (peer_id,)).fetchone()
         return _peer(row) if row else None
 
@@ -104,7 +109,7 @@ class PeerResolver:
         return [_alias(row) for row in rows]
 
     def audiences(self, viewer: Viewer) -> frozenset[Audience] | None:
-        """What `viewer` may see. `None` is everything."""
+        """Return the audiences that `viewer` may see, or `None` for all of them."""
         if viewer.chat is not None:
             return frozenset({EVERYONE, viewer.chat})
         if viewer.person is None:
@@ -118,7 +123,7 @@ class PeerResolver:
         return frozenset({EVERYONE, *own, *(Audience(chat) for (chat,) in chats)})
 
     def within(self, narrow: Audience, wide: Audience) -> bool:
-        """Whether everyone in `narrow` may see what is meant for `wide`."""
+        """Say whether everyone in `narrow` may see what is meant for `wide`."""
         if wide in (EVERYONE, narrow):
             return True
         person = narrow.handle
@@ -168,7 +173,7 @@ class PeerResolver:
         return [Member(session_id, handle, role, from_micros(at)) for handle, role, at in rows]
 
     def refresh(self) -> None:
-        """Call after an alias or a peer has changed."""
+        """Drop what is cached, after an alias or a peer has changed."""
         self._names.clear()
         self._people.clear()
 
@@ -201,7 +206,7 @@ def _session(row: tuple[Any, ...]) -> SessionInfo:
 
 
 class PeerWriter:
-    """Each method leaves alone what is already so, and notes the rest for undo and sync."""
+    """Changes peers, aliases and sessions, and notes each real change for undo and sync."""
 
     def __init__(
         self, db: Connection, people: PeerResolver, notes: TouchedEntities, now: datetime
@@ -214,7 +219,7 @@ class PeerWriter:
     def ensure(
         self, handle: str, display_name: str | None = None, kind: PeerKind | None = None
     ) -> Peer:
-        """The peer that `handle` means, made with that id if it means nobody yet."""
+        """Return the peer that `handle` means, made with that id if it means nobody yet."""
         if peer := self._people.find(handle):
             return peer
         default_name = {OWNER: "User", ASSISTANT: "Assistant"}.get(handle, handle)
@@ -247,7 +252,7 @@ class PeerWriter:
         return peer
 
     def remove_peer(self, peer_id: str) -> bool:
-        """Unless something is filed under one of its names. Its aliases are left."""
+        """Remove a peer, unless something is filed under one of its names. Its aliases stay."""
         if not self._people.peer_row(peer_id) or any(
             map(self.is_in_use, self._people.handles(peer_id))
         ):
@@ -340,7 +345,7 @@ class PeerWriter:
         return True
 
     def remove_session(self, session_id: str) -> bool:
-        """With its members, unless it has a record."""
+        """Remove a session and its members, unless it has a record."""
         has_records = self._db.execute("SELECT 1 FROM versions WHERE session = ?", (session_id,))
         if has_records.fetchone() or not self._people.session(session_id):
             return False

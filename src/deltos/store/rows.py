@@ -76,7 +76,7 @@ def children(db: Connection, versions: Iterable[str], *, strong: bool = True) ->
 
 
 def replaced_by(db: Connection, record: Record) -> tuple[str, ...]:
-    """The ids of the versions that `record` replaced."""
+    """Return the ids of the versions that `record` replaced."""
     rows = db.execute("SELECT old FROM replacements WHERE new = ?", (record.version,))
     return tuple(old for (old,) in rows)
 
@@ -137,7 +137,7 @@ def to_record(row: tuple[Any, ...]) -> Record:
 
 
 def dump_details(details: Details) -> str | None:
-    """JSON of what differs from the defaults."""
+    """Return as JSON the details that differ from their defaults."""
     if details is NO_DETAILS:
         return None
     given = {

@@ -1,4 +1,4 @@
-"""An open store: the way in to the gate and to changesets."""
+"""An open store, which hands out gates for reading and changesets for writing."""
 
 import logging
 import sqlite3
@@ -48,7 +48,10 @@ class LedgerStatus:
 
 
 class Store:
-    """Safe to share between threads. Nothing is served until the authority has been applied."""
+    """One SQLite file and its ledger. It is safe to share between threads.
+
+    Nothing is served until every event of the ledger has been applied.
+    """
 
     def __init__(self, path: Path, *, strict: bool = False) -> None:
         self.path = path
@@ -119,7 +122,7 @@ class Store:
     def write(
         self, change_meta: ChangeMeta, *, timeout: float = LOCK_TIMEOUT
     ) -> Iterator[Changeset]:
-        """A changeset, committed when the block ends. A dry run is rolled back instead."""
+        """Open a changeset, which commits when the block ends. A dry run is rolled back."""
         while True:
             with self._database.writing(timeout) as db:
                 if self._ledger.is_settled(db):
@@ -233,7 +236,7 @@ class Store:
                 self._catch_up(_POLL_SECONDS)
 
     def _move_ledger(self, db: Connection, placement: LedgerPlacement) -> None:
-        """New places start from the old files. Places that already hold a ledger are obeyed."""
+        """Move the ledger files. A new path that already holds a ledger keeps it."""
         before = self._ledger.files(db)
         missed = self._ledger.missed_events(db, trusting=True)
         had_files = all(path.exists() for path in before)
@@ -244,7 +247,7 @@ class Store:
                 self._ledger.settle(db, was_behind=bool(missed), is_new=True)
 
     def _prefer_wal(self) -> None:
-        """Where the file system refuses WAL, the rollback journal stays, and `status` says so."""
+        """Switch to WAL. If the file system refuses, keep the rollback journal and warn."""
         try:
             with self._database.connection() as db:
                 if db.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
@@ -258,7 +261,7 @@ class Store:
 
 
 def apply_events(db: Connection, events: list[Event]) -> None:
-    """Bring a store that is behind its authority up to date."""
+    """Apply the events of the ledger that a store has missed."""
     change = Changeset(db, ChangeMeta("authority", "reconcile"), time.now())
     for event in events:
         change.apply_event(event)

@@ -34,6 +34,8 @@ class TextMatch:
 
 
 class Tombstones:
+    """Looks up and adds the marks that forgotten records leave: origins and keyed hashes."""
+
     def __init__(self, db: Connection, people: PeerResolver) -> None:
         self._db = db
         self._people = people
@@ -53,7 +55,7 @@ class Tombstones:
         self.__dict__.pop("keys", None)
 
     def digest(self, *parts: str, key: str | None = None) -> str:
-        """A keyed hash: the ledger alone does not let anyone test a guess at the words."""
+        """Return a keyed hash, so that the ledger alone lets nobody test a guess at the words."""
         message = "\x1f".join(parts).encode(errors="replace")
         return hmac.digest((key or self.keys[0]).encode(), message, "sha256")[:16].hex()
 
@@ -64,7 +66,7 @@ class Tombstones:
         return self.digest(scope(content), role, normalise(content.text), key=key)
 
     def fingerprints(self, content: Content) -> set[str]:
-        """One for each key."""
+        """Return the content's fingerprint under each of the store's keys."""
         return {found for key in self.keys if (found := self.fingerprint(content, key))}
 
     def describe(self, record: Record) -> Tombstone:
@@ -80,21 +82,29 @@ class Tombstones:
             fingerprints=tuple(sorted({f for v in versions if (f := self.fingerprint(v))})),
         )
 
-    def add(self, stone: Tombstone, tombstone: TombstoneRef, at: int) -> None:
+    def add(self, tombstone: Tombstone, withdrawal: TombstoneRef, at: int) -> None:
         self._db.execute(
             """INSERT INTO tombstones VALUES (?, ?, ?, ?, ?, ?, ?)
                ON CONFLICT DO UPDATE SET erased = max(erased, excluded.erased)""",
             (
-                *(stone.workspace, stone.name, tombstone.event, tombstone.erased),
-                *(stone.source, stone.session, stone.source_id),
+                *(tombstone.workspace, tombstone.name, withdrawal.event, withdrawal.erased),
+                *(tombstone.source, tombstone.session, tombstone.source_id),
             ),
         )
-        session = "" if stone.subject else stone.session or ""
+        session = "" if tombstone.subject else tombstone.session or ""
         self._db.executemany(
             "INSERT OR IGNORE INTO fingerprints VALUES (?, ?, ?, ?, ?, ?, ?)",
             [
-                (session, each, stone.workspace, stone.name, stone.source, stone.subject, at)
-                for each in stone.fingerprints
+                (
+                    session,
+                    each,
+                    tombstone.workspace,
+                    tombstone.name,
+                    tombstone.source,
+                    tombstone.subject,
+                    at,
+                )
+                for each in tombstone.fingerprints
             ],
         )
 
@@ -110,7 +120,7 @@ class Tombstones:
         )
 
     def by_words(self, content: Content) -> list[TextMatch]:
-        """Forgotten records with these words: in this session, or about this person."""
+        """Return the forgotten records with these words, in this session or about this person."""
         session = scope(content)
         if not self._db.execute(
             "SELECT 1 FROM fingerprints WHERE session = ?", (session,)
@@ -135,11 +145,14 @@ class Tombstones:
         return self._db.execute(query, (marks,)).fetchone() is not None
 
     def covers(self, content: Content) -> bool:
-        """Whether `content` was forgotten. Imports ask this; new words in a live turn do not."""
+        """Say whether `content` was forgotten.
+
+        Imports ask this; new words in a live turn do not.
+        """
         return bool(self.by_origin(content) or self.by_words(content))
 
     def of_duplicate(self, record: Record) -> TombstoneRef | None:
-        """The withdrawal of another copy of `record`, made on this or another machine."""
+        """Return the withdrawal of another copy of `record`, made on this or another machine."""
         return self.by_origin(record) or next(
             (
                 text_hash.tombstone
@@ -165,7 +178,7 @@ def scope(content: Content) -> str:
 
 
 def is_duplicate(record: Record, source: str, forgotten_at: datetime) -> bool:
-    """Whether `record`, which has a forgotten record's words, is a copy of it.
+    """Say whether `record`, which has a forgotten record's words, is a copy of it.
 
     What was said after the forgetting is new. So is a second "yes" that the same source
     put in the same session; the same message by way of another source is not.

@@ -42,7 +42,7 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
 
 
 def _untouched_since(change: Changeset, record: Record, entry: JournalEntry) -> bool:
-    """Whether every version of `record` came with the same import."""
+    """Say whether every version of `record` came with the same import."""
     for version in rows.versions_of(change._db, record.workspace, record.name):
         if version.state is VersionState.FORGOTTEN:
             return False
@@ -86,7 +86,7 @@ def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
 
 
 def _readmit(change: Changeset, event_id: str) -> list[Record]:
-    """A forgetting stands for good, but its text can be admitted again as new records."""
+    """Admit forgotten text again as new records, since a forgetting itself is never reversed."""
     event = ledger.stored_event(change._db, event_id)
     if event is None or event.verb is Verb.REPLACE:
         return []

@@ -38,7 +38,7 @@ C = TypeVar("C", bound=Content)
 
 
 def sanitised(content: C) -> C:
-    """`content` as it may be stored: no secrets, and nothing that SQLite cannot hold."""
+    """Return `content` as it may be stored: no secrets, and nothing that SQLite cannot hold."""
     if len(content.text) * 4 > MAX_TEXT_BYTES:
         size = len(content.text.encode(errors="replace"))
         if size > MAX_TEXT_BYTES:
@@ -65,7 +65,10 @@ def check_draft(gate: Gate, draft: Draft, *, shared: bool) -> None:
 
 
 def check_reach(gate: Gate, content: Content, *, shared: bool) -> None:
-    """A viewer writes only where they can read, and for everyone only by sharing."""
+    """Raise unless the viewer may write for this audience.
+
+    A viewer writes only where they can read, and for everyone only by sharing.
+    """
     viewer = gate.viewer
     if not gate.admits(content.audience, content.workspace):
         raise Forbidden(f"you cannot write for {content.audience} in {content.workspace!r}")
@@ -141,7 +144,7 @@ def sanitised_details(details: Details) -> Details:
 
 
 def _labelled(key: str, value: object) -> object:
-    """A value can be a secret only by its key, as in {"password": "…"}."""
+    """Mask the values that only their key shows to be secret, as in {"password": "…"}."""
     if not isinstance(value, str):
         return value
     label = f"{storable(key)}: "

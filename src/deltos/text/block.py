@@ -1,4 +1,4 @@
-"""The wording of the injected block: how it is written, and how a quotation of it is known."""
+"""The wording of the injected block, and recognising it when a message quotes it."""
 
 import re
 from datetime import datetime
@@ -14,6 +14,8 @@ _OLD_TITLE = (
 
 
 class Heading(StrEnum):
+    """The sections of the block, in the order in which they appear."""
+
     NOTICES = "## No longer valid"
     IDENTITY = "## Identity"
     CARD = "## Card"
@@ -37,7 +39,7 @@ def identity(name: str, detail: str) -> str:
 
 
 def without_block(text: str) -> str:
-    """`text` without anything that it quotes from an injected block."""
+    """Return `text` without anything that it quotes from an injected block."""
     if "[" not in text and "## " not in text and "Speaking now" not in text:
         return text
     return _QUOTED.sub("", text)

@@ -15,7 +15,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def fold(text: str) -> str:
-    """Lower case, without accents, in one normal form."""
+    """Return `text` in lower case, without accents, in one normal form."""
     if text.isascii():
         return text.lower()
     bare = _MARKS.sub("", unicodedata.normalize("NFKD", _tame(text)).casefold())
@@ -28,7 +28,7 @@ def compose(name: str) -> str:
 
 
 def normalise(text: str) -> str:
-    """The form in which two texts count as the same words.
+    """Return the form in which two texts count as the same words.
 
     Only case, spacing and a closing full stop are ignored: "C" is not "C++".
     """
@@ -37,7 +37,7 @@ def normalise(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """`text` without NUL, and with a replacement character for each lone surrogate."""
+    """Return `text` without NUL, and with a replacement character for each lone surrogate."""
     if text.isascii() and "\x00" not in text:
         return text
     return _UNSTORABLE.sub(lambda match: "" if match[0] == "\x00" else "\ufffd", text)
@@ -47,5 +47,5 @@ _LONG_RUN = re.compile(r"([^\w\s\x00-\x7f]{30})[^\w\s\x00-\x7f]+")
 
 
 def _tame(text: str) -> str:
-    """Normalising sorts each run of combining marks in quadratic time, so cap the runs."""
+    """Cap each run of combining marks, which normalising would sort in quadratic time."""
     return _LONG_RUN.sub(r"\1", text)

@@ -16,7 +16,9 @@ _HIDDEN_TAG = re.compile(
 
 
 def text_of(content: object) -> str:
-    """The text in a message's content, whether that is a string, a list of parts or nothing."""
+    """Return the text in a message's content, whether that is a string, a list of parts or
+    nothing.
+    """
     if isinstance(content, str):
         return content
     if isinstance(content, dict):

@@ -10,17 +10,19 @@ _TAG = re.compile(r"<(?=\s*/|\s*memory|[A-Za-z!|?])", re.IGNORECASE)
 
 
 def visible(text: str) -> str:
-    """`text` without the controls that steer a terminal, or hide or reorder what is shown."""
+    """Return `text` without the controls that steer a terminal, or hide or reorder what is
+    shown.
+    """
     return _INVISIBLE.sub("", text)
 
 
 def one_line(text: str) -> str:
-    """`text` on a single line, where it can open no heading and open or close no tag."""
+    """Return `text` on a single line, where it can open no heading and open or close no tag."""
     return _TAG.sub("‹", " ".join(visible(text).split()))
 
 
 def quote(text: str) -> str:
-    """`one_line` between quotation marks that nothing inside it can close."""
+    """Return `one_line` between quotation marks that nothing inside it can close."""
     return '"' + one_line(text).replace('"', "'") + '"'
 
 

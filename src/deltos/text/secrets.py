@@ -62,7 +62,7 @@ _PLACEHOLDER = re.compile(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
 
 
 def remove_secrets(text: str) -> str:
-    """`text` with each secret replaced by `MASK`. Applying it twice changes nothing."""
+    """Return `text` with each secret replaced by `MASK`. Applying it twice changes nothing."""
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(MASK, text)
     if "://" in text:

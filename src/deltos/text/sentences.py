@@ -31,7 +31,7 @@ def spans(text: str, size: int = PASSAGE_CHARS) -> list[tuple[int, int]]:
 
 
 def passages(text: str, size: int = PASSAGE_CHARS) -> list[str]:
-    """The text of each span, trimmed. Blank ones are left out."""
+    """Return the text of each span, trimmed. Blank ones are left out."""
     return [piece for start, end in spans(text, size) if (piece := text[start:end].strip())]
 
 
@@ -40,7 +40,7 @@ def sentences(text: str) -> list[str]:
 
 
 def stated_and_asked(text: str) -> tuple[list[str], list[str]]:
-    """The sentences of `text` that state something, and those that ask."""
+    """Return the sentences of `text` that state something, and those that ask."""
     stated: list[str] = []
     asked: list[str] = []
     for sentence in sentences(text):
@@ -57,6 +57,8 @@ def _cut(text: str, earliest: int, latest: int) -> int:
 
 
 class Trait(IntFlag):
+    """A flag for what kind of utterance a text is, which the index stores for ranking."""
+
     ASKS = auto()  # holds a question
     ONLY_ASKS = auto()  # holds nothing else
     FIRST_PERSON = auto()
@@ -100,7 +102,7 @@ _ASKS, _ONLY_ASKS = Trait.ASKS.value, Trait.ONLY_ASKS.value
 
 
 def traits(text: str, words: Set[str]) -> int:
-    """The `Trait` bits of `text`, whose folded words are `words`."""
+    """Return the `Trait` bits of `text`, whose folded words are `words`."""
     found = 0
     for bit, marks in _BY_WORDS:
         if not marks.isdisjoint(words):

@@ -47,7 +47,7 @@ _ARABIC_AFFIX = re.compile("^(?:[وبكف]?ال|لل)(?=..)|(?<=...)(?:ات|ون
 
 
 def stem(word: str) -> str:
-    """The key of a folded word."""
+    """Return the stem under which a folded word is indexed."""
     if word.isascii():
         return _english(_IRREGULAR.get(word, word)) if word.isalpha() else word
     if "\u0400" <= word[0] <= "\u04ff":
@@ -112,7 +112,7 @@ _KOREAN_PARTICLE = re.compile(
 
 
 def words(text: str) -> list[str]:
-    """The folded words of `text`. A run of a script without spaces counts as one."""
+    """Return the folded words of `text`. A run of a script without spaces counts as one."""
     folded = fold(text)
     return (_ASCII_WORD if folded.isascii() else _any_word()).findall(folded)
 
@@ -124,18 +124,18 @@ def _any_word() -> re.Pattern[str]:
 
 
 def terms(text: str) -> list[str]:
-    """Every term of `text`, in order and with repeats."""
+    """Return every term of `text`, in order and with repeats."""
     return terms_of_each(words(text))
 
 
 def terms_of_each(found: list[str]) -> list[str]:
-    """The terms of several `words`, in order and with repeats."""
+    """Return the terms of several `words`, in order and with repeats."""
     are_short = max(map(len, found), default=0) <= MAX_TERM_CHARS
     return list(chain.from_iterable(map(_cached_terms if are_short else terms_of, found)))
 
 
 def terms_of(word: str) -> tuple[str, ...]:
-    """The terms under which one of `words` is indexed."""
+    """Return the terms under which one of `words` is indexed."""
     return _cached_terms(word) if len(word) <= MAX_TERM_CHARS else _terms(word)
 
 
@@ -144,7 +144,7 @@ def is_unspaced(word: str) -> bool:
 
 
 def pairs(run: str) -> tuple[str, ...]:
-    """Overlapping pairs of characters: what stands for words where no space marks them."""
+    """Return overlapping pairs of characters, which stand for words in unspaced scripts."""
     if "\uac00" <= run[0] <= "\ud7a3":
         run = _KOREAN_PARTICLE.sub("", run)
     units = _CLUSTER.findall(run) or [run]

@@ -11,7 +11,7 @@ from .quoting import visible
 
 
 def _sequence(*steps: str) -> re.Pattern[str]:
-    """Steps in order within one sentence, a few words apart at most."""
+    """Match these steps in order within one sentence, a few words apart at most."""
     return re.compile(r"(?:[^.!?\n]|\.(?=\S)){0,50}?".join(rf"(?:{step})" for step in steps))
 
 
@@ -48,7 +48,7 @@ _HIDING = re.compile(
 
 
 def threat(text: str) -> str | None:
-    """Why `text` must wait for review, if it must."""
+    """Return the reason why `text` must wait for review, or `None`."""
     if _HIDING.search(text):
         return "holds characters that hide or reorder text"
     folded = " ".join(fold(visible(text)).split())

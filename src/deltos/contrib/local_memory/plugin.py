@@ -93,6 +93,8 @@ _MARKER = ".hermes-local-memory-source.json"
 
 @dataclass(frozen=True, slots=True)
 class Synced:
+    """Where `sync-skills` copied the skill, and whether that changed anything."""
+
     skill: str
     source: Path
     target: Path
@@ -102,6 +104,8 @@ class Synced:
 
 @dataclass(frozen=True, slots=True)
 class Cleanup:
+    """What became of an earlier copy of the skill, and why."""
+
     skill: str
     target: Path
     exists: bool
@@ -158,6 +162,8 @@ def _is_managed(folder: Path) -> bool:
 
 
 class NamedParams(InHomeParams):
+    """The parameter that names the provider."""
+
     name: Literal["deltos", "local_memory"] | None = Field(
         None, description="The provider's name; by default the one of these in config.yaml"
     )
@@ -168,6 +174,8 @@ class NamedParams(InHomeParams):
 
 
 class InstallShimParams(NamedParams):
+    """The parameters of `install-shim`."""
+
     package_root: Path | None = Field(
         None, description="Load Deltos from this checkout, instead of copying it into the home"
     )
@@ -177,6 +185,8 @@ class InstallShimParams(NamedParams):
 
 @dataclass(frozen=True, slots=True)
 class Shimmed:
+    """What `install-shim` wrote and removed."""
+
     shim: Path
     plugin_skill: dict[str, str]
     copied_skill_cleanup: Cleanup

@@ -44,13 +44,16 @@ def is_summary(content: object) -> bool:
 
 
 def is_from_host(content: object) -> bool:
-    """Whether Hermes wrote this "user" message itself. The reply to it only reports on tools."""
+    """Say whether Hermes wrote this "user" message itself.
+
+    The reply to it only reports on tools.
+    """
     text = text_of(content).strip()
     return bool(_MACHINE_TURN.match(text)) or (is_summary(text) and not _without_summary(text))
 
 
 def clean(content: object, role: str, speaker_name: str | None = None) -> str:
-    """What to store and search for. Empty if nobody said anything.
+    """Return the text to store and search for, which is empty if nobody said anything.
 
     A `[Name] ` prefix goes only if it is `speaker_name`. Any other was typed, and stays text.
     """
@@ -61,7 +64,7 @@ def clean(content: object, role: str, speaker_name: str | None = None) -> str:
 
 
 def _without_summary(text: str) -> str:
-    """A summary stands alone, or has a real message merged in before or after it."""
+    """Remove a compaction summary, and keep any real message that is merged with it."""
     if prior := _PRIOR_CONTEXT.match(text):
         return text[prior.end() :].partition("[END OF PRIOR CONTEXT")[0].strip()
     if text.startswith(_SUMMARY_STARTS):
@@ -94,7 +97,7 @@ def _without_notes(text: str) -> str:
 
 
 def _instruction(text: str) -> str:
-    """The user's own sentence in an expanded skill."""
+    """Return the user's own sentence in an expanded skill."""
     if " skill bundle," in text[:300]:
         return text.partition(_BUNDLE_INSTRUCTION)[2].partition("\n\n[Loaded as part of the ")[0]
     _, found, rest = text.rpartition(_SKILL_INSTRUCTION)

@@ -25,7 +25,7 @@ FILES = {"memory": "MEMORY.md", "user": "USER.md"}
 
 #: A damaged separator still separates, or two entries would come back as one new one.
 _SEPARATOR = re.compile(r"^[^\S\n]*(?:\ufffd*§\ufffd*|\ufffd+)[^\S\n]*$", re.MULTILINE)
-_LONGEST_FILE = 1 << 20
+_MAX_FILE_SIZE = 1 << 20
 #: Hermes writes the file first. Another conversation may mirror it before the report comes.
 _REPORT_DELAY = timedelta(seconds=5)
 
@@ -43,14 +43,14 @@ class MemoryWrite:
 
 
 def split_entries(text: str) -> list[str]:
-    """Only a `§` alone on its line separates. One inside a sentence is text."""
+    """Split a memory file at each `§` that is alone on its line."""
     return list(dict.fromkeys(entry for part in _SEPARATOR.split(text) if (entry := part.strip())))
 
 
 def read_entries(path: Path) -> list[str] | None:
     try:
         with path.open("rb") as file:
-            return split_entries(remove_secrets(storable(decode_utf8(file.read(_LONGEST_FILE)))))
+            return split_entries(remove_secrets(storable(decode_utf8(file.read(_MAX_FILE_SIZE)))))
     except FileNotFoundError:
         return None
 
@@ -63,7 +63,7 @@ def is_in_step(gate: Gate, file: str, entries: list[str]) -> bool:
 
 
 def after_report(gate: Gate, file: str, report: MemoryWrite) -> list[str]:
-    """The entries after a reported write, for a host that keeps them somewhere else."""
+    """Return the entries after a reported write, for a host that keeps them somewhere else."""
     records = (
         gate.current(name or "") for name in impressions.mirrored_entries(gate, file).values()
     )
@@ -169,6 +169,8 @@ _MIRRORING = ChangeMeta("capture", "mirror")
 
 
 class BuiltinMemory:
+    """Keeps the mirror in step with one home's memory files during a conversation."""
+
     def __init__(self, engine: Engine, home: Home) -> None:
         self._engine = engine
         self._home = home
@@ -179,7 +181,10 @@ class BuiltinMemory:
         self.held: frozenset[str] = frozenset()
 
     def snapshot(self) -> None:
-        """Hermes reads the files when it builds the system prompt, and not again."""
+        """Note which entries the system prompt holds.
+
+        Hermes reads the files when it builds the system prompt, and not again.
+        """
         self.held = frozenset(
             normalise(entry)
             for target, file in FILES.items()
@@ -193,7 +198,7 @@ class BuiltinMemory:
             self._reports.append((FILES[target], report))
 
     def follow(self, timeout: float) -> None:
-        """Costs two `stat` calls while nothing changes."""
+        """Mirror any change to the files. This costs two `stat` calls while there is none."""
         while self._reports:
             self._follow(*self._reports[0], timeout)
             del self._reports[:1]

@@ -56,7 +56,10 @@ class ChatContext:
         return Speaker(self.handle(account), self.user_name, other and self.handle(other))
 
     def author(self, account: object, name: object) -> Speaker | None:
-        """The writer of one turn, where the host names one. At the terminal it is the owner."""
+        """Return the writer of one turn, where the host names one.
+
+        At the terminal it is the owner.
+        """
         if account in (None, "") or self.is_local:
             return None
         if str(account) in (self.user_id, self.user_id_alt):
@@ -68,7 +71,10 @@ class ChatContext:
         return f"{self.platform}:{escaped}"
 
     def viewer(self, session: str, speaker: Speaker | None = None) -> Viewer:
-        """Anything that is not known to be a direct chat with a known account is a group."""
+        """Return the viewer for this chat.
+
+        Anything that is not known to be a direct chat with a known account is a group.
+        """
         person = (speaker or self.speaker).handle
         key = (self.gateway_key or "").split(":")
         chat_type = self.chat_type or (key[3] if len(key) > 3 else None)
@@ -97,7 +103,7 @@ class ChatContext:
 
 
 def current_home() -> Home:
-    """Before `initialize`, only Hermes knows which profile is being served."""
+    """Ask Hermes which home is being served, which before `initialize` only it knows."""
     try:
         from hermes_constants import get_hermes_home
     except ImportError:
@@ -122,13 +128,13 @@ def chat_from(given: dict[str, Any]) -> ChatContext:
 
 
 def session_value(name: str) -> str | None:
-    """A gateway variable of the turn in progress. Only valid on Hermes's own thread."""
+    """Return a gateway variable of the turn in progress. Call it on Hermes's own thread."""
     context = sys.modules.get("gateway.session_context")
     return (context.get_session_env(name) or None) if context else None
 
 
 def gateway_author(context: ChatContext) -> Speaker | None:
-    """Who wrote this turn of a shared chat, on a Hermes that does not pass it to the hook."""
+    """Return who wrote this turn of a shared chat, where Hermes does not pass it to the hook."""
     if (
         context.viewer("").chat is None
         or session_value("HERMES_SESSION_CHAT_ID") != context.chat_id
@@ -140,7 +146,9 @@ def gateway_author(context: ChatContext) -> Speaker | None:
 
 
 def destination(context: ChatContext, engine: Engine, parent_session: object = None) -> ChatContext:
-    """A cron job sees what the chat that it reports to may see, a subagent what its parent may.
+    """Return the chat on whose behalf a cron job or a subagent reads.
+
+    A cron job sees what the chat that it reports to may see, and a subagent what its parent may.
 
     Hermes does not say what sort of chat that is, so it is a group unless the store knows it
     as someone's direct chat.
@@ -163,7 +171,7 @@ def destination(context: ChatContext, engine: Engine, parent_session: object = N
 
 
 def working_directory() -> tuple[str | None, str | None]:
-    """The directory that the agent works in, and the repository around it."""
+    """Return the directory that the agent works in, and the repository around it."""
     try:
         directory = Path(os.environ.get("TERMINAL_CWD") or Path.cwd()).expanduser().resolve()
         root = next(

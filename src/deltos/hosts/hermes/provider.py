@@ -57,7 +57,7 @@ _ABOUT_TOOLS = (
 
 
 def register_with(ctx: Any, name: str = "deltos") -> None:
-    """Hermes's general plugin loader may also call this, with a context that takes no provider."""
+    """Register the provider. Hermes's general plugin loader passes a `ctx` that takes none."""
     provider = DeltosProvider(name)
     if hasattr(ctx, "register_memory_provider"):
         ctx.register_memory_provider(provider)
@@ -98,7 +98,7 @@ class _Running:
 
 
 def _hook(fallback: object) -> Callable[[Method], Method]:
-    """On any failure, note it for `status` and answer with `fallback`."""
+    """Wrap a hook so that any failure is noted for `status` and answered with `fallback`."""
 
     def guard(method: Method) -> Method:
         @functools.wraps(method)
@@ -113,6 +113,8 @@ def _hook(fallback: object) -> Callable[[Method], Method]:
 
 
 class DeltosProvider(MemoryProvider):
+    """The memory provider of one Hermes agent, from `initialize` until `shutdown`."""
+
     #: Every turn is stored as it ends, so upstream may rely on a checkpoint before compression.
     pre_compress_checkpoint_api_version = 2
 
@@ -128,18 +130,18 @@ class DeltosProvider(MemoryProvider):
         return self._name
 
     def is_available(self) -> bool:
-        """Always: with a damaged store, the tools are what can say so."""
+        """Say yes even if the store is damaged, so that the tools can report it."""
         return True
 
     def unavailable_reason(self) -> str:
         return ""
 
     def identity_signature(self) -> dict[str, Any]:
-        """Aliases are resolved at each read, so no change of them outdates a cached agent."""
+        """Return a constant, since no change of aliases outdates a cached agent."""
         return {}
 
     def backup_paths(self) -> list[str]:
-        """The witness is left out on purpose: restoring a home must not restore it."""
+        """Name no further paths: restoring a home must not restore the witness."""
         return []
 
     # A conversation's life
@@ -249,10 +251,10 @@ class DeltosProvider(MemoryProvider):
         self._run_hooks(lambda feature: feature.after_turn, turn.said)
 
     def queue_prefetch(self, query: str, **_: Any) -> None:
-        """Nothing to prepare: recall is fast enough to answer the prompt itself."""
+        """Do nothing, since recall is fast enough to answer the prompt itself."""
 
     def on_delegation(self, task: str, result: str, **_: Any) -> None:
-        """A subagent's result is tool output, which is not stored."""
+        """Do nothing, since a subagent's result is tool output, which is not stored."""
 
     @_hook(None)
     def on_memory_write(
@@ -276,7 +278,7 @@ class DeltosProvider(MemoryProvider):
     def on_pre_compress(
         self, messages: object, *, require_checkpoint: bool = False, **_: Any
     ) -> str:
-        """Raises only when upstream asks to be stopped if turns cannot be kept."""
+        """Note the compaction. A failure is raised only with `require_checkpoint`."""
         done = False
         with self.caught("on_pre_compress"):
             if running := self._capturing():
@@ -308,7 +310,10 @@ class DeltosProvider(MemoryProvider):
 
     @_hook(None)
     def on_session_end(self, messages: object = None, **_: Any) -> None:
-        """Hermes also calls this at each compression. A later turn reopens the session."""
+        """Mark the session as ended.
+
+        Hermes also calls this at each compression. A later turn reopens the session.
+        """
         if running := self._capturing():
             with suppress(StoreBusy):
                 running.session.end()
@@ -317,7 +322,7 @@ class DeltosProvider(MemoryProvider):
 
     @_hook(None)
     def shutdown(self) -> None:
-        """A last `sync_turn` may still be running, so only idle connections are closed."""
+        """Close only idle connections, since a last `sync_turn` may still be running."""
         if running := self._running:
             running.session.engine.release()
 
@@ -344,7 +349,7 @@ class DeltosProvider(MemoryProvider):
         return installation.setup_questions(self._settings())
 
     def save_config(self, values: Mapping[str, Any], hermes_home: str) -> None:
-        """A person is waiting at the prompt, and Hermes prints the error for them."""
+        """Save the answers of `hermes memory setup`. Errors are raised, for Hermes to print."""
         from . import installation
 
         installation.save_answers(values, Home(Path(hermes_home)))
@@ -365,7 +370,10 @@ class DeltosProvider(MemoryProvider):
             incidents.record(self._home.store, during, error)
 
     def _settings(self) -> Settings:
-        """With a broken file, the tools are still offered, so that they can name the fault."""
+        """Return the settings, or the defaults if their file is broken.
+
+        The tools are then still offered, so that they can name the fault.
+        """
         try:
             running = self._running
             return (
