@@ -42,7 +42,7 @@ from .base import (
     operation,
     subject_for,
 )
-from .input_files import read_text
+from .files import read_text
 from .listings import CardRow, FactRow, MessageRow, SessionRow
 
 #: Any sensible number of rows may be asked for. It is the size that bounds a packet.

@@ -12,8 +12,7 @@ from ..model.people import EVERYONE, OWNER
 from ..model.records import DISMISSAL_SOURCE, MIRROR_SOURCE, Kind, Record, Sort
 from ..store.gate import Gate, Served
 from ..store.index_reader import IndexReader, StatementEntry
-from ..text.stopwords import FILLER, NEGATIONS
-from ..text.terms import terms, words
+from ..text.terms import FILLER, NEGATIONS, terms, words
 from ..text.threats import threat
 from .items import correction
 

@@ -8,8 +8,19 @@ from enum import Enum, auto
 from ..text.dates import period_words
 from ..text.folding import fold, storable
 from ..text.sentences import sentences
-from ..text.stopwords import ENGLISH, FILLER, MEASURES, OTHER_LANGUAGES, UNSPACED, word_set
-from ..text.terms import is_unspaced, pairs, terms, terms_of, words
+from ..text.terms import (
+    ENGLISH,
+    FILLER,
+    MEASURES,
+    OTHER_LANGUAGES,
+    UNSPACED,
+    is_unspaced,
+    pairs,
+    terms,
+    terms_of,
+    word_set,
+    words,
+)
 
 #: Of a longer prompt, only this many characters at each end are read.
 _READ_CHARS = 12_000

@@ -9,8 +9,7 @@ from ..model.results import Item, Recalled, SearchStatus
 from ..store.gate import Gate, Served
 from ..store.index_reader import NO_FILTERS, Filters, IndexEntry
 from ..text.sentences import Trait
-from ..text.stopwords import FILLER
-from ..text.terms import terms_of
+from ..text.terms import FILLER, terms_of
 from .dense import DenseRetriever
 from .items import EXCERPT_CHARS, excerpt, present
 from .prompt import read_prompt

@@ -1,15 +1,17 @@
 """Backing up, salvaging a damaged store, and restoring without reviving what was taken back.
 
 What is salvaged is a backup, not a store: the damage may have taken tombstones with it, so it is
-checked against the ledger like any other old copy.
+checked against the ledger like any other old copy. An import's dry run works on a copy too.
 """
 
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC
+from itertools import islice
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -20,6 +22,7 @@ from ..model.events import Event
 from ..model.people import OPERATOR
 from ..model.refs import random_id
 from . import index, ledger, meta, migrations
+from .changeset import ChangeMeta, Changeset
 from .database import Database, connect, named_failures
 from .erasure import scrub
 from .files import backups_folder, create_private
@@ -27,6 +30,7 @@ from .ledger import Ledger
 from .store import Store, apply_events
 
 _AUTOMATIC_BACKUPS_KEPT = 5
+_STEPS_PER_CHANGESET = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -368,3 +372,27 @@ def _keyed_rows(db: Connection, table: str, incomplete: list[str]) -> Iterator[R
             return
         except sqlite3.DatabaseError:
             incomplete.append(table)
+
+
+def dry_run(
+    store: Store | None,
+    path: Path,
+    change_meta: ChangeMeta,
+    steps: Iterable[Callable[[Changeset], object]],
+) -> None:
+    """Run `steps` on a temporary copy of the store at `path`, or on an empty one if it is `None`.
+
+    A long transaction that is rolled back in the store itself would lock out live turns.
+    """
+    with named_failures(path), closing(sqlite3.connect("", isolation_level=None)) as copy:
+        if store:
+            with store.read(OPERATOR) as gate:
+                gate._db.backup(copy)
+        copy.execute("PRAGMA journal_mode = OFF")
+        copy.execute("BEGIN")
+        migrations.migrate(copy, path)
+        pending = iter(steps)
+        while batch := list(islice(pending, _STEPS_PER_CHANGESET)):
+            change = Changeset(copy, change_meta, time.now(), store.zone if store else UTC)
+            for step in batch:
+                step(change)

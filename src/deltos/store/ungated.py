@@ -1,17 +1,19 @@
-"""Reads that bypass the gate's check, for code that writes, forgets or replicates records.
+"""Reads that bypass the gate's check, for code that writes, imports, forgets or replicates.
 
 They return versions whatever their audience and state, forgotten text included. An import
 rule keeps this module from everything that answers a reader.
 """
 
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Container, Generator, Iterable
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import datetime
 
 from ..model.events import Event
 from ..model.people import Audience
 from ..model.records import Kind, Record, Status
-from ..model.time import to_micros
+from ..model.refs import DEFAULT_WORKSPACE
+from ..model.time import from_micros, to_micros
 from . import rows
 from .cascade import Cascade
 from .gate import Gate
@@ -170,3 +172,65 @@ def _page(gate: Gate, below: int, where: str, *values: object) -> list[Record]:
     """Pages run from the newest version down, so that children come before their parents."""
     query = f"id < ? AND {where} ORDER BY id DESC LIMIT {_PAGE}"
     return rows.select(gate._db, query, below, *values)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionSpan:
+    """The times of a session's earliest and latest message."""
+
+    session: str
+    first: datetime
+    last: datetime
+
+
+def has_records(gate: Gate, session: str) -> bool:
+    return rows.first(gate._db, "session = ?", session) is not None
+
+
+def has_tombstones(gate: Gate, session: str) -> bool:
+    found = gate._db.execute("SELECT 1 FROM tombstones WHERE session = ?", (session,))
+    return found.fetchone() is not None
+
+
+def has_changesets(gate: Gate, run: str) -> bool:
+    """Say whether a run has changed anything."""
+    found = gate._db.execute("SELECT 1 FROM changesets WHERE run = ?", (run,))
+    return found.fetchone() is not None
+
+
+def by_source_id(gate: Gate, source: str, session: str, source_id: str) -> Record | None:
+    """Return the record that a source stored under this id, unless its text is gone."""
+    where = "session = ? AND source_id = ? AND source = ? AND text <> ''"
+    return rows.first(gate._db, where, session, source_id, source)
+
+
+def current_messages(gate: Gate, session: str) -> list[Record]:
+    where = "session = ? AND kind = 'message' AND standing = 0 ORDER BY id"
+    return rows.select(gate._db, where, session)
+
+
+def session_spans(gate: Gate, excluded: Container[str]) -> list[SessionSpan]:
+    """Return the span of each session that has messages, which may begin before it was opened."""
+    sessions = (id_ for (id_,) in gate._db.execute("SELECT id FROM sessions"))
+    found = gate._db.execute(
+        f"""SELECT session, min(at), max(at) FROM versions
+            WHERE session IN {LIST} AND kind = 'message' GROUP BY session""",
+        (as_list(id_ for id_ in sessions if id_ not in excluded),),
+    )
+    return [SessionSpan(id_, from_micros(first), from_micros(last)) for id_, first, last in found]
+
+
+def messages_between(
+    gate: Gate, sessions: Iterable[str], start: datetime, end: datetime, *, except_source: str
+) -> list[Record]:
+    """Return the current and the forgotten messages of these sessions in a period."""
+    where = f"""session IN {LIST} AND kind = 'message' AND standing IN (0, 3)
+                AND at BETWEEN ? AND ? AND source <> ? ORDER BY id"""
+    period = to_micros(start), to_micros(end)
+    return rows.select(gate._db, where, as_list(sessions), *period, except_source)
+
+
+def all_card_lines(gate: Gate, subject: str) -> list[Record]:
+    """Return every line that a person's card ever had, unless its text is gone."""
+    where = f"subject IN {LIST} AND kind = 'card' AND +workspace = ? AND text <> ''"
+    return rows.select(gate._db, where, as_list(gate.people.handles(subject)), DEFAULT_WORKSPACE)

@@ -5,7 +5,7 @@ from collections.abc import Set
 from enum import IntFlag, auto
 
 from .dates import MONTHS, WEEKDAYS
-from .stopwords import NEGATIONS, word_set
+from .terms import NEGATIONS, word_set
 
 #: About 128 tokens of English, which is what a small embedding model reads well.
 PASSAGE_CHARS = 600

@@ -1,6 +1,6 @@
 import pytest
 
-from deltos.features.importers import honcho_client
+from deltos.hosts.hermes import honcho_client
 from tests.features.importers.honcho_server import HonchoServer
 
 

@@ -23,7 +23,7 @@ from ...operations.base import (
     RequestContext,
     operation,
 )
-from ...operations.input_files import read_json
+from ...operations.files import read_json
 from . import admission, renderer
 from .access import AccessChecker, AccessQuery
 from .admission import Delivery, FileSink, HttpSink, Sink

@@ -28,17 +28,17 @@ from ...operations.base import (
     RequestContext,
     operation,
 )
-from ...operations.input_files import json_rows, read_text
+from ...operations.files import json_rows, read_text
 from ...retrieval.items import present
 from ...store import journal
-from ...store.feed import (
+from ...store.gate import Gate
+from ...store.journal import (
     JournalPosition,
     affected_refs,
     current_versions,
     has_position,
     latest_position,
 )
-from ...store.gate import Gate
 from ...text.folding import storable
 from ...text.quoting import one_line, shorten
 

@@ -15,7 +15,7 @@ from ...interfaces.cli.output import pairs, say, table
 from ...interfaces.python import Memory, StrPath, context_of
 from ...model.errors import InvalidInput
 from ...operations.base import Effect, Positional, ReadsFiles, RequestContext, operation
-from ...operations.input_files import json_rows, read_json, read_text
+from ...operations.files import json_rows, read_json, read_text
 from ...text.quoting import shorten
 from .comparison import CompareParams, Comparison, run_comparison
 from .model import Assessment, Blocker, PairedRun, Policy, Thresholds, Trial, checked

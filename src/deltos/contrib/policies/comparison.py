@@ -29,7 +29,7 @@ from ...operations.base import (
     RequestContext,
     parse,
 )
-from ...operations.input_files import json_rows, read_text
+from ...operations.files import json_rows, read_text
 from ...retrieval.dense import is_installed
 from ...retrieval.embedding_models import embedder_for
 from ...runtime.engine import Engine

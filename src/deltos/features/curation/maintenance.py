@@ -27,8 +27,7 @@ from ...store.curation_state import ReflectionBacklog
 from ...store.files import side_file
 from ...store.gate import Gate
 from ...store.store import Store
-from ...text.stopwords import FILLER
-from ...text.terms import terms_of, words
+from ...text.terms import FILLER, terms_of, words
 from .applying import PatchResult, apply_answer, apply_patch
 from .approval import WaitingItem, WaitingState, describe, waiting_items
 from .fact_review import is_confident

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 
 from ...model.records import MIRROR_SOURCE, Draft, Record, Status, VersionState
 from ...model.time import aware
-from ...store import imports, ungated
+from ...store import ungated
 from ...store.changeset import Changeset
 from ...text.folding import normalise
 from .plan import (
@@ -41,7 +41,7 @@ class MessageMatcher:
 
     def add_session(self, change: Changeset, session: str) -> None:
         """Note whether a session has records. Call it for each one before any message."""
-        self._had_records[session] = imports.has_records(change.gate, session)
+        self._had_records[session] = ungated.has_records(change.gate, session)
 
     def outcome(self, change: Changeset, draft: Draft, origin: MessageKey) -> ItemOutcome:
         """Say whether a message is new, stored already, or forgotten."""
@@ -60,7 +60,7 @@ class MessageMatcher:
         if origin in self._stored_as:
             found = ungated.by_id(change.gate, self._stored_as[origin])
         else:
-            found = imports.by_source_id(change.gate, self._plan.source.label, *origin)
+            found = ungated.by_source_id(change.gate, self._plan.source.label, *origin)
         return found if found and change.gate.refusal(found) is None else None
 
     def _in_its_session(self, change: Changeset, draft: Draft, origin: MessageKey) -> ItemOutcome:
@@ -83,14 +83,14 @@ class MessageMatcher:
             ):
                 self._stored_as[origin] = duplicates.pop(0)
                 return ItemOutcome.KNOWN
-        elif not imports.has_tombstones(change.gate, session):
+        elif not ungated.has_tombstones(change.gate, session):
             self._new_session = change, session
         return ItemOutcome.NEW
 
     def _duplicates_in(self, change: Changeset, session: str) -> dict[str | None, list[int]]:
         if session not in self._duplicates:
             source, found = self._plan.source, defaultdict(list)
-            for record in imports.current_messages(change.gate, session):
+            for record in ungated.current_messages(change.gate, session):
                 is_renumbered = source.renumbers and not self._plan.contains(
                     session, record.source_id
                 )
@@ -112,7 +112,7 @@ class _CrossSessionMatcher:
 
     def __init__(self, source: str, planned: Container[str]) -> None:
         self._source, self._planned = source, planned
-        self._spans: list[imports.SessionSpan] | None = None
+        self._spans: list[ungated.SessionSpan] | None = None
         self._days: dict[date, _MessagesOfDay] = {}
         self._matched: set[int] = set()
 
@@ -137,10 +137,10 @@ class _CrossSessionMatcher:
         midnight = aware(datetime.combine(day, time.min))
         start, end = midnight - MAX_CLOCK_SKEW, midnight + timedelta(1) + MAX_CLOCK_SKEW
         if self._spans is None:
-            self._spans = imports.session_spans(change.gate, excluded=self._planned)
+            self._spans = ungated.session_spans(change.gate, excluded=self._planned)
         sessions = (s.session for s in self._spans if s.first <= end and s.last >= start)
         found = self._days[day] = _MessagesOfDay(defaultdict(list), [])
-        for record in imports.messages_between(
+        for record in ungated.messages_between(
             change.gate, sessions, start, end, except_source=self._source
         ):
             if record.state is VersionState.FORGOTTEN:

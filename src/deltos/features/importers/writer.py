@@ -22,8 +22,8 @@ from ...model.records import (
 )
 from ...model.settings import Settings
 from ...runtime.engine import Engine
-from ...store import imports, ungated
-from ...store.backup import back_up_automatically
+from ...store import ungated
+from ...store.backup import back_up_automatically, dry_run
 from ...store.changeset import ChangeMeta, Changeset
 from ...text.folding import normalise
 from .dedup import MessageMatcher, outcome_by_name, outcome_of_fact
@@ -122,7 +122,7 @@ class PlanWriter:
 
     def _card(self, card: SourceCard, change: Changeset) -> None:
         """Append the lines that the card has never had."""
-        earlier = imports.all_card_lines(change.gate, card.subject)
+        earlier = ungated.all_card_lines(change.gate, card.subject)
         seen = {normalise(line.text) for line in earlier}
         position = max((line.details.position or 0 for line in earlier), default=-1) + 1
         added = 0
@@ -303,7 +303,7 @@ def run_steps(
     steps = _with_progress(work, "Rehearsing" if meta.dry_run else "Importing", progress)
     if meta.dry_run:
         existing = engine.store() if engine.path.exists() else None
-        imports.dry_run(existing, engine.path, meta, steps)
+        dry_run(existing, engine.path, meta, steps)
         return AppliedImport()
     store = engine.store(create=True)
     with store.read(OPERATOR) as gate:
@@ -311,7 +311,7 @@ def run_steps(
     backup_path = back_up_automatically(store, "before-import") if backup and not is_empty else None
     run = store.write_each(meta, steps, lambda change, step: step(change))
     with store.read(OPERATOR) as gate:
-        changed = imports.has_changesets(gate, run)
+        changed = ungated.has_changesets(gate, run)
     return AppliedImport(run if changed else None, backup_path)
 
 

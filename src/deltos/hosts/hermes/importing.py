@@ -14,8 +14,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
 
-from ...features.importers import honcho, local_memory
-from ...features.importers.honcho import HonchoConfig, peer_name
+from ...features.importers import local_memory
 from ...features.importers.plan import (
     IdentityMap,
     ImportPlan,
@@ -38,10 +37,11 @@ from ...operations.importing import (
     report_on,
     run_import,
 )
-from . import history_import, memory_files
+from . import history_import, honcho, memory_files
 from . import home as hermes_config
 from .envelopes import clean
 from .home import Home
+from .honcho import HonchoConfig, peer_name
 from .memory_files import read_hermes_file
 from .platforms import LOCAL_PLATFORMS
 

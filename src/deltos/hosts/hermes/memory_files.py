@@ -28,7 +28,7 @@ from ...model.errors import InvalidInput
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience, PeerKind, Viewer
 from ...model.records import Kind, Record
 from ...operations.base import Name, Params, Positional, RequestContext, operation
-from ...operations.exporting import Exported, check_target, export_file, write_atomically
+from ...operations.files import Exported, check_target, export_file, write_atomically
 from ...store.gate import Gate, Selection
 from ...text.decoding import REPLACEMENT, chosen_encoding, decode_utf8
 from ...text.folding import normalise, storable

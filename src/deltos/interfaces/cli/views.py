@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from ...features.importers.report import CombinedReport, ImportReport
     from ...hosts.hermes.commands import Schedule
     from ...operations.admin import SettingValues, Verified
-    from ...operations.exporting import Exported
     from ...operations.facts import Card, Revised
+    from ...operations.files import Exported
     from ...operations.forgetting import Affected, Forgotten
     from ...operations.health import Diagnosis, StatusReport
     from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone

@@ -23,8 +23,7 @@ from ...operations import browsing
 from ...operations.base import Params, RequestContext
 from ...text.block import Heading
 from ...text.quoting import shorten, visible
-from ...text.stopwords import ENGLISH
-from ...text.terms import terms
+from ...text.terms import ENGLISH, terms
 
 _MAX_ON_A_BADGE = 100
 _HUES = 6

@@ -10,12 +10,12 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from ...model.errors import DeltosError, InvalidInput
-from ...text.decoding import decode_utf8
-from .reading import (
+from ...features.importers.reading import (
     SourceRow,
     parse_json,
 )
+from ...model.errors import DeltosError, InvalidInput
+from ...text.decoding import decode_utf8
 
 MAX_ANSWER_BYTES = 64 << 20
 ATTEMPTS = 6

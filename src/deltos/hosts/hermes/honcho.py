@@ -1,4 +1,4 @@
-"""Reading a Honcho workspace, over its HTTP API or from a SQLite export of its tables."""
+"""Reading the Honcho workspace that Hermes wrote, over HTTP or from a SQLite export."""
 
 import hashlib
 import os
@@ -12,10 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...model import time
-from ...model.people import ASSISTANT, OWNER, PeerKind
-from ...model.records import Status
-from .plan import (
+from ...features.importers.plan import (
     ImportSource,
     SourceCard,
     SourceFact,
@@ -27,13 +24,16 @@ from .plan import (
     SourceSummary,
     SourceWarning,
 )
-from .reading import (
+from ...features.importers.reading import (
     BadSource,
     SourceRow,
     SourceTables,
     existing_file,
     open_tables,
 )
+from ...model import time
+from ...model.people import ASSISTANT, OWNER, PeerKind
+from ...model.records import Status
 
 if TYPE_CHECKING:
     from .honcho_client import HonchoClient

@@ -1,14 +1,44 @@
-"""Writing an export to disk: whole or not at all, and never over the store."""
+"""The files that a command names: reading small inputs, and writing an export safely."""
 
 import os
+import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..features.exporting import PersonShare, as_jsonl, as_markdown
 from ..model.errors import InvalidInput
+from ..text.decoding import decode
+from ..text.json_reader import JsonReader
 from .base import RequestContext
+
+MAX_BYTES = 16 << 20
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """Return a file's text, or that of standard input for `-`."""
+    try:
+        if str(path) == "-":
+            data = sys.stdin.buffer.read(limit + 1)
+        else:
+            with path.expanduser().open("rb") as file:
+                data = file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > limit:
+        raise InvalidInput(f"{path} is larger than {limit >> 20} MiB")
+    return decode(data, path).removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+
+
+def read_json(path: Path, parse_float: Callable[[str], object] = float) -> object:
+    """Return the only JSON value in the file."""
+    return JsonReader(path, strict=True, parse_float=parse_float).value(read_text(path))
+
+
+def json_rows(text: str, path: Path) -> list[tuple[str, object]]:
+    """Return the items of a JSON list, or the values of JSON Lines, each with where it stands."""
+    return JsonReader(path, strict=True).rows(text)
 
 
 @dataclass(frozen=True, slots=True)
