@@ -125,6 +125,25 @@ def test_without_cron_every_nth_turn_maintains_in_the_background(hermes, cli, de
     assert sorted(desk.card()) == ["Does keep bees", "Does sail"]
 
 
+@pytest.mark.parametrize("chosen", ["fake", "cheap"])
+def test_a_short_lived_hermes_learns_at_its_next_start(hermes, cli, home, model, curating, chosen):
+    cli.json("config", "learning", "true")
+    if chosen == "cheap":
+        block = f'deltos: {{model: cheap, base_url: "{model.url}", api_key: x}}, '
+        home.config.write_text(
+            home.config.read_text().replace("auxiliary: {", "auxiliary: {" + block)
+        )
+
+    for prompt in ("I keep two beehives", "Good morning", "Good evening"):
+        hermes("-z", prompt)
+
+    assert "Does keep two beehives" in model.last_prompt()
+    learning = [r for r in model.requests if "learning-packet" in r["messages"][-1]["content"]]
+    assert ([r["model"] for r in learning], model.requests[-1]["model"]) == ([chosen], "fake")
+    status = cli.json("status")
+    assert (status["learning"]["model_calls"], status["incidents"]) == (1, [])
+
+
 def test_without_hermes_the_message_says_how_to_run_it(cli, chats, monkeypatch):
     monkeypatch.setitem(sys.modules, "agent.plugin_llm", None)
     chats.terminal().say("I keep bees")
