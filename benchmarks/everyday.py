@@ -1,6 +1,6 @@
 """A small invented history: one person's errands with an assistant. Model-labelled.
 
-It guards ranking in the tests, and shows the gate what a young store looks like.
+It guards ranking in the tests, and shows the relevance classifier what a young store looks like.
 """
 
 from datetime import UTC, datetime, timedelta
