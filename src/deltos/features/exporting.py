@@ -228,7 +228,8 @@ def _quoted(gate: Gate, record: Record) -> Iterator[str]:
         yield f"> {_inline(line)}".rstrip() + "\n"
     for fact in gate.corrections(record) if record.kind is Kind.MESSAGE else ():
         verb = "retracted" if fact.status is Status.RETRACTED else "corrected"
-        yield f"\n(What this says was later {verb}.)\n"
+        what = "stopped being true" if gate.has_ended(fact) else f"was later {verb}"
+        yield f"\n(What this says {what}.)\n"
 
 
 def _name(gate: Gate, handle: str) -> str:

@@ -12,6 +12,7 @@ COMMANDS = {
     "card show": "operations.facts:show_card",
     "cards": "operations.facts:cards",
     "correct": "operations.facts:correct",
+    "end": "operations.facts:end",
     "fact add": "operations.facts:add_fact",
     "fact retract": "operations.facts:retract_fact",
     "facts": "operations.facts:facts",

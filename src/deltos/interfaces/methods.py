@@ -150,6 +150,12 @@ class MemoryMethods(ABC):
         """Replace a record's text with a new version."""
         return self._invoke(facts.correct, ref=ref, text=text, **more)
 
+    def end(
+        self, ref: str, *, on: When = None, then: str | None = None, **more: object
+    ) -> facts.Ended:
+        """Say that a fact stopped being true `on` a date, by default now, and what held `then`."""
+        return self._invoke(facts.end, ref=ref, on=on, then=then, **more)
+
     def retract(self, ref: str, **more: object) -> facts.Revised:
         """Mark a fact as untrue. It stays in history."""
         return self._invoke(facts.retract, ref=ref, **more)

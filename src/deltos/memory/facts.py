@@ -1,10 +1,10 @@
-"""Saving, correcting, retracting and sharing facts, and saving lessons and summaries."""
+"""Saving, correcting, ending, retracting and sharing facts, and saving lessons and summaries."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ..model.errors import AudienceTooWide, InvalidInput
+from ..model.errors import AudienceTooWide, DependencyCycle, InvalidInput
 from ..model.people import Audience, SessionInfo
 from ..model.records import (
     Content,
@@ -31,6 +31,8 @@ MAX_CUES, _LONGEST_CUE = 24, 48
 _ALIVE = (Status.ACTIVE, Status.CANDIDATE, Status.PENDING)
 #: In the details of a correction that waits for approval: the ref of what it would replace.
 REPLACES = "replaces"
+#: In the details of a successor that waits for approval: the name of the fact that it would end.
+ENDS = "ends"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +51,7 @@ class NewFact:
     evidence: Sequence[Record] = ()
     session: str | None = None
     workspace: str = DEFAULT_WORKSPACE
+    valid_from: datetime | None = None
     valid_until: datetime | None = None
     applies_to: Sequence[str] = ()
     importance: int | None = None
@@ -197,7 +200,15 @@ def correct(
 
 
 def approve(change: Changeset, record: Record) -> Record:
-    """Make a candidate or pending record active, or carry out the correction that it holds."""
+    """Make a candidate or pending record active, or carry out the change that it holds."""
+    if record.status is Status.PENDING and isinstance(
+        name := record.details.metadata.get(ENDS), str
+    ):
+        details = replace(record.details, metadata={})
+        record = change.revise(record, status=Status.ACTIVE, details=details)
+        if (old := change.gate.current(name, record.workspace)) and change.gate.passed(old):
+            return end(change, old, details.valid_from, successor=record)[1] or record
+        return record
     replaces = record.details.metadata.get(REPLACES)
     if record.status is not Status.PENDING or not isinstance(replaces, str):
         return change.revise(record, status=Status.ACTIVE)
@@ -213,6 +224,108 @@ def approve(change: Changeset, record: Record) -> Record:
         said_to=record.audience,
         applies_to=record.details.applies_to,
     )
+
+
+def end(
+    change: Changeset,
+    record: Record,
+    on: datetime | None = None,
+    *,
+    since: datetime | None = None,
+    successor: Record | None = None,
+) -> tuple[Record, Record | None]:
+    """Say that a fact held until `on`, by default now, and return it and its successor.
+
+    The successor starts then, and takes the fact's place on the card and the profile. If it
+    waits for approval, so does the end. Ending a fact again changes its dates.
+    """
+    gate = change.gate
+    fact = fact_behind(gate, record)
+    on = end_date(gate, fact, on, since)
+    was = fact.details
+    linked = gate.current(was.successor, fact.workspace) if was.successor else None
+    if linked and linked.status is not Status.ACTIVE:
+        linked = None
+    if successor:
+        _check_successor(gate, fact, successor, linked)
+    if successor and successor.status is not Status.ACTIVE:
+        held = replace(successor.details, valid_from=on, metadata={ENDS: fact.name})
+        return fact, change.revise(successor, status=Status.PENDING, details=held)
+    successor = successor or linked
+    if successor and gate.owns(successor):
+        successor = _take_over(change, fact, successor, on)
+    name = successor.name if successor else None
+    period = replace(was, valid_from=since or was.valid_from, valid_until=on, successor=name)
+    return change.revise(fact, details=period), successor
+
+
+def end_date(gate: Gate, fact: Record, on: datetime | None, since: datetime | None) -> datetime:
+    """Return when `fact` is to end, or raise if it cannot end then."""
+    if fact.kind is not Kind.FACT:
+        raise InvalidInput(f"only a fact can end, and {fact.ref.short} is a {fact.kind}")
+    gate.require_owner(fact)
+    if fact.status is not Status.ACTIVE:
+        raise InvalidInput(f"{fact.ref.short} is {fact.status}; only a fact that held can end")
+    on = on or min(gate.now, fact.details.valid_until or gate.now)
+    _check_period(gate, fact, since or fact.details.valid_from, on)
+    return on
+
+
+def _check_period(gate: Gate, fact: Record, start: datetime | None, stop: datetime | None) -> None:
+    if start and stop and stop <= start:
+        raise InvalidInput(
+            f"{fact.ref.short} would end on {gate.day_of(stop)}, no later than its start on "
+            f"{gate.day_of(start)}; check the date, or retract the fact if it never held"
+        )
+
+
+def _check_successor(gate: Gate, fact: Record, successor: Record, linked: Record | None) -> None:
+    if linked and linked.name != successor.name:
+        raise InvalidInput(
+            f"{fact.ref.short} is already followed by {linked.ref.short}; correct or end that one"
+        )
+    seen: set[str] = set()
+    later: Record | None = successor
+    while later and later.name not in seen:
+        if later.name == fact.name:
+            raise DependencyCycle(f"{fact.ref.short} would follow itself; say what is true instead")
+        seen.add(later.name)
+        later = gate.current(later.details.successor or "", fact.workspace)
+
+
+def _take_over(change: Changeset, fact: Record, successor: Record, on: datetime) -> Record:
+    """Start `successor` when `fact` ends, with its cues, its importance and its card line."""
+    old, new = fact.details, successor.details
+    # A fact that was known before keeps its own start, and is not put off until a later day.
+    moves = new.valid_from == old.valid_until if new.valid_from else on <= change.now
+    start = on if moves else new.valid_from
+    _check_period(change.gate, successor, start, new.valid_until)
+    details = replace(new, valid_from=start)
+    if old.successor == successor.name:
+        return change.revise(successor, details=details)
+    details = replace(
+        details,
+        applies_to=new.applies_to or old.applies_to,
+        importance=new.importance or old.importance,
+        pinned=new.pinned or old.pinned,
+    )
+    successor = change.revise(successor, details=details)
+    for line in [] if _card_lines(change.gate, successor) else _card_lines(change.gate, fact)[:1]:
+        draft = Draft(
+            kind=Kind.CARD,
+            text=successor.text,
+            author=successor.author,
+            audience=successor.audience,
+            at=successor.at,
+            workspace=successor.workspace,
+            subject=successor.subject,
+            observer=line.observer,
+            source=line.source,
+            details=Details(position=line.details.position),
+            parents=(Parent(successor.ref),),
+        )
+        change.put(draft, shared=True)
+    return successor
 
 
 def retract(change: Changeset, record: Record) -> Record:
@@ -266,6 +379,7 @@ def _draft(change: Changeset, claim: NewFact, status: Status) -> Draft:
         details=Details(
             category=claim.category,
             confidence=claim.confidence,
+            valid_from=claim.valid_from,
             valid_until=claim.valid_until,
             applies_to=clean_cues(claim.applies_to),
             importance=claim.importance,

@@ -12,6 +12,7 @@ from functools import partial
 from ..model.errors import InvalidInput, NotFound
 from ..model.people import OPERATOR
 from ..model.records import CONVERSATIONAL, Kind, Record, VersionState
+from ..retrieval.outdated import FORGET_TERMS, TopicTerms, topics_of
 from ..store import impressions, ungated
 from ..store.changeset import Changeset
 from ..store.gate import Gate
@@ -19,7 +20,6 @@ from ..store.index_reader import Filters, IndexReader, Speakers, any_of
 from ..store.store import Store
 from ..text.terms import terms
 from .facts import fact_behind
-from .restatements import FORGET_TERMS, TopicTerms, topics_of
 
 #: A description that matches more than this is too loose to act on.
 MAX_MATCHES = 200
@@ -134,7 +134,7 @@ def _proposed(gate: Gate, statement: TopicTerms, workspace: str) -> list[Record]
         for speakers in Speakers
         for i in index.matching(each, MAX_MATCHES + 1, speakers)
     }
-    return list(gate.serve(ids).values())
+    return [record for record in gate.by_ids(ids) if gate.passed(record) or gate.as_past(record)]
 
 
 def _saying(gate: Gate, statements: Sequence[TopicTerms], workspace: str) -> Iterator[Record]:

@@ -133,6 +133,8 @@ class Details:
     #: Of a fact: its subject wants it on their profile always, or never.
     pinned: bool = False
     dismissed: bool = False
+    #: Of a fact with an end: the name of the fact that follows it. Neither depends on the other.
+    successor: str | None = None
     #: The characters of its parent that a dismissal is about.
     span: tuple[int, int] | None = None
 

@@ -32,7 +32,8 @@ class Item:
     session: str | None = None
     role: str | None = None
     subject: str | None = None
-    #: Set on a message that a fact came from, once that fact is corrected or retracted.
+    #: On an ended fact, its period. On the evidence or an echo of a fact that has ended or was
+    #: corrected or retracted, what became of that fact.
     correction: str | None = None
     #: The passage that matched, where the text is long.
     excerpt: str | None = None

@@ -17,8 +17,10 @@ from ..model.records import Kind, Status
 from ..model.refs import DEFAULT_WORKSPACE, Ref
 from ..model.results import Item
 from ..retrieval.items import present
+from ..retrieval.outdated import history_of
 from ..store import stats
 from ..store.gate import Gate, Selection, Served
+from ..store.outdated import ended_about
 from .base import Name, Params, RequestContext, Timestamp, operation
 from .history import ChangesetRow, Explanation, explain, history
 from .listings import MessageRow
@@ -209,6 +211,10 @@ class PersonDetails:
     card: list[Served]
     facts: list[Served]
     has_more_facts: bool
+    #: Each fact that has ended, with those before and after it, the latest first.
+    changes: list[list[Served]]
+    #: The ids of the ended facts among those.
+    ended: set[int]
     aliases: list[Alias]
 
 
@@ -220,7 +226,15 @@ def person(ctx: RequestContext, params: PersonParams) -> PersonDetails:
         facts = gate.select(
             Selection(kinds=[Kind.FACT], subject=peer, newest_first=True, limit=params.limit + 1)
         )
+        changes: list[list[Served]] = []
+        ended: set[int] = set()
+        for fact in ended_about(gate, peer, params.limit):
+            if fact.id not in ended:
+                changes.append(history_of(gate, fact))
+                ended.update(each.id for each in changes[-1] if gate.has_ended(each))
         return PersonDetails(
+            changes=changes,
+            ended=ended,
             id=peer,
             is_owner=gate.people.same(peer, OWNER),
             card=gate.card(peer),

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -186,6 +187,71 @@ def correct(ctx: RequestContext, params: CorrectParams) -> Revised:
 def retract(ctx: RequestContext, params: RevisionParams) -> Revised:
     """Mark a record as untrue. It stays in history, and can be brought back with `undo`."""
     return _revise(ctx, params, "retract", knowledge.retract)
+
+
+class EndParams(RevisionParams):
+    """The parameters of `end`."""
+
+    on: Timestamp | None = Field(None, description="When it stopped being true; by default now")
+    since: Timestamp | None = Field(None, description="When it became true, if that is known")
+    then: str | None = Field(None, description="What has been true from then on")
+    applies_to: Cues = Field([], description="The new fact's cues; by default those of the old")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ended(Revised):
+    """The ended version of a fact, its period, and the fact that follows it."""
+
+    valid_from: datetime | None
+    valid_until: datetime | None
+    #: If this is pending, the fact ends only once it is approved.
+    successor: FactRow | None
+
+
+@operation("end", Effect.WRITES, for_viewers=True)
+def end(ctx: RequestContext, params: EndParams) -> Ended:
+    """Say that a fact stopped being true, and what followed. It still answers about the past."""
+    outcome: dict[str, Any] = {}
+
+    def revise(change: Changeset, fact: Record) -> Record:
+        gate = change.gate
+        on = knowledge.end_date(gate, fact, params.on, params.since)
+        successor = _successor(ctx, change, fact, params, on) if params.then else None
+        ended, successor = knowledge.end(change, fact, on, since=params.since, successor=successor)
+        outcome.update(
+            valid_from=ended.details.valid_from,
+            valid_until=ended.details.valid_until,
+            successor=successor and FactRow.of(gate, successor),
+        )
+        return ended
+
+    revised = _revise(ctx, params, "end", revise)
+    return Ended(**asdict(revised), **outcome)
+
+
+def _successor(
+    ctx: RequestContext, change: Changeset, fact: Record, params: EndParams, on: datetime
+) -> Record:
+    """Save the fact that follows `fact`. A model's words reach no further than their chat."""
+    gate, text = change.gate, params.then or ""
+    linked = gate.current(fact.details.successor or "", fact.workspace)
+    if linked and linked.status is Status.ACTIVE and normalise(linked.text) == normalise(text):
+        return linked
+    claim = new_fact(ctx, change)
+    is_confined = ctx.by_model and not ctx.viewer.is_operator
+    reaches_further = is_confined and not gate.people.within(fact.audience, ctx.viewer.audience)
+    claim = replace(
+        claim,
+        text=text,
+        subject=fact.subject or claim.subject,
+        audience=ctx.viewer.audience if reaches_further else fact.audience,
+        category=fact.details.category or claim.category,
+        workspace=fact.workspace,
+        evidence=claim.evidence if fact.workspace == DEFAULT_WORKSPACE else (),
+        valid_from=on,
+        applies_to=params.applies_to,
+    )
+    return knowledge.save(change, claim)
 
 
 @operation("share", Effect.WRITES, for_viewers=True)

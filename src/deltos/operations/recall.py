@@ -14,7 +14,7 @@ from ..retrieval.context import ContextRequest, compose
 from ..retrieval.typed_search import Found
 from ..runtime.engine import warm
 from ..store.index_reader import Filters
-from .base import InWorkspace, Name, Positional, RequestContext, Timestamp, operation
+from .base import InWorkspace, Name, Params, Positional, RequestContext, Timestamp, operation
 
 
 def is_unavailable(result: Recalled | Block) -> bool:
@@ -68,6 +68,33 @@ def recall(ctx: RequestContext, params: RecallParams) -> Recalled:
             )
     except Unavailable as error:
         return Recalled(status=SearchStatus.UNAVAILABLE, items=[], reason=str(error))
+
+
+class ListingParams(Params):
+    """Which records to list, and which page of them."""
+
+    about: Name | None = None
+    kind: list[Kind] = Field([])
+    since: Timestamp | None = None
+    until: Timestamp | None = None
+    offset: int = Field(0, ge=0, le=100_000)
+    limit: int = Field(10, ge=1, le=200)
+
+
+@operation("listing", for_viewers=True)
+def listing(ctx: RequestContext, params: ListingParams) -> search.Listing:
+    """List a period or a kind, the newest first, with the total. Only the tools offer this."""
+    filters = replace(
+        ctx.filters,
+        workspace=ctx.workspace(None),
+        kinds=params.kind,
+        person=params.about,
+        since=params.since,
+        until=params.until,
+        in_prompt=None,  # A count includes what was said in this conversation.
+    )
+    with ctx.read() as gate:
+        return search.listing(gate, filters, params.offset, params.limit)
 
 
 class ContextParams(QueryParams):

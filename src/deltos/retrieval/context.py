@@ -20,6 +20,7 @@ from ..text.sentences import Trait
 from . import items
 from .dense import DenseRetriever
 from .items import present
+from .outdated import is_outdated_statement
 from .profile import (
     DERIVED_CHARS,
     DistinctLines,
@@ -33,7 +34,7 @@ from .profile import (
 from .prompt import Overview, read_prompt
 from .ranking import Ranking, rank
 from .relevance import relevance, relevant_candidates
-from .search import Hit, passage, scored_as, search_status, serve
+from .search import Hit, passage, scored_as, search_status, serve, with_changed_facts
 from .statements import MAX_STATEMENTS, Match, bearing_on
 
 #: Date, speaker, quotation marks and ref.
@@ -139,6 +140,8 @@ def profile_lines(index: IndexReader, person: str) -> list[Quotation]:
         cost = 0 if line.is_pinned else len(_line(index.gate, line.record, _shown_of(line))) + 1
         is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
         if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
+            if is_outdated_statement(index.gate, line.record, line.text):
+                continue
             kept.append(line)
             room -= cost
     return kept
@@ -273,6 +276,8 @@ class _Composer:
             return
         text = _shown_of(in_its_sentence(line) if match else line)
         item = present(self._gate, record, text)
+        if item.correction and is_outdated_statement(self._gate, record, line.text):
+            return
         if match:
             why = match.why if self._request.explain else None
             item = replace(item, score=round(match.probability, 3), why=why)
@@ -288,20 +293,19 @@ class _Composer:
                 self._placed.add(record.id)
 
     def _add_history(self, ranking: Ranking) -> None:
-        hits = serve(
-            self._gate, ranking, list(relevant_candidates(ranking)), _MAX_LINES, self._was_given
-        )
-        hits = [hit for hit in hits if self._is_new(hit.record)]
+        relevant = list(relevant_candidates(ranking))
+        hits = serve(self._gate, ranking, relevant, _MAX_LINES, self._was_given)
+        found = [e for e in with_changed_facts(ranking, relevant, hits) if self._is_new(e[0])]
         if ranking.query.is_task or ranking.query.prompt.overview is Overview.THE_SPEAKER:
-            hits = [hit for hit in hits if hit.record.version not in self._in_part]
-        limits = self._packer.allowances([len(hit.record.text) for hit in hits])
+            found = [each for each in found if each[0].version not in self._in_part]
+        limits = self._packer.allowances([len(record.text) for record, _ in found])
         if ranking.query.is_task:
-            hits = hits[
+            found = found[
                 : max(0, _TASK_LINES - len(self._packer.lines.get(Heading.FOR_THE_TASK, ())))
             ]
             limits = [min(limit, _TASK_PASSAGE) for limit in limits]
-        for hit, limit in zip(hits, limits, strict=False):
-            self._add(Heading.RELEVANT, hit.record, found=(ranking, hit), limit=limit)
+        for (record, hit), limit in zip(found, limits, strict=False):
+            self._add(Heading.RELEVANT, record, found=(ranking, hit) if hit else None, limit=limit)
 
     def _was_given(self, repeats: list[IndexEntry]) -> bool:
         """Whether the conversation has this already, and nothing newer has been said of it."""
@@ -310,9 +314,9 @@ class _Composer:
 
     def _is_new(self, record: Record) -> bool:
         in_prompt = self._request.held is None and record.source == MIRROR_SOURCE
-        return not (
-            in_prompt or record.version in self._live or normalise(record.text) in self._said
-        )
+        # What was true once may be true again, and then both periods are worth a line.
+        is_said = normalise(record.text) in self._said and not self._gate.has_ended(record)
+        return not (in_prompt or is_said or record.version in self._live)
 
     def _add(
         self,

@@ -11,6 +11,7 @@ from ..store.impressions import Impression
 from ..text.quoting import quote, shorten
 from ..text.sentences import spans
 from ..text.terms import terms
+from . import outdated
 from .query import Query
 
 EXCERPT_CHARS = 320
@@ -29,18 +30,28 @@ def present(gate: Gate, record: Served, passage: str | None = None) -> Item:
         session=record.session,
         role=record.role,
         subject=record.subject and person(record.subject),
-        correction=correction(gate, record),
+        correction=correction(gate, record, passage),
     )
 
 
-def correction(gate: Gate, record: Record) -> str | None:
-    """What must be said beside a message whose fact no longer holds, or beside the reply to it."""
-    if record.kind is not Kind.MESSAGE:
-        return None
-    latest = gate.corrections(record)
+def correction(gate: Gate, record: Record, passage: str | None = None) -> str | None:
+    """Return what must be said beside a record, or a `passage` of it, that no longer holds.
+
+    That is an ended fact, the words behind an outdated fact, the reply to them, or an echo.
+    """
+    if gate.has_ended(record):
+        start, end = record.details.valid_from, record.details.valid_until or gate.now
+        since = f"from {gate.day_of(start)} " if start else ""
+        return f"no longer true: held {since}until {gate.day_of(end)}"
+    latest = gate.corrections(record) if record.kind is Kind.MESSAGE else []
     if record.role == "assistant" and record.session:
         latest += gate.corrections_of_prompt(record)
-    return "; ".join(_describe(gate, fact) for fact in latest[:2]) or None
+    remarks = {fact.id: _describe(gate, fact) for fact in latest[:2]}
+    for echo in outdated.echoes(gate, record, passage):
+        is_all = echo.sentence.strip() == (passage or record.text).strip()
+        which = "" if is_all else f"{quote(shorten(echo.sentence, 80))}: "
+        remarks.setdefault(echo.latest.id, which + _describe(gate, echo.latest))
+    return "; ".join(list(remarks.values())[:2]) or None
 
 
 def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | None = None) -> str:
@@ -77,6 +88,10 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
 def _describe(gate: Gate, fact: Record) -> str:
     if fact.status is Status.RETRACTED:
         return f"retracted on {fact.written:%Y-%m-%d}: not true"
+    if gate.has_ended(fact):
+        current = outdated.current_fact(gate, fact)
+        instead = f", now {quote(shorten(current.text, 200))}" if current else ""
+        return f"no longer true since {gate.day_of(fact.details.valid_until or gate.now)}{instead}"
     if gate.refusal(fact) is None:
         return f"corrected on {fact.written:%Y-%m-%d} to {quote(shorten(fact.text, 200))}"
     return f"corrected on {fact.written:%Y-%m-%d}: out of date"
@@ -124,12 +139,18 @@ def _notice(gate: Gate, record: Record) -> Notice | None:
         for fact in gate.corrections(record):
             if fact.status is Status.RETRACTED:
                 return Notice(record.ref, _WORDING[Refusal.RETRACTED])
-            return Notice(record.ref, "was corrected", gate.passed(fact))
+            what = _WORDING[Refusal.OUTSIDE_VALID_TIME] if gate.has_ended(fact) else "was corrected"
+            return Notice(record.ref, what, outdated.current_fact(gate, fact))
     if refusal in (None, Refusal.CONTENT_MISSING):  # pruning takes nothing back
         return None
     if record.kind is Kind.CARD and refusal is Refusal.SUPERSEDED:
         still_true = any(gate.refusal(fact) is None for _, fact in gate.parents(record))
         if still_true:  # it only left the card
             return None
-    successor = gate.passed(head) if head and not same else None
+    end = record.details.valid_until
+    if refusal is Refusal.OUTSIDE_VALID_TIME and end and end <= record.written:
+        return None  # This version can only have been shown as past.
+    successor = outdated.current_fact(gate, head) if head else None
+    if successor and successor.basis == record.basis:
+        successor = None
     return Notice(record.ref, _WORDING.get(refusal, "was withdrawn") if refusal else "", successor)

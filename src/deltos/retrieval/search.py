@@ -7,9 +7,11 @@ from functools import cache
 from ..model.errors import UnknownRef
 from ..model.results import Item, Recalled, SearchStatus
 from ..store.gate import Gate, Served
-from ..store.index_reader import NO_FILTERS, Filters, IndexEntry
+from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader
+from ..text.quoting import shorten
 from ..text.sentences import Trait
 from ..text.terms import FILLER, terms_of
+from . import outdated
 from .dense import DenseRetriever
 from .items import EXCERPT_CHARS, excerpt, present
 from .prompt import read_prompt
@@ -102,6 +104,8 @@ def _filler() -> frozenset[str]:
 _LEAST_COSINE = 0.15
 #: Facts that are found by their cues alone follow this many results.
 _CUED_PLACE = 3
+#: A listing counts this far past its page, so that its cost does not grow with the store.
+_COUNTED_AHEAD = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +136,12 @@ def recall(
     )
     matched = matched or not ranking.embedding
     hits = serve(gate, ranking, ranking.scored if matched else [], limit)
-    items = [to_item(gate, ranking, hit, explain=explain) for hit in hits]
-    items[_CUED_PLACE:_CUED_PLACE] = _by_cues(gate, ranking, {hit.record.id for hit in hits})
+    found = with_changed_facts(ranking, ranking.scored if matched else [], hits)
+    items = [
+        to_item(gate, ranking, hit, explain=explain) if hit else present(gate, record)
+        for record, hit in found
+    ]
+    items[_CUED_PLACE:_CUED_PLACE] = _by_cues(gate, ranking, {record.id for record, _ in found})
     del items[limit:]
     reason = retriever.degraded_reason(gate)
     return Recalled(
@@ -150,6 +158,33 @@ def _by_cues(gate: Gate, ranking: Ranking, found: set[int]) -> list[Item]:
     cued = [m.entry.entry for m in matches if m.entry.cues and m.entry.entry not in found]
     served = gate.serve(cued[:MAX_STATEMENTS])
     return [present(gate, served[entry]) for entry in cued if entry in served]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A page of the records that pass some filters, the newest first."""
+
+    items: list[Item]
+    total: int
+    #: Whether counting stopped at `total`, so that there may be more.
+    is_capped: bool
+
+
+def listing(gate: Gate, filters: Filters, offset: int, limit: int) -> Listing:
+    """List what passes `filters` without ranking or merging it, and count it."""
+    reach = offset + limit + _COUNTED_AHEAD
+    entries = IndexReader(gate, filters).newest(reach)
+    passed = gate.serve(entry for entry, is_doubtful in entries if is_doubtful)
+    ids = [entry for entry, is_doubtful in entries if not is_doubtful or entry in passed]
+    served = gate.serve(page := ids[offset : offset + limit])
+    items = [present(gate, served[entry]) for entry in page if entry in served]
+    items = [
+        replace(item, excerpt=shorten(item.text, EXCERPT_CHARS))
+        if len(item.text) > EXCERPT_CHARS
+        else item
+        for item in items
+    ]
+    return Listing(items, len(ids), len(entries) == reach)
 
 
 def search_status(items: Sequence[object], degraded_reason: str | None) -> SearchStatus:
@@ -187,6 +222,16 @@ def serve(
                 hits.append(Hit(by_id[chosen.id], served[chosen.id], len(group.entries), score))
     topics = ranking.query.topics
     return [hits[i] for i in newest_first([hit.scored.entry for hit in hits], topics)]
+
+
+def with_changed_facts(
+    ranking: Ranking, scored: Sequence[Scored], hits: Sequence[Hit]
+) -> list[tuple[Served, Hit | None]]:
+    """Add the past or present facts that `outdated.arrange` calls for. These have no hit."""
+    by_id = {hit.record.id: hit for hit in hits}
+    candidates, results = [each.entry for each in scored], [hit.record for hit in hits]
+    arranged = outdated.arrange(ranking.query, ranking.index, candidates, results)
+    return [(record, by_id.get(record.id)) for record in arranged]
 
 
 def to_item(gate: Gate, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:

@@ -40,6 +40,8 @@ from .validation import check_draft, check_reach, sanitised
 
 _CONTENT = [field.name for field in fields(Content)]
 _content_of = attrgetter(*_CONTENT)
+#: What a version asserts, to whom, and until when.
+_claim = attrgetter("basis", "audience", "details.valid_until")
 
 
 @dataclass(frozen=True, slots=True)
@@ -370,11 +372,7 @@ class Changeset(StateWriter):
             self._cascade.replace(replacement)
             # Promoting a fact or moving a card line takes nothing back. Left out of the
             # ledger, the earlier version is still good if an older backup is restored.
-            harmless = (old.basis, old.audience, Status.ACTIVE) == (
-                new.basis,
-                new.audience,
-                new.status,
-            )
+            harmless = new.status is Status.ACTIVE and _claim(old) == _claim(new)
             if not harmless:
                 self._corrections.append(replacement)
                 self._corrections += self._silently_replaced(old)

@@ -166,6 +166,17 @@ class Gate:
         """Return `record` if it may be served now."""
         return None if self.refusal(record) else Served(record)
 
+    def has_ended(self, record: Record) -> bool:
+        """Say whether `record` is a fact that held, and stopped being true."""
+        end = record.details.valid_until
+        is_fact = record.kind is Kind.FACT and record.status is Status.ACTIVE
+        return is_fact and end is not None and end <= self.now
+
+    def as_past(self, record: Record) -> Served | None:
+        """Return `record` if it is an ended fact, for a reader who is told when it held."""
+        is_past = self.has_ended(record) and self.refusal(record, any_time=True) is None
+        return Served(record) if is_past else None
+
     def for_review(self, record: Record) -> Served:
         """Pass a version of any status or age, for a reader who is told which it has."""
         if not self.sees(record) or record.state is VersionState.FORGOTTEN:
@@ -312,9 +323,9 @@ class Gate:
         return self._visible(found)
 
     def corrections(self, message: Record) -> list[Record]:
-        """Return the latest version of each corrected or retracted fact from `message`.
+        """Return the latest version of each fact from `message` that no longer holds as it was.
 
-        Such a message is served only together with these.
+        It has ended, or was corrected or retracted. The message is served only together with it.
         """
         found = {}
         for fact in rows.children(self._db, [message.version]):
@@ -324,7 +335,7 @@ class Gate:
             sources = {link.ref.version for link in rows.parents(self._db, latest)}
             corrected = latest.basis != fact.basis and message.version not in sources
             rejected = fact.status is Status.ACTIVE and latest.status is Status.RETRACTED
-            if corrected or rejected:
+            if corrected or rejected or self.has_ended(latest):
                 found[latest.id] = self._redacted(latest)
         return list(found.values())
 

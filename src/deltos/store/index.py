@@ -14,7 +14,7 @@ from ..text.dates import find_period
 from ..text.folding import normalise
 from ..text.sentences import Trait, stated_and_asked, traits
 from ..text.terms import terms, terms_of_each, words
-from . import meta, rows
+from . import meta, outdated, rows
 from .rows import LIST, as_list
 
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
@@ -92,6 +92,7 @@ class Indexer:
 
     def flush(self) -> None:
         records = list(self._new.values())
+        changed: list[Record] = []
         if self._touched:
             touched = as_list(self._touched)
             found = self._db.execute(f"SELECT id FROM entries WHERE id IN {LIST}", (touched,))
@@ -101,6 +102,7 @@ class Indexer:
             self._remove(indexed - wanted.keys())
             records += [record for i, record in wanted.items() if i not in indexed]
         self._insert([record for record in records if _wanted(record)])
+        outdated.reindex(self._db, [*self._new.values(), *changed], self._touched)
         self._new.clear()
         self._touched.clear()
 
@@ -288,6 +290,7 @@ def rebuild(db: Connection, *, keep_vectors: bool = False) -> None:
         db.execute(definition)
     for table in ("entries", "speakers", "vocabulary", "statements", "statement_vectors"):
         db.execute(f"DELETE FROM {table}")
+    db.execute("DELETE FROM outdated_terms")
     if keep_vectors:  # Their sketches name spaces by id.
         db.execute("UPDATE spaces SET entries = 0, length = 0")
         meta.put(db, "generation", random_id())

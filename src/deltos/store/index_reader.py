@@ -199,6 +199,30 @@ class IndexReader:
         found = self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
         return max(found, key=lambda entry: (entry.at, entry.id)).session if found else None
 
+    def newest(self, limit: int) -> list[tuple[int, bool]]:
+        """Return the `limit` entries that were said last, each with whether the gate may refuse it.
+
+        Card lines are left out unless they are asked for, since each repeats a fact.
+        """
+        kinds = self.filters.kinds
+        select = "SELECT e.at, e.id, v.derived OR coalesce(instr(v.details, '\"valid_'), 0)"
+        order = f"ORDER BY e.at DESC, e.id DESC LIMIT {limit:d}"
+        if kinds and Kind.MESSAGE not in kinds:  # Reading by time would wade through messages.
+            query = f"""{select} FROM versions v INDEXED BY versions_by_kind CROSS JOIN entries e
+                        WHERE v.kind <> 'message' AND v.kind IN {LIST} AND v.standing = 0
+                          AND v.status = 'active' AND e.id = v.id AND {self._where} {order}"""
+            found = self._db.execute(query, (as_list(kinds), *self._values)).fetchall()
+        else:
+            query = f"""{select} FROM entries e INDEXED BY entries_by_time CROSS JOIN versions v
+                        WHERE e.space = ? AND (e.kind <> 'card' OR ?) AND v.id = e.id
+                          AND {self._where} {order}"""
+            found = [
+                row
+                for space in self.spaces
+                for row in self._db.execute(query, (space, Kind.CARD in kinds, *self._values))
+            ]
+        return [(entry, bool(doubt)) for _, entry, doubt in sorted(found, reverse=True)[:limit]]
+
     def messages_of(self, session: str) -> list[IndexEntry]:
         query = f"SELECT {_COLUMNS} FROM entries e WHERE session = ? AND position >= 0"
         return list(starmap(IndexEntry, self._db.execute(f"{query} ORDER BY position", (session,))))

@@ -1,6 +1,7 @@
 """Undoing a changeset, by writing another."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from ..model.errors import Conflict
 from ..model.events import Verb
@@ -14,6 +15,8 @@ from .journal import Entity, EntityChange, JournalEntry
 
 #: Changesets with this action are undone by removing their records, not by marking them.
 IMPORT = "import"
+
+_state = attrgetter("basis", "status", "audience", "details.valid_until", "details.successor")
 
 
 def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
@@ -63,11 +66,7 @@ def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
     written = []
     for name, versions in by_record.items():
         head, last = rows.head(change._db, *name), versions[-1]
-        if head is None or (head.basis, head.status, head.audience) != (
-            last.basis,
-            last.status,
-            last.audience,
-        ):
+        if head is None or _state(head) != _state(last):
             raise Conflict(
                 f"{last.ref.short} has changed since changeset {entry.id}; undo the later change "
                 f"first (`deltos history {last.ref.short}`)"

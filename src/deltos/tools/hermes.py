@@ -63,14 +63,13 @@ def error_json(failure: ToolFailure) -> str:
 class SearchArgs(shared.SearchScope):
     """The arguments of `memory_search`."""
 
-    query: str | None = Field(None, description="What to look for")
+    query: str | None = Field(None, description="Leave out to list and count a period or kind")
     peer: str | None = Field(None, description="Only by or about this person")
     kind: Literal["message", "fact", "summary", "document", "lesson"] | None = None
     around: str | None = Field(None, description="A ref: scroll the conversation around it")
     before: int = Field(3, ge=0, le=200, description="Messages before it")
     after: int = Field(3, ge=0, le=200, description="Messages after it")
     read: str | None = Field(None, description="A ref: read its whole text, from `offset`")
-    offset: int = Field(0, ge=0)
 
 
 def search(ctx: RequestContext, params: SearchArgs) -> Answer:
@@ -82,12 +81,11 @@ def search(ctx: RequestContext, params: SearchArgs) -> Answer:
         return page
     if params.around:
         return _scroll(ctx, params)
-    if not params.query:
-        raise InvalidInput("give a `query`, or a ref in `around` or `read`")
     kinds = [Kind(params.kind)] if params.kind else []
-    found = shared.search(ctx, params, params.peer, query=params.query, kind=kinds)
-    result: Answer = {"status": found.status, "results": [_result(item) for item in found.items]}
-    return result | ({"reason": found.reason} if found.reason else {})
+    results, notes = shared.search(
+        ctx, params, _result, query=params.query, about=params.peer, kind=kinds
+    )
+    return {**notes, "results": results}
 
 
 class ContextArgs(Params):
@@ -195,18 +193,23 @@ class ConcludeArgs(shared.FactFields):
     content: str | None = Field(None, description="One self-contained statement")
     kind: str = Field("note", description="note, preference, identity, relation or lesson")
     source: str = "manual"
-    replaces: str | None = Field(None, description="The ref of a fact that this corrects")
+    replaces: str | None = Field(None, description="The ref of a fact that was wrong")
     retracts: str | None = Field(None, description="The ref of an untrue fact; no content needed")
     trace: str | None = Field(None, description="For a lesson: what was tried")
     feedback: str | None = Field(None, description="For a lesson: how it went")
 
 
 def conclude(ctx: RequestContext, params: ConcludeArgs) -> Answer:
-    """Save a lasting fact that the person stated, correct or retract one, or save a lesson."""
+    """Save a lasting fact that the person stated; end, correct or retract one; or save a lesson."""
     from ..operations import facts, records
 
     if params.retracts:
         return {"retracted": facts.retract(ctx, ref=params.retracts).replaces.short}
+    if ended := shared.end_fact(ctx, params, params.content):
+        if (then := ended.successor) is None:
+            return {"ended": ended.replaces.short}
+        waits = shared.note_saved(ctx, then.ref, Status(then.status))
+        return {"fact": then} | (waits or {"ended": ended.replaces.short})
     if not params.content:
         raise InvalidInput("content: say what to save")
     if params.trace or params.feedback or params.kind == "lesson":

@@ -3,33 +3,39 @@
 Hermes asks for the schemas on every start, so an operation is imported when it is first called.
 """
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from ..model.errors import InvalidInput
 from ..model.people import OWNER
-from ..model.records import Status
+from ..model.records import Kind, Status
 from ..model.refs import Ref
-from ..model.results import Recalled
-from ..operations.base import Cues, Params, RequestContext, Timestamp
-from .base import Answer, page_of
+from ..model.results import Item, SearchStatus
+from ..operations.base import Cues, Params, RequestContext, Timestamp, to_json
+from .base import MAX_RESULT_CHARS, Answer, page_of
 
 if TYPE_CHECKING:
+    from ..operations.facts import Ended
     from ..operations.records import Reading
 
 MAX_RESULTS = 200
+#: A page is cut here and not by `bounded`, so that the offset of the next one is right.
+_RESULTS_CHARS = MAX_RESULT_CHARS - 800
 
 
 class SearchScope(Params):
-    """The period that a search covers, and how many results it gives."""
+    """The period that a search covers, and which of its results it gives."""
 
     since: Timestamp | None = Field(None, description="ISO date")
     until: Timestamp | None = Field(None, description="ISO date, exclusive")
     limit: int = Field(10, ge=1)
+    offset: int = Field(0, ge=0)
 
 
 class FactFields(Params):
@@ -37,6 +43,8 @@ class FactFields(Params):
 
     peer: str | None = Field(None, description="Whom it is about; leave out for the speaker")
     valid_until: Timestamp | None = Field(None, description="ISO date on which it stops being true")
+    ends: str | None = Field(None, description="The ref of a fact that was true and no longer is")
+    ended_on: Timestamp | None = Field(None, description="ISO date, if not today")
     applies_to: Cues = Field(
         [],
         description="8 to 15 words for the requests that it should change, in the person's "
@@ -53,21 +61,60 @@ class ForgetRequest(Params):
     apply: bool = Field(False, description="false previews")
 
 
-def search(ctx: RequestContext, scope: SearchScope, about: str | None, **more: Any) -> Recalled:
-    """Run `recall`, and note what it showed. A search that could not run raises."""
+def search(
+    ctx: RequestContext,
+    scope: SearchScope,
+    shape: Callable[[Item], Answer],
+    *,
+    query: str | None,
+    about: str | None,
+    kind: list[Kind],
+) -> tuple[list[Answer], Answer]:
+    """Search, or list if there is no query. Return a page of shaped items, and what to say of it.
+
+    A search that could not run raises.
+    """
     from ..operations import recall
 
-    found = recall.recall(
-        ctx,
-        about=resolve_person(ctx, about),
-        since=scope.since,
-        until=scope.until,
-        limit=min(scope.limit, MAX_RESULTS),
-        **more,
-    )
-    recall.require_search_ran(ctx, found)
-    note_shown(ctx, ((item.ref, item.correction) for item in found.items))
-    return found
+    limit, offset = min(scope.limit, MAX_RESULTS), scope.offset
+    filters = {"about": resolve_person(ctx, about), "since": scope.since, "until": scope.until}
+    if query:
+        limit = min(offset + limit, MAX_RESULTS)
+        found = recall.recall(ctx, query=query, kind=kind, limit=limit, **filters)
+        recall.require_search_ran(ctx, found)
+        items, total = found.items[offset:], len(found.items)
+        notes = without_none({"status": found.status, "reason": found.reason})
+    elif kind or scope.since or scope.until:
+        listed = recall.listing(ctx, kind=kind, offset=offset, limit=limit, **filters)
+        items, total = listed.items, listed.total
+        notes = {"status": SearchStatus.OK if total else SearchStatus.EMPTY}
+        notes["total_at_least" if listed.is_capped else "total"] = total
+    else:
+        raise InvalidInput("give a `query`, or list by `since`, `until` or `kind`")
+    shaped = [shape(item) for item in items]
+    sizes = accumulate(len(json.dumps(to_json(each), ensure_ascii=False)) + 2 for each in shaped)
+    count = max(sum(size <= _RESULTS_CHARS for size in sizes), min(1, len(shaped)))
+    note_shown(ctx, ((item.ref, item.correction) for item in items[:count]))
+    if offset + count < total:
+        notes["more"] = f"ask again with offset {offset + count}"
+    return shaped[:count], notes
+
+
+def end_fact(ctx: RequestContext, params: FactFields, content: str | None) -> "Ended | None":
+    """End the fact that `params.ends` names, if it does. A message cannot end: it was said."""
+    from ..operations import facts, records
+
+    if not params.ends:
+        if params.ended_on:
+            raise InvalidInput("ended_on: also give the ref of the fact that ended, in `ends`")
+        return None
+    ref = params.ends.strip("[] ")
+    if content and records.read(ctx, ref=ref).kind == "message":
+        return None
+    if content and params.valid_until:
+        raise InvalidInput("valid_until: with `ends`, give the day of the change as `ended_on`")
+    on = params.ended_on or params.valid_until
+    return facts.end(ctx, ref=ref, on=on, then=content, applies_to=params.applies_to)
 
 
 def read_page(

@@ -165,3 +165,18 @@ def test_an_undone_turn_is_undone_everywhere(laptop, desk, meet):
     chat.provider.on_session_switch(chat.session, rewound=True)
     meet(laptop, desk)
     assert desk.recall("venue") == []
+
+
+def test_two_machines_that_end_one_fact_differently_converge(laptop, desk, meet):
+    paris = laptop.memory.remember("Lives in Paris")
+    meet(laptop, desk)
+    laptop.memory.end(paris.ref, on="2021-06-01", then="Lives in Lisbon")
+    desk.memory.end(paris.ref, on="2022-02-01", then="Lives in Porto")
+    meet(laptop, desk)
+
+    assert laptop.served() == desk.served()
+    for each in (laptop, desk):
+        [then] = each.memory.recall("Was I in Paris in 2020?").items
+        assert then.correction == "no longer true: held until 2022-02-01"
+        assert each.recall("Paris") == ["Lives in Porto"]
+        assert len(each.run("sync rivals")) == 1

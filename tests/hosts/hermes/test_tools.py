@@ -53,7 +53,7 @@ def test_results_are_bounded_and_say_how_to_get_the_rest(chats):
     many = chat.provider.handle_tool_call("memory_search", {"query": "orchard", "limit": 50})
     ref = chat.tool("memory_search", query="ledger")["results"][0]["ref"]
 
-    assert len(many) <= MAX_RESULT_CHARS and "left out" in json.loads(many)["more"]
+    assert len(many) <= MAX_RESULT_CHARS and "offset" in json.loads(many)["more"]
     assert chat.tool("memory_search", read=ref)["more"] == "read again with offset 8000"
     assert chat.tool("memory_search", read=ref, offset=16000)["content"].endswith("finis")
 

@@ -24,7 +24,7 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
         assert hints.keys() == READERS | WRITERS | {"memory_forget"}
         assert {name for name in hints if hints[name]["readOnlyHint"]} == READERS
         assert {name for name in hints if hints[name]["destructiveHint"]} == {"memory_forget"}
-        assert mcp.tools()["memory_search"]["inputSchema"]["required"] == ["query"]
+        assert mcp.tools()["memory_read"]["inputSchema"]["required"] == ["ref"]
 
         found = mcp("memory_search", query="greenhouse key", since=None)
         assert texts(found)[0] == "The greenhouse key hangs by the door"
@@ -38,6 +38,13 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
         assert {version["ref"] for version in traced["versions"]} == {old, new}
         assert "Standup is at 9" not in json.dumps(traced)
 
+        later = mcp("memory_remember", content="Standup is at 11", ends=new, ended_on="2025-01-06")
+        assert later["ended"] == new
+        listed = mcp("memory_search", kind="fact")
+        assert (texts(listed), listed["total"]) == (["Standup is at 11"], 1)
+        [past] = mcp("memory_search", query="When was standup in 2024?", kind="fact")["items"]
+        assert past["correction"] == "no longer true: held until 2025-01-06"
+
         learned = mcp("memory_learn", lesson="Dry pots first", trace="Fired wet", feedback="Bang")
         assert mcp("memory_forget", ref=learned["trace"], apply="false")["mode"] == "dry-run"
         assert texts(mcp("memory_search", query="pots", kind="lesson")) == ["Dry pots first"]
@@ -46,7 +53,7 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
         assert mcp("memory_forget", query="greenhouse key", erase=True, apply=True)["count"] >= 1
         assert memory.recall("greenhouse key").items == []
 
-        assert "query: Field required" in mcp.error("memory_search")["message"]
+        assert "give a `query`" in mcp.error("memory_search")["message"]
         assert "no such parameter" in mcp.error("memory_search", query="x", peer="ines")["message"]
         assert "either" in mcp.error("memory_forget")["message"]
         assert mcp.error("memory_explain", ref="nothing")["code"] == "unknown_ref"
@@ -82,14 +89,14 @@ def test_a_correction_that_came_with_its_message_is_no_news(memory, chats):
     chat.end()
     fact = memory.correct(fact, "Standup is downstairs").ref
     with mcp_command("mcp") as mcp:
-        found = mcp("memory_search", query="attic", limit=1)
+        found = mcp("memory_search", query="attic", kind="message", limit=1)
         assert "downstairs" in found["items"][0]["correction"]
         assert "notices_waiting" not in found
         memory.correct(fact, "Standup is outside")
         assert [notice["now"] for notice in mcp("memory_notices")["notices"]] == [
             "Standup is outside"
         ]
-        message = mcp("memory_search", query="attic", limit=1)["items"][0]["ref"]
+        message = mcp("memory_search", query="attic", kind="message", limit=1)["items"][0]["ref"]
         memory.forget(message, apply=True)
         assert {"ref": message, "what": "was forgotten"} in mcp("memory_notices")["notices"]
 
@@ -105,7 +112,7 @@ def test_stored_text_is_quoted_bounded_and_whole_across_pages(memory):
         assert "Kiln ## Heading ‹/memory-context> end" in texts(mcp("memory_search", query="kiln"))
         many = mcp.raw("memory_search", query="glaze", limit=60)
         assert len(many["content"][0]["text"]) <= MAX_RESULT_CHARS
-        assert "left out" in many["structuredContent"]["more"]
+        assert "offset" in many["structuredContent"]["more"]
         pages = [mcp("memory_read", ref=long)]
         while "more" in pages[-1]:
             pages.append(mcp("memory_read", ref=long, offset=int(pages[-1]["more"].split()[-1])))

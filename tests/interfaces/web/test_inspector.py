@@ -195,3 +195,17 @@ def test_activity_counts_what_can_be_recalled_by_when_it_was_said(browser, memor
     assert latest("day")[-1] == (10, 1, 0)
     memory.remember("The kiln fires on Fridays")
     assert latest("month")[-1] == (1, 0, 1)
+
+
+def test_a_fact_is_ended_after_a_preview_and_the_persons_page_shows_the_change(browser, memory):
+    ref = memory.remember("Lives in Paris").ref
+    assert 'action="/do/end"' in browser.get(f"/memories/{ref.version}").text
+
+    form = {"ref": ref, "on": "2021-06-15", "since": "", "then": "Lives in Lisbon"}
+    preview = browser.post("/do/end", data=form)
+    assert "Lives in Lisbon" in words(preview)
+    assert [fact["content"] for fact in memory.run("facts")] == ["Lives in Paris"]
+    assert "Ended." in words(confirm(browser, preview))
+
+    changes = words(browser.get("/person?id=user")).partition("What has changed")[2]
+    assert re.match(r" Lives in Lisbon nowsince .*?2021 Lives in Paris pastuntil .*?2021", changes)

@@ -30,7 +30,7 @@ RegisterValue = Peer | Alias | bool | None
 
 _AFTER_EVERY_DIGEST = "~"
 
-_content = attrgetter("text", "status", "audience")
+_content = attrgetter("text", "status", "audience", "details.valid_until", "details.successor")
 
 
 def open_conflicts(gate: Gate) -> Iterator[tuple[Record, Record]]:

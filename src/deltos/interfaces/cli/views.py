@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ...features.importers.report import CombinedReport, ImportReport
     from ...hosts.hermes.commands import Schedule
     from ...operations.admin import SettingValues, Verified
-    from ...operations.facts import Card, Revised
+    from ...operations.facts import Card, Ended, Revised
     from ...operations.files import Exported
     from ...operations.forgetting import Affected, Forgotten
     from ...operations.health import Diagnosis, StatusReport
@@ -238,6 +238,19 @@ def _revised(result: Revised) -> None:
                 ("text", result.text),
             ),
             *(("status", result.status), ("audience", result.audience)),
+            ("no longer served", " ".join(ref.short for ref in result.stopped)),
+            ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
+        ]
+    )
+
+
+def _ended(result: Ended) -> None:
+    then = result.successor
+    pairs(
+        [
+            *(("ref", result.ref.short), ("text", result.text)),
+            *(("held from", result.valid_from), ("held until", result.valid_until)),
+            ("followed by", then and f"{then.content} [{then.ref.short}]"),
             ("no longer served", " ".join(ref.short for ref in result.stopped)),
             ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
         ]
@@ -655,6 +668,7 @@ VIEWS: dict[str, View | str] = {
     "recall": _recalled,
     "reflection-maintenance": _packet,
     "reject": _decided,
+    "end": _ended,
     "retract": _revised,
     "schedule": _schedule,
     "schedule *": _schedule,

@@ -49,7 +49,7 @@ _REVIEWING = ("pending", "approve", "reject")
 SERVED = (
     *SEARCHING,
     *("read", "validate", "explain", "around", "facts", "card show", "sessions", "messages"),
-    *("fact add", "put", "learn", "correct", "retract", "share", "card set", "forget"),
+    *("fact add", "put", "learn", "correct", "end", "retract", "share", "card set", "forget"),
     *("peers", "peer add", "history", "undo", "changes"),
     *("session context", "session record", "session rewind", "session compact", "session end"),
     *_REVIEWING,

@@ -69,6 +69,7 @@ def _preview_link(
 
 ACTIONS = (
     FormAction("correct", facts.correct, _preview_revision),
+    FormAction("end", facts.end, _preview_revision),
     FormAction("retract", facts.retract, _preview_revision),
     FormAction("share", facts.share, _preview_revision),
     FormAction("forget", forgetting.forget, _preview_dry_run, {"erase": False}),
