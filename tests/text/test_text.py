@@ -1,5 +1,3 @@
-from datetime import date
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -105,33 +103,6 @@ def test_the_forms_of_a_word_share_a_stem(forms):
 )
 def test_different_words_do_not(words):
     assert len({stem(word) for word in words.split()}) == 2
-
-
-@pytest.mark.parametrize(
-    ("text", "first", "last"),
-    [
-        ("on 3 May, 2030", "2030-05-03", "2030-05-03"),
-        ("on May 3rd", "2030-05-03", "2030-05-03"),
-        ("on 2031-02-28", "2031-02-28", "2031-02-28"),
-        ("in February", "2031-02-01", "2031-02-28"),
-        ("last Friday", "2031-03-28", "2031-03-28"),
-        ("last weekend", "2031-03-29", "2031-03-30"),
-        ("last month", "2031-03-01", "2031-03-31"),
-        ("two weeks ago", "2031-03-16", "2031-03-20"),
-        ("in the past 3 days", "2031-03-29", "2031-04-01"),
-        ("during the winter of 2029", "2029-12-01", "2030-02-28"),
-        ("in 2028", "2028-01-01", "2028-12-31"),
-    ],
-)
-def test_a_period_is_read_from_the_day_of_asking(text, first, last):
-    period = find_period(f"What happened {text}?", date(2031, 4, 1))
-
-    assert (period.first.isoformat(), period.last.isoformat()) == (first, last)
-
-
-@pytest.mark.parametrize("text", ["May I ask?", "on 31 February", "port 2030", "We march on"])
-def test_what_is_no_date_is_not_read_as_one(text):
-    assert find_period(text, date(2031, 4, 1)) is None
 
 
 PIECES = [

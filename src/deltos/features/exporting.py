@@ -175,7 +175,7 @@ def as_markdown(gate: Gate, share: PersonShare | None) -> Iterator[str]:
         return (r for r in gate.scan(selection) if share is None or share.holds(r))
 
     whose = f" of {_name(gate, share.person)}" if share else ""
-    yield f"# Memory{whose}\n\nExported from Deltos on {gate.now:%Y-%m-%d}. Times are in UTC.\n"
+    yield f"# Memory{whose}\n\nExported from Deltos on {gate.today}. Times are in {gate.zone}.\n"
     about: dict[str, list[Record]] = defaultdict(list)
     for record in served(Selection(kinds=[Kind.CARD, Kind.FACT])):
         about[gate.people.person(record.subject or record.author)].append(record)
@@ -192,7 +192,7 @@ def as_markdown(gate: Gate, share: PersonShare | None) -> Iterator[str]:
             if not share or share.is_private(session.audience)
             else None
         )
-        heading = f"\n## {session.created_at:%Y-%m-%d}: {_inline(title or session.id)}\n"
+        heading = f"\n## {gate.day_of(session.created_at)}: {_inline(title or session.id)}\n"
         for number, record in enumerate(said):
             yield "" if number else heading
             yield from _quoted(gate, record)
@@ -204,7 +204,7 @@ def _person(gate: Gate, person: str, records: list[Record]) -> Iterator[str]:
     yield from _section("Card", (_inline(line.text) for line in card))
     facts = (record for record in records if record.kind is Kind.FACT)
     yield from _section(
-        "Facts", (f"{_inline(f.text)} ({f.at:%Y-%m-%d}{_for_whom(gate, f)})" for f in facts)
+        "Facts", (f"{_inline(f.text)} ({gate.day_of(f.at)}{_for_whom(gate, f)})" for f in facts)
     )
 
 
@@ -223,7 +223,7 @@ def _section(title: str, items: Iterable[str]) -> Iterator[str]:
 
 def _quoted(gate: Gate, record: Record) -> Iterator[str]:
     who = "Summary" if record.kind is Kind.SUMMARY else _name(gate, record.author)
-    yield f"\n**{who}**, {record.at:%Y-%m-%d %H:%M}\n\n"
+    yield f"\n**{who}**, {gate.local(record.at):%Y-%m-%d %H:%M}\n\n"
     for line in record.text.splitlines():
         yield f"> {_inline(line)}".rstrip() + "\n"
     for fact in gate.corrections(record) if record.kind is Kind.MESSAGE else ():

@@ -1,13 +1,13 @@
 """Administering a store: creating, indexing, backing up and verifying it; settings and tokens."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..model.errors import AuthorityMismatch, BadSettings, LedgerTampered, MissingExtra
+from ..model.errors import AuthorityMismatch, BadSettings, DeltosError, LedgerTampered, MissingExtra
 from ..model.people import OPERATOR
 from ..model.settings import Settings, without_password
 from ..retrieval import embedding_models
@@ -159,6 +159,7 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
     if params.rebuild:
         with store.write(ctx.change_meta("index")) as change:
             integrity.rebuild_index(change)
+    ctx.engine.finish_dating()
     retriever = ctx.engine.retriever()
     if not isinstance(retriever, ModelRetriever):
         if settings.semantic == "off":
@@ -211,6 +212,9 @@ def config(ctx: RequestContext, params: ConfigParams) -> SettingValues:
         settings = settings_file.update(path, {key: settings_file.from_text(key, params.value)})
     else:
         settings = ctx.settings
+    if key == "timezone" and (params.unset or params.value is not None) and path.exists():
+        with suppress(DeltosError):  # The setting is saved, and the store's next use follows it.
+            ctx.engine.finish_dating(adopt=True)
     values = settings.model_dump(mode="json", include={key} if key else None)
     for name in ("postgres_url", "embedding_url"):
         if values.get(name):

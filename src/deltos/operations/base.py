@@ -3,13 +3,22 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from copy import copy
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from datetime import UTC, datetime, tzinfo
 from enum import Enum, auto
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
 from pydantic_core import to_jsonable_python
 
 from ..memory.facts import clean_cues
@@ -44,10 +53,10 @@ class Positional:
     also_flag: bool = False
 
 
-def _timestamp(value: datetime) -> datetime:
+def _timestamp(value: datetime, info: ValidationInfo) -> datetime:
     if not 1900 <= value.year < 9000:
         raise ValueError("the year must be between 1900 and 8999")
-    return time.aware(value)
+    return time.aware(value, (info.context or {}).get("zone", UTC))
 
 
 def _name(value: str) -> str:
@@ -57,7 +66,7 @@ def _name(value: str) -> str:
         raise ValueError(str(error)) from error
 
 
-#: A time, in UTC unless it names a zone.
+#: An instant. A time without an offset is in the zone that `parse` is given.
 Timestamp = Annotated[datetime, AfterValidator(_timestamp)]
 #: The id of a peer, session, workspace or record.
 Name = Annotated[str, AfterValidator(_name)]
@@ -212,12 +221,13 @@ class Operation(Generic[P, R]):
     def __call__(self, ctx: RequestContext, /, **arguments: object) -> R:
         return self.invoke(ctx, arguments)
 
-    def invoke(self, ctx: RequestContext, arguments: Mapping[str, object]) -> R:
+    def invoke(self, ctx: RequestContext, arguments: Mapping[str, object], zone: tzinfo = UTC) -> R:
+        """Check and run. A door for people or models gives the user's `zone`; programs get UTC."""
         if not (self.for_viewers or ctx.viewer == OPERATOR):
             raise Forbidden(f"only the operator can run `{self.name}`")
         if ctx.read_only and self.effect is not Effect.READS:
             raise Forbidden("this access is read-only")
-        params = parse(self.params, arguments)
+        params = parse(self.params, arguments, zone)
         if isinstance(params, ReadsFiles):
             result = self._run_on_files(ctx, params, params.encoding)
         else:
@@ -255,9 +265,10 @@ def operation(
     return declare
 
 
-def parse(params: type[P], arguments: Mapping[str, object]) -> P:
+def parse(params: type[P], arguments: Mapping[str, object], zone: tzinfo = UTC) -> P:
+    """Validate `arguments`, reading times without an offset in `zone`."""
     try:
-        return params.model_validate(arguments)
+        return params.model_validate(arguments, context={"zone": zone})
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].removeprefix("Value error, ")
@@ -270,6 +281,40 @@ def to_json(result: object, warnings: Sequence[str] = ()) -> Any:
     """Return a result as plain lists, dictionaries, strings and numbers, with any `warnings`."""
     plain = to_jsonable_python(result, fallback=str)
     return {**plain, "warnings": list(warnings)} if warnings else plain
+
+
+class UtcStamp(str):
+    """A time in UTC as hermes-local-memory's JSON has it: in seconds, and without an offset."""
+
+    __slots__ = ()
+
+    def in_zone(self, zone: tzinfo) -> str:
+        """Return the same time as a clock in `zone` shows it."""
+        return f"{time.aware(datetime.fromisoformat(self)).astimezone(zone):%Y-%m-%d %H:%M:%S}"
+
+
+def in_zone(value: Any, zone: tzinfo, *, stamps: bool = False) -> Any:
+    """Return a copy of a result with its times in `zone`. They stay the same instants.
+
+    A `UtcStamp` has no offset to say so, and is converted only for display, with `stamps`.
+    """
+    if zone is UTC:
+        return value
+    if isinstance(value, datetime):
+        return value.astimezone(zone)
+    if isinstance(value, UtcStamp):
+        return value.in_zone(zone) if stamps else value
+    if type(value) in (list, tuple):
+        return type(value)(in_zone(item, zone, stamps=stamps) for item in value)
+    if type(value) is dict:
+        return {key: in_zone(item, zone, stamps=stamps) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=in_zone(dict(value), zone, stamps=stamps))
+    if is_dataclass(value) and not isinstance(value, type):
+        value = copy(value)
+        for name in (each.name for each in fields(value)):
+            object.__setattr__(value, name, in_zone(getattr(value, name), zone, stamps=stamps))
+    return value
 
 
 # On whose behalf a call writes: its subject, its audience, its author, and whether it waits

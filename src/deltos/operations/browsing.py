@@ -5,7 +5,7 @@ not in the table of commands, so their parameters and results are free to change
 """
 
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from itertools import islice, pairwise
 from typing import Annotated, Literal
 
@@ -16,6 +16,7 @@ from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, Se
 from ..model.records import Kind, Status
 from ..model.refs import DEFAULT_WORKSPACE, Ref
 from ..model.results import Item
+from ..model.time import start_of
 from ..retrieval.items import present
 from ..retrieval.outdated import history_of
 from ..store import stats
@@ -42,7 +43,7 @@ class ActivityParams(Params):
 
 @dataclass(frozen=True, slots=True)
 class ActivityPeriod:
-    """What was said from `start` until before `end`, in this machine's time zone."""
+    """What was said from `start` until before `end`, in the user's time zone."""
 
     start: datetime
     end: datetime
@@ -54,16 +55,16 @@ class ActivityPeriod:
 def activity(ctx: RequestContext, params: ActivityParams) -> list[ActivityPeriod]:
     """Count what can be recalled by when it was said, up to now or else to the last thing said."""
     with ctx.read() as gate:
-        boundaries = _boundaries(gate.now, params.by)
+        boundaries = _boundaries(gate.today, params.by, gate.zone)
         if (last_said := stats.latest_entry_time(gate)) and last_said < boundaries[0]:
-            boundaries = _boundaries(last_said, params.by)
+            boundaries = _boundaries(gate.day_of(last_said), params.by, gate.zone)
         counts = stats.entries_by_period(gate, boundaries)
     periods = zip(pairwise(boundaries), counts, strict=True)
     return [ActivityPeriod(start, end, *counted) for (start, end), counted in periods]
 
 
-def _boundaries(last: datetime, unit: PeriodUnit) -> list[datetime]:
-    today, steps = last.astimezone().date(), range(1 - _PERIODS[unit], 2)
+def _boundaries(today: date, unit: PeriodUnit, zone: tzinfo) -> list[datetime]:
+    steps = range(1 - _PERIODS[unit], 2)
     if unit == "month":
         months = (divmod(today.year * 12 + today.month - 1 + step, 12) for step in steps)
         days = [date(year, month + 1, 1) for year, month in months]
@@ -71,7 +72,7 @@ def _boundaries(last: datetime, unit: PeriodUnit) -> list[datetime]:
         days = [today + timedelta(days=-today.weekday(), weeks=step) for step in steps]
     else:
         days = [today + timedelta(days=step) for step in steps]
-    return [datetime(day.year, day.month, day.day).astimezone() for day in days]
+    return [start_of(day, zone).astimezone(zone) for day in days]
 
 
 class WaitingCountParams(Params):

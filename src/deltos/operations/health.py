@@ -15,7 +15,7 @@ from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
 from ..model.records import Kind, Record, Status
 from ..model.release import VERSION
 from ..model.results import Concern, Finding
-from ..model.time import iso
+from ..model.time import iso, unknown_zone
 from ..retrieval import embedding_models
 from ..retrieval.dense import is_installed
 from ..runtime import incidents
@@ -120,6 +120,21 @@ def ledger(ctx: RequestContext) -> Finding:
         "epoch": where.epoch,
     }
     return Finding(facts, concerns)
+
+
+def timezone(ctx: RequestContext) -> Finding:
+    """Report the user's time zone, and any that was named and does not exist."""
+    found = ctx.engine.user_zone
+    places = {"setting": "The setting `timezone`", "host": "The host's `timezone`"}
+    concerns = [
+        Concern(
+            f"{places[source]} is ignored, and days are counted in {found.zone}: "
+            + unknown_zone(name),
+            "deltos config timezone ZONE",
+        )
+        for source, name in found.unknown
+    ]
+    return Finding({"zone": str(found.zone), "source": found.source}, concerns)
 
 
 def semantic(ctx: RequestContext) -> Finding:
@@ -244,6 +259,7 @@ _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"rivals": concurrent_corrections(ctx)},
     lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": ledger(ctx)},
     lambda ctx: {"semantic": semantic(ctx)},
+    lambda ctx: {"timezone": timezone(ctx)},
 )
 
 

@@ -12,11 +12,12 @@ from ..model.records import Record
 from ..model.refs import Ref
 from ..retrieval.items import correction
 from ..store.gate import Gate
+from .base import UtcStamp
 
 
 def stamp(moment: datetime) -> str:
     """Format a time as hermes-local-memory does, in seconds and without a zone."""
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
+    return UtcStamp(f"{moment:%Y-%m-%d %H:%M:%S}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -342,13 +342,13 @@ def answer_question(
         subject = gate.people.require(about or peer or OWNER)
         card = [present(gate, line) for line in gate.card(subject)]
         named = f"{gate.people.person(subject)} ({gate.people.name(subject)})"
-        today = f"{gate.now:%Y-%m-%d}"
+        today = str(gate.today)
 
     def search(query: str) -> list[Item]:
         only = about if asker.viewer.is_operator else None
         found = recall(asker, query=query, about=only, limit=_RECALL_LIMIT)
         if is_unavailable(found):
             raise Unavailable(found.reason)
-        return found.items
+        return [replace(item, at=item.at.astimezone(ctx.engine.zone)) for item in found.items]
 
     return answer_from_memory(model, question, about=named, today=today, card=card, recall=search)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, time, timedelta, tzinfo
 from heapq import nlargest
 from itertools import filterfalse, islice
 from operator import attrgetter
@@ -238,19 +238,22 @@ def _seeds(query: Query, by_words: list[IndexEntry], count: int) -> list[IndexEn
         *islice(questions, max(_QUESTIONS_AS_SEEDS, count - len(telling))),
         *islice(theirs, _BY_AUTHOR),
         *islice((e for e in telling if e.kind != "message"), _BY_KIND),
-        *islice((e for e in telling if query.period and _during(e, query.period)), _BY_PERIOD),
+        *islice(
+            (e for e in telling if query.period and _during(e, query.period, query.zone)),
+            _BY_PERIOD,
+        ),
     ]
 
 
-def _during(entry: IndexEntry, period: Period) -> bool:
-    start, end = _told_between(period)
+def _during(entry: IndexEntry, period: Period, zone: tzinfo) -> bool:
+    start, end = _told_between(period, zone)
     return start <= entry.at <= end
 
 
-def _told_between(period: Period) -> tuple[int, int]:
+def _told_between(period: Period, zone: tzinfo) -> tuple[int, int]:
     """People tell of things afterwards, so the window runs on for some days."""
-    start = datetime.combine(period.first, time.min, UTC)
-    end = datetime.combine(period.last, time.max, UTC)
+    start = datetime.combine(period.first, time.min, zone)
+    end = datetime.combine(period.last, time.max, zone)
     return to_micros(start), to_micros(end) + timedelta(days=4) // timedelta(microseconds=1)
 
 
@@ -258,7 +261,7 @@ def _in_period(query: Query, index: IndexReader, complete: bool) -> list[int]:
     """What the person asked about said in the period asked about, whatever its words."""
     if query.period is None or not index.spaces:
         return []
-    start, end = _told_between(query.period)
+    start, end = _told_between(query.period, query.zone)
     said = index.said_between(start, end, 150)
     ids = [entry.id for entry in said]
     said.sort(

@@ -346,7 +346,7 @@ class _Composer:
 
 
 def _line(gate: Gate, record: Served, text: str, remark: str = "") -> str:
-    return wording.line(record.at, _label(gate, record), text, record.ref.short, remark)
+    return wording.line(gate.local(record.at), _label(gate, record), text, record.ref.short, remark)
 
 
 def _label(gate: Gate, record: Record) -> str:

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from datetime import date
 from heapq import nlargest
 from itertools import pairwise
 
-from ..model.time import DAY
+from ..model.time import from_micros
 from ..store.index_reader import IndexEntry
 from ..text.sentences import Trait
 from .candidates import CandidateSet
@@ -22,7 +21,6 @@ _NOBODY = IndexEntry(0, "", "", None, None, 0, None, None, 0, 0)
 _NOBODY_ASKED = 0.35
 #: Comparing single words by meaning costs most, so it is done in this many candidates.
 _WORDS_COMPARED_IN = 56
-_FIRST_DAY = date(1970, 1, 1).toordinal()
 
 Neighbours = tuple[
     IndexEntry, IndexEntry, IndexEntry, IndexEntry
@@ -203,7 +201,7 @@ class Features:
         period = self._query.period
         assert period is not None
         first, last = period.first.toordinal(), period.last.toordinal()
-        day = _FIRST_DAY + e.at // DAY
+        day = from_micros(e.at).astimezone(self._query.zone).toordinal()
         said = math.exp(-max(0, first - day) / 1.5 - max(0, day - last) / 4)
         if (
             e.first_day is None

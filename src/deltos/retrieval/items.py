@@ -87,14 +87,14 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
 
 def _describe(gate: Gate, fact: Record) -> str:
     if fact.status is Status.RETRACTED:
-        return f"retracted on {fact.written:%Y-%m-%d}: not true"
+        return f"retracted on {gate.day_of(fact.written)}: not true"
     if gate.has_ended(fact):
         current = outdated.current_fact(gate, fact)
         instead = f", now {quote(shorten(current.text, 200))}" if current else ""
         return f"no longer true since {gate.day_of(fact.details.valid_until or gate.now)}{instead}"
     if gate.refusal(fact) is None:
-        return f"corrected on {fact.written:%Y-%m-%d} to {quote(shorten(fact.text, 200))}"
-    return f"corrected on {fact.written:%Y-%m-%d}: out of date"
+        return f"corrected on {gate.day_of(fact.written)} to {quote(shorten(fact.text, 200))}"
+    return f"corrected on {gate.day_of(fact.written)}: out of date"
 
 
 _WORDING = {

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, date, tzinfo
 
 from ..model.people import ASSISTANT, OWNER
 from ..store.gate import Gate
@@ -46,6 +47,8 @@ class Query:
     names_someone: bool
     period: Period | None
     exact_name: str | None  # the term of a typed record that the whole query names
+    zone: tzinfo = UTC  # in which the period's days begin and end
+    today: date = date.max
 
     @property
     def topic(self) -> str:
@@ -63,7 +66,9 @@ class Query:
         p = self.prompt
         if p.about_the_past or p.about_assistant or p.overview or self.names_someone:
             return False
-        return p.wants_advice or not (p.asks or p.is_foreign or self.period or self.exact_name)
+        # "Book a table for Friday" is a task, though it names a day.
+        looks_back = self.period and self.period.first <= self.today
+        return p.wants_advice or not (p.asks or p.is_foreign or looks_back or self.exact_name)
 
     @property
     def topics(self) -> int:
@@ -99,8 +104,10 @@ def build_query(prompt: Prompt, gate: Gate, index: IndexReader) -> Query:
         about=frozenset(about),
         names=tuple(sorted(names)),
         names_someone=names_someone,
-        period=find_period(prompt.text, gate.now.date()),
+        period=find_period(prompt.text, gate.today),
         exact_name=exact if exact in counts else None,
+        zone=gate.zone,
+        today=gate.today,
     )
 
 

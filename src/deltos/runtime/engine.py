@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
+from time import sleep
 from typing import Literal
 
 from ..model import time
-from ..model.errors import BadSettings, DeltosError, ModelUnavailable
+from ..model.errors import BadSettings, DeltosError, ModelUnavailable, StoreBusy
 from ..model.people import OPERATOR
 from ..model.settings import Settings
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
 from ..retrieval.embedding_models import is_present
-from ..store import vectors
+from ..store import dating, vectors
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
@@ -90,6 +91,9 @@ def _choose_zone(setting: str | None, hosts: str | None) -> UserZone:
 
 
 EMBEDDING = "embedding"
+_DATING = "dating"
+#: Between two batches, so that a live turn can take the lock.
+_DATING_PAUSE_SECONDS = 0.01
 _EXIT_WAIT_SECONDS = 5.0
 #: A first turn needs the profile and the statements most, and `hermes -z` has no other.
 MODEL_WAIT_SECONDS = 2.0
@@ -113,6 +117,8 @@ class Engine:
         self._settings: tuple[object, Settings] | None = None
         self._retriever: tuple[Settings, DenseRetriever] | None = None
         self._zone: tuple[object, UserZone] | None = None
+        self._claim: object = None
+        self._is_closing = False
         self._stopping = self._has_waited = False
 
     @property
@@ -151,8 +157,23 @@ class Engine:
                 self._store = Store.open(
                     self.path, create=create, strict=strict, placement=placement
                 )
-            self._store.zone = self.zone
-            return self._store
+            store, found = self._store, self.user_zone
+            store.zone = found.zone
+            # A chosen zone is put forward once, so processes that were given different ones
+            # do not take turns. The machine's is put forward daily, until the other has lapsed.
+            claim = found, found.source == "machine" and time.now().date()
+            is_new, self._claim = claim != self._claim, claim
+        if is_new:
+            self._follow_zone(store, is_chosen=found.source != "machine")
+        return store
+
+    def finish_dating(self, *, adopt: bool = False) -> None:
+        """Date the rest of the index now. `adopt` moves it to this zone, whoever uses another."""
+        store = self.store()
+        with store.write_state() as writer:
+            if dating.should_adopt(writer.gate, is_chosen=adopt):
+                dating.adopt(writer)
+        self._redate(store)
 
     def retriever(self) -> DenseRetriever:
         settings = self.settings
@@ -188,11 +209,39 @@ class Engine:
     def close(self) -> None:
         """Stop embedding after the current batch, and release the store's connections."""
         self._stopping = True
+        self._is_closing = True
+        self.background.wait(_DATING, _EXIT_WAIT_SECONDS)
+        self._is_closing, self._claim = False, None
         self.background.wait(EMBEDDING, _EXIT_WAIT_SECONDS)
         with self._lock:
             if self._store:
                 self._store.close()
             self._store = self._retriever = None
+
+    def _follow_zone(self, store: Store, *, is_chosen: bool) -> None:
+        """Move the index to the store's zone if that is due: one batch now, and the rest later."""
+        try:
+            with store.read(OPERATOR) as gate:
+                if not (dating.should_adopt(gate, is_chosen=is_chosen) or dating.has_backlog(gate)):
+                    return
+            with store.write_state(timeout=0) as writer:
+                if dating.should_adopt(writer.gate, is_chosen=is_chosen):
+                    dating.adopt(writer)
+                has_more = dating.redate(writer)
+        except StoreBusy:
+            self._claim = None  # The next use tries again.
+        except DeltosError:
+            return  # A store that cannot be written still answers, a day out at worst.
+        else:
+            if has_more:
+                self.background.start(_DATING, partial(self._redate, store))
+
+    def _redate(self, store: Store) -> None:
+        while not self._is_closing:
+            with store.write_state() as writer:
+                if not dating.redate(writer):
+                    return
+            sleep(_DATING_PAUSE_SECONDS)
 
     def _embed(self, retriever: ModelRetriever) -> None:
         try:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ..model.errors import BadSettings
 from ..model.settings import Settings
+from ..model.time import find_zone, unknown_zone
 from ..store.files import write_atomically
 from ..text.decoding import decode_utf8
 
@@ -51,6 +52,8 @@ def update(store: Path, changes: Mapping[str, Any], unset: str | None = None) ->
     """Change or unset settings, and return them all. Nothing is written unless they are valid."""
     values = {key: value for key, value in {**given(store), **changes}.items() if key != unset}
     settings = _validated(values, "settings")
+    if changes.get("timezone") and not find_zone(settings.timezone or ""):
+        raise BadSettings(f"timezone: {unknown_zone(settings.timezone or '')}")
     stored = settings.model_dump(mode="json", include=set(values))
     write_atomically(path_for(store), json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
     return settings

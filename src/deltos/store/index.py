@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from datetime import tzinfo
+from functools import cached_property
 from hashlib import blake2b
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -10,11 +12,11 @@ from typing import NamedTuple
 from ..model.records import TYPED, Kind, Record, Status, VersionState
 from ..model.refs import random_id
 from ..model.time import to_micros
-from ..text.dates import find_period
 from ..text.folding import normalise
 from ..text.sentences import Trait, stated_and_asked, traits
 from ..text.terms import terms, terms_of_each, words
 from . import meta, outdated, rows
+from .dating import days_named, index_zone
 from .rows import LIST, as_list
 
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
@@ -81,6 +83,10 @@ class Indexer:
         self._touched: set[int] = set()
         self._spaces: dict[tuple[str, str], int] = {}
         self._last: dict[str, _LastMessage] = {}
+
+    @cached_property
+    def _zone(self) -> tzinfo:
+        return index_zone(self._db)
 
     def add(self, record: Record) -> None:
         self._new[record.id] = record
@@ -192,9 +198,9 @@ class Indexer:
         if r.kind in TYPED:
             stated += map(name_term, (r.name, *r.details.aliases))
         bits = traits(r.text, {*told, *asked}) | (_ASSISTANT if r.role == "assistant" else 0)
-        period = None
-        if bits & _TIME and not bits & _ASSISTANT:
-            period = find_period(r.text[:2000], r.at.date())
+        first_day, last_day = (None, None) if bits & _ASSISTANT else days_named(r, self._zone)
+        if first_day:
+            bits |= _TIME
         space = self._space(r.workspace, r.audience)
         opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
@@ -207,8 +213,8 @@ class Indexer:
             session=r.session,
             position=position,
             at=to_micros(r.at),
-            first_day=period.first.toordinal() if period else None,
-            last_day=period.last.toordinal() if period else None,
+            first_day=first_day,
+            last_day=last_day,
             traits=bits | in_game,
             length=length,
             terms=" ".join((opening, *questioned, "")),

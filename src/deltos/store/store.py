@@ -16,7 +16,7 @@ from ..model.errors import StoreBusy, Unavailable
 from ..model.events import Event
 from ..model.people import OPERATOR, Viewer
 from ..model.refs import random_id
-from . import meta, migrations
+from . import dating, meta, migrations
 from .changeset import ChangeMeta, Changeset
 from .database import LOCK_TIMEOUT as LOCK_TIMEOUT
 from .database import Database, connect, named_failures
@@ -133,6 +133,8 @@ class Store:
                         db.rollback()
                         change.id = None
                         return
+                    if change.id:
+                        dating.note_use(db, self.zone, change.now)
                     if change.withdraws:
                         self._ledger.publish(db)
                     unfinished = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, get_type_hints
 
 from ..model.errors import BadSettings, DeltosError, InvalidInput, Unavailable
-from ..operations.base import BadParameter, Params, RequestContext, parse, to_json
+from ..operations.base import BadParameter, Params, RequestContext, in_zone, parse, to_json
 from ..runtime import incidents
 from ..text.quoting import one_line
 
@@ -54,7 +54,9 @@ class Tool:
 
     def call(self, ctx: RequestContext, arguments: object) -> Answer:
         """Run the tool on a model's raw arguments, and return its result as plain JSON values."""
-        result: Answer = to_json(self.run(ctx, parse(self.params, self._cleaned(arguments))))
+        zone = ctx.engine.zone
+        params = parse(self.params, self._cleaned(arguments), zone)
+        result: Answer = to_json(in_zone(self.run(ctx, params), zone))
         return result
 
     def _cleaned(self, arguments: object) -> dict[str, object]:

@@ -5,7 +5,8 @@ Hermes asks for the schemas on every start, so a tool imports its operation only
 
 import json
 from dataclasses import replace
-from functools import cache
+from datetime import tzinfo
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from pydantic import Field
 from ..model.errors import InvalidInput
 from ..model.records import Kind, Status
 from ..model.results import Item
-from ..operations.base import Params, RequestContext, to_json
+from ..operations.base import Params, RequestContext, in_zone, to_json
 from ..runtime.plugins import load
 from ..text.quoting import one_line, shorten
 from . import shared
@@ -83,7 +84,12 @@ def search(ctx: RequestContext, params: SearchArgs) -> Answer:
         return _scroll(ctx, params)
     kinds = [Kind(params.kind)] if params.kind else []
     results, notes = shared.search(
-        ctx, params, _result, query=params.query, about=params.peer, kind=kinds
+        ctx,
+        params,
+        partial(_result, ctx.engine.zone),
+        query=params.query,
+        about=params.peer,
+        kind=kinds,
     )
     return {**notes, "results": results}
 
@@ -105,11 +111,11 @@ def context(ctx: RequestContext, params: ContextArgs) -> Answer:
     return {"status": block.status, "context": shorten(block.text, _CONTEXT_CHARS)}
 
 
-def _result(item: Item) -> Answer:
+def _result(zone: tzinfo, item: Item) -> Answer:
     fields = {
         "ref": item.ref.short,
         "kind": item.kind,
-        "at": f"{item.at:%Y-%m-%d %H:%M}",
+        "at": f"{item.at.astimezone(zone):%Y-%m-%d %H:%M}",
         "author": item.author,
         "about": item.subject,
         "content": one_line(item.excerpt or item.text),
@@ -130,7 +136,7 @@ def _scroll(ctx: RequestContext, params: SearchArgs) -> Answer:
     results = [
         {
             "ref": row.ref.short,
-            "at": row.created_at,
+            "at": in_zone(row.created_at, ctx.engine.zone, stamps=True),
             "author": row.peer_id,
             "content": shorten(one_line(row.content), size),
         }

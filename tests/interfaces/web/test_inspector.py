@@ -209,3 +209,12 @@ def test_a_fact_is_ended_after_a_preview_and_the_persons_page_shows_the_change(b
 
     changes = words(browser.get("/person?id=user")).partition("What has changed")[2]
     assert re.match(r" Lives in Lisbon nowsince .*?2021 Lives in Paris pastuntil .*?2021", changes)
+
+
+def test_pages_show_the_users_days(browser, memory, cli, tmp_path):
+    import_days(memory, tmp_path, [datetime(2021, 3, 11, 2, 30, tzinfo=UTC)])
+    cli.json("config", "timezone", "America/Los_Angeles")
+
+    page = browser.get("/conversations").text
+
+    assert "10 Mar 2021, 18:30" in page and "11 Mar 2021" not in page

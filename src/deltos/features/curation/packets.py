@@ -146,7 +146,7 @@ def brief_fact(gate: Gate, fact: Record) -> Row:
         "kind": fact.details.category or "note",
         "confidence": confidence_of(fact),
         "source": fact.source,
-        "created_at": f"{fact.at:%Y-%m-%d %H:%M}",
+        "created_at": f"{gate.local(fact.at):%Y-%m-%d %H:%M}",
     }
 
 
@@ -157,7 +157,7 @@ def brief_message(gate: Gate, message: Record) -> Row:
         "peer_id": gate.people.person(message.author),
         "role": message.role,
         "content": shorten(one_line(message.text[:8000]), 4000 if message.role == "user" else 600),
-        "created_at": f"{message.at:%Y-%m-%d %H:%M}",
+        "created_at": f"{gate.local(message.at):%Y-%m-%d %H:%M}",
     }
     corrected = correction(gate, message)
     return row | {"correction": corrected} if corrected else row

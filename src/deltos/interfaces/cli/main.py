@@ -12,7 +12,7 @@ from ...hosts.hermes.home import Home
 from ...hosts.hermes.installation import upgrade_before_migrating
 from ...model.errors import DeltosError
 from ...model.release import VERSION
-from ...operations.base import BadParameter, RequestContext, to_json
+from ...operations.base import BadParameter, RequestContext, in_zone, to_json
 from ...runtime.engine import Engine
 from ...text.quoting import visible
 from . import parser
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         if as_json:
             print_json(to_json(result, warnings))
         else:
-            show(command.name, result)
+            show(command.name, in_zone(result, engine.zone, stamps=True))
         sys.stdout.flush()
 
     try:
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
                 ctx = RequestContext(
                     engine, progress=progress, announce=present, warn=warn, confirm=confirm
                 )
-                result = command.invoke(ctx, parser.arguments(command, namespace))
+                result = command.invoke(ctx, parser.arguments(command, namespace), engine.zone)
         if result is not None:
             present(result)
     except BadParameter as error:

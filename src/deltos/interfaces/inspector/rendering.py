@@ -7,8 +7,9 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ...model import time
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience
 from ...model.release import VERSION
 from ...model.results import Block, Item
@@ -51,6 +53,8 @@ _FEATURES = {
     r"repeats_the_question": "repeats the question",
     r".*": "how it is worded",
 }
+#: The zone of the page that is being rendered. Imported macros cannot see a page's variables.
+_page_zone: ContextVar[tzinfo] = ContextVar("page_zone", default=UTC)
 _WORD = re.compile(r"(\w+)")
 
 
@@ -66,9 +70,13 @@ def render(ctx: RequestContext, template: str, **values: Any) -> str:
     # A page that lists every peer would otherwise look them up one by one.
     names = _Names(ctx, [peer.id for peer in values.get("peers", ())])
     waiting = browsing.waiting_count(ctx, limit=_MAX_ON_A_BADGE)
-    return render_bare(
-        template, name=names.person, audience=names.audience, waiting=waiting, **values
-    )
+    token = _page_zone.set(ctx.engine.zone)
+    try:
+        return render_bare(
+            template, name=names.person, audience=names.audience, waiting=waiting, **values
+        )
+    finally:
+        _page_zone.reset(token)
 
 
 def render_bare(template: str, **values: Any) -> str:
@@ -152,14 +160,11 @@ class _Names:
 
 
 def _local(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone()
-    except (OSError, OverflowError):  # Windows knows no zone before 1970
-        return moment
+    return moment.astimezone(_page_zone.get())
 
 
 def _day(moment: datetime) -> str:
-    day, today = _local(moment).date(), datetime.now().date()
+    day, today = _local(moment).date(), _local(time.now()).date()
     if name := {0: "Today", 1: "Yesterday"}.get((today - day).days):
         return name
     return f"{day.day} {day:%b}" + ("" if day.year == today.year else f" {day.year}")

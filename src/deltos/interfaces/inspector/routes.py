@@ -134,7 +134,7 @@ async def _show(site: Site, page: InspectorPage, request: Request) -> Response:
     )
 
     def build() -> str:
-        params = parse(page.params, given | request.path_params)
+        params = parse(page.params, given | request.path_params, ctx.engine.zone)
         values = page.build(ctx, params)
         return render(ctx, page.template, section=page.section, p=params, **values, receipt=receipt)
 
