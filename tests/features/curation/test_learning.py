@@ -164,14 +164,39 @@ def test_nobody_replaces_someone_elses_fact(desk, chats, curator, maintain):
     assert desk.facts() == ["Does keep bees", "Keeps wasps"]
 
 
-def test_an_older_conversation_does_not_replace_a_newer_fact(desk, chats, curator, maintain):
+def test_an_older_conversation_does_not_replace_a_newer_fact(
+    desk, chats, curator, maintain, memory
+):
     chats.terminal().say("I live in Porto")
     desk.fact("Lives in Braga")
     curator.script = [finding(("Lives in Porto", "Porto", {"replaces": ["f1"]}))]
 
     maintain()
 
-    assert (desk.facts(), desk.facts("superseded")) == (["Lives in Braga"], ["Lives in Porto"])
+    assert desk.facts() == ["Lives in Braga"]
+    assert memory.recall("Where did I live before?").items[0].text == "Lives in Porto"
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_fact_that_a_new_one_replaces_ends(cli, desk, chats, curator, maintain, memory, waits):
+    chats.terminal().say("I live in Wellington")
+    curator.script = [finding(("Lives in Wellington", "Wellington"))]
+    maintain(only_learning=True)
+    chats.terminal().say("we finally moved!! boxes everywhere but Dunedin is lovely")
+    curator.script = [finding(("Lives in Dunedin", "Dunedin", {"replaces": ["f1"]}))]
+    cli.json("config", "write_approval", str(waits).lower())
+
+    report = maintain(only_learning=True)
+    if waits:
+        assert desk.facts() == ["Lives in Wellington"]
+        cli.json("approve", report.waiting[0].id)
+
+    assert waits or report.counts["ended"] == 1
+    assert desk.facts() == ["Lives in Dunedin"]
+    now = memory.context("Where do I live?").items
+    assert now[0].text == "Lives in Dunedin"
+    assert all("no longer true" in item.correction for item in now if "Wellington" in item.text)
+    assert memory.recall("Where did I live before?").items[0].text == "Lives in Wellington"
 
 
 def test_a_doubtful_fact_stays_a_candidate_and_replaces_nothing(desk, chats, curator, maintain):

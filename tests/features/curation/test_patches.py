@@ -271,3 +271,15 @@ def test_a_new_fact_may_cite_its_subjects_words_and_falls_with_them(cli, desk, c
     assert desk.facts() == ["Keeps bees"]
     cli.json("forget", said, "--apply")
     assert desk.facts() == []
+
+
+def test_an_updated_fact_ends_and_a_repeated_one_is_only_superseded(cli, desk, memory):
+    old = [desk.fact("Lives in Porto"), desk.fact("Keeps bees")]
+    new = [desk.fact("Lives in Braga", "candidate"), desk.fact("Keeps many bees", "candidate")]
+
+    desk.applied({"packet_id": packet_id(cli), "promote_fact_ids": new, "supersede_fact_ids": old})
+
+    assert desk.facts("superseded") == ["Keeps bees"]
+    past = memory.recall("Where did I live before?").items[0]
+    assert past.text == "Lives in Porto"
+    assert past.correction.startswith("no longer true")

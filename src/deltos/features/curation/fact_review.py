@@ -1,8 +1,8 @@
 """Deciding how one person's facts and card change: by a reviewer's patch, or by fixed rules."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,14 @@ from ...store.changeset import Changeset
 from ...store.gate import ANY_STATUS, Gate
 from ...text.quoting import quote, shorten
 from ...text.threats import threat
-from .grounding import FactResolver, ResolvedFact, dedup_key, is_low_trust, withdrawal_reason
+from .grounding import (
+    FactResolver,
+    ResolvedFact,
+    dedup_key,
+    is_low_trust,
+    term_set,
+    withdrawal_reason,
+)
 from .packets import FactScope, PacketSnapshot, confidence_of
 from .patches import (
     CandidatePatch,
@@ -48,6 +55,8 @@ class PatchActions:
 
     promote: Sequence[str] = ()
     supersede: Sequence[str] = ()
+    #: For a superseded fact, the one that replaces it, if the patch says so.
+    successors: Mapping[str, str] = field(default_factory=dict)
     retract: Sequence[str] = ()
     only_candidates: bool = False
     new_facts: Sequence[ProposedFact] = ()
@@ -105,6 +114,7 @@ def revise(
         _require_own_card(gate, scope)
     offered = _still_as_shown(gate, shown, lines, writes_text) if shown else None
     revision = _status_changes(change, scope, actions, offered, errors)
+    revision = replace(revision, successors=actions.successors or _updates(gate, revision))
     leaving = {fact.name for fact in (*revision.supersede, *revision.retract)}
     active = [fact for fact in offered or () if fact.status is Status.ACTIVE]
     if offered is None:
@@ -238,6 +248,22 @@ def _stored(gate: Gate, scope: FactScope, name: str) -> Record | None:
     fact = gate.current(name)
     is_known = fact and fact.kind is Kind.FACT and gate.text_for_history(fact)
     return fact if fact and is_known and scope.contains(gate, fact) else None
+
+
+def _updates(gate: Gate, revision: Revision) -> dict[str, str]:
+    """Pair each superseded active fact with the newer promoted one that is most like it.
+
+    A fact that the newer one only repeats or extends is a duplicate, and has not ended.
+    """
+    framing = term_set(f"user {gate.people.name(revision.scope.subject)}")
+    found = {}
+    for old in (fact for fact in revision.supersede if fact.status is Status.ACTIVE):
+        held = term_set(old.text) - framing
+        newer = (new for new in revision.promote if new.at >= old.at)
+        shared = {new.name: len(held & term_set(new.text)) for new in newer}
+        if 0 < max(shared.values(), default=0) < len(held):
+            found[old.name] = max(shared, key=shared.__getitem__)
+    return found
 
 
 def _objection(

@@ -79,7 +79,7 @@ def related_facts(gate: Gate, scope: FactScope, new: Sequence[Record], limit: in
 def withdrawal_reason(
     change: Changeset, text: str, subject: str, said: datetime | None = None
 ) -> str | None:
-    """Say whether these words about `subject` were forgotten, retracted or corrected.
+    """Say whether these words about `subject` were forgotten, retracted, corrected or ended.
 
     Return `None` if they were not, or if they were `said` anew since.
     """
@@ -98,6 +98,9 @@ def withdrawal_reason(
                 and (how := _withdrawal(old, latest))
             ):
                 return how
+            end = latest.details.valid_until if latest and gate.has_ended(latest) else None
+            if end and said and said < end:
+                return "ended"
     return None
 
 
@@ -116,7 +119,7 @@ def earlier_extraction_outcome(
         if old.kind is Kind.FACT and is_alike and (latest := gate.head(old)):
             if how := _withdrawal(old, latest):
                 return how
-            if latest.status is Status.SUPERSEDED:
+            if latest.status is Status.SUPERSEDED or gate.has_ended(latest):
                 return "superseded"
     return None
 

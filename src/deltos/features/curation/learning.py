@@ -277,11 +277,7 @@ class LearningPacket:
         """Yield the subject's facts among `ids` as they are now, if they are still active."""
         for fact in filter(None, map(self.known.get, ids)):
             latest = gate.head(fact)
-            if (
-                latest
-                and latest.status is Status.ACTIVE
-                and gate.people.same(fact.subject, subject)
-            ):
+            if latest and gate.passed(latest) and gate.people.same(fact.subject, subject):
                 yield latest
 
     def _save(self, change: Changeset, claim: NewFact) -> Record:
@@ -303,7 +299,7 @@ class LearningPacket:
         gate = change.gate
         about = (f for f in (*self.known.values(), *learned) if scope.contains(gate, f))
         latest = list(filter(None, map(gate.head, about)))
-        active = [fact for fact in latest if fact.status is Status.ACTIVE]
+        active = [fact for fact in latest if gate.passed(fact)]
         # The model cannot know which of its facts were held back.
         unusable = {dedup_key(f.text) for f in latest} - {dedup_key(f.text) for f in active}
         wanted = {key: line for line in lines if (key := dedup_key(line)) not in unusable}
@@ -349,7 +345,7 @@ def _promote(
             continue
         if is_new and any(old.at > fact.at for old in replaced):
             # A backlog is read from the latest conversation back, so this is the outdated one.
-            actions = replace(actions, supersede=[*actions.supersede, fact.name])
+            actions = _replace_fact(actions, fact, max(replaced, key=lambda old: old.at))
             continue
         if is_new:
             actions = replace(actions, promote=[*actions.promote, fact.name])
@@ -364,7 +360,8 @@ def _promote(
 
 def _replace_fact(actions: PatchActions, old: Record, new: Record) -> PatchActions:
     """Add to `actions` that `old` gives way to `new`."""
-    return replace(actions, supersede=[*actions.supersede, old.name])
+    successors = {**actions.successors, old.name: new.name}
+    return replace(actions, supersede=[*actions.supersede, old.name], successors=successors)
 
 
 @dataclass(frozen=True, slots=True)

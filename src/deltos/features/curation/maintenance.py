@@ -473,6 +473,8 @@ def _verb(record: Record) -> str | None:
         return "put on the card" if record.basis == record.version else None
     if record.kind is Kind.SUMMARY:
         return "summarised" if record.status is Status.ACTIVE else None
+    if record.details.successor and record.status is Status.ACTIVE:
+        return "ended"
     return None if record.source == CARD_WORDING_SOURCE else _FACT_VERBS.get(record.status)
 
 

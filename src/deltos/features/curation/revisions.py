@@ -4,13 +4,15 @@ A deferred revision lapses when a fact or a card that it rests on changes.
 """
 
 import json
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from ...memory.facts import fact_behind
+from ...memory.facts import end, fact_behind
+from ...model.errors import InvalidInput
 from ...model.people import ASSISTANT, OPERATOR, Audience
 from ...model.records import Details, Draft, Kind, Parent, Record, Status, VersionState
 from ...store import curation_state
@@ -31,6 +33,8 @@ class Revision:
     scope: FactScope
     promote: Sequence[Record] = ()
     supersede: Sequence[Record] = ()
+    #: For each of those that a newer fact replaces, by name, that fact's name. It ends instead.
+    successors: Mapping[str, str] = field(default_factory=dict)
     retract: Sequence[Record] = ()
     #: Facts that were written for this revision, and are pending for as long as it waits.
     drafts: Sequence[Record] = ()
@@ -49,15 +53,27 @@ class Revision:
 def apply_revision(change: Changeset, revision: Revision) -> None:
     """Write the new statuses of the revision's facts, then its card."""
     gate = change.gate
+    ending = [fact for fact in revision.supersede if fact.name in revision.successors]
     for facts, status in (
-        ([*revision.promote, *revision.drafts], Status.ACTIVE),
-        (revision.supersede, Status.SUPERSEDED),
+        ([*revision.promote, *revision.drafts, *ending], Status.ACTIVE),
+        ([fact for fact in revision.supersede if fact not in ending], Status.SUPERSEDED),
         (revision.retract, Status.RETRACTED),
     ):
         for fact in facts:
             change.revise(gate.head(fact) or fact, status=status)
+    for fact in sorted(ending, key=lambda fact: (fact.at, fact.id)):
+        _end(change, gate.head(fact) or fact, gate.current(revision.successors[fact.name]))
     if revision.card is not None or revision.additions:
         _arrange_card(change, revision)
+
+
+def _end(change: Changeset, fact: Record, successor: Record | None) -> None:
+    """End `fact` when its successor was said. If it cannot end so, it is only superseded."""
+    if successor and successor.status is Status.ACTIVE:
+        with suppress(InvalidInput):
+            end(change, fact, successor.details.valid_from or successor.at, successor=successor)
+            return
+    change.revise(fact, status=Status.SUPERSEDED)
 
 
 def _arrange_card(change: Changeset, revision: Revision) -> None:
@@ -138,6 +154,8 @@ def defer_revision(change: Changeset, revision: Revision, reason: DeferralReason
     for name in _LISTS:
         if (facts := getattr(revision, name)) is not None:
             body[name] = [fact.version for fact in facts]
+    if revision.successors:
+        body["successors"] = revision.successors
     if revision.card is not None:
         body["replaces"] = _card_state(change.gate, scope)
     still_valid = [plan.id for plan in deferred_revisions(change.gate.seen_by(OPERATOR))]
@@ -186,7 +204,7 @@ def _load_revision(gate: Gate, body: dict[str, Any]) -> Revision | None:
         lists[name] = list(filter(None, found))
         if len(lists[name]) < len(body[name]):
             return None
-    return Revision(scope=scope, **lists)
+    return Revision(scope=scope, successors=body.get("successors", {}), **lists)
 
 
 def _unchanged(gate: Gate, version: str, role: str) -> Record | None:
