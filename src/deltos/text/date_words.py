@@ -99,7 +99,7 @@ ENGLISH = DateWords(
         |\b(?:booked|reserved|(?:re)?scheduled|planned|postponed|moved|pushed|set|tickets?)\b
             [^,]{0,50}\b(?:for|to|until|from)(?:\sthe)?\s$""",
     idioms=r"""\b(?:every|each|black|good|cyber)\s(?:other\s)?\w+day
-        |\w+day\s(?:to|through)\s(?:fri|sat|sun)day|like\sthere's\sno\stomorrow
+        |\b\w+day\s(?:to|through)\s(?:fri|sat|sun)day|like\sthere's\sno\stomorrow
         |\b\d+\smay\s(?:be|not|have)\b|\b(?:in|this)\sspring\s(?:boot|security|data|mvc)""",
 )
 

@@ -176,7 +176,11 @@ class LearningPacket:
             related = related_facts(gate, scope, own, _MAX_KNOWN_FACTS)
             rows = rows_within(
                 (
-                    {"id": f"f{n}", "content": one_line(fact.text), "said": f"{fact.at:%Y-%m-%d}"}
+                    {
+                        "id": f"f{n}",
+                        "content": one_line(fact.text),
+                        "said": str(gate.day_of(fact.at)),
+                    }
                     for n, fact in enumerate(related, len(known) + 1)
                 ),
                 room - json_size(row),
@@ -184,7 +188,7 @@ class LearningPacket:
             known |= {each["id"]: fact for each, fact in zip(rows, related, strict=False)}
             people.append(row | {"known_facts": rows})
         conversations = [
-            {"date": f"{excerpt.messages[0].at:%Y-%m-%d %a}", "messages": excerpt.rows}
+            {"date": f"{gate.local(excerpt.messages[0].at):%Y-%m-%d %a}", "messages": excerpt.rows}
             | ({"summarise_as": f"c{n}"} if len(excerpt.messages) >= _SUMMARY_FROM else {})
             for n, excerpt in enumerate(excerpts, 1)
         ]
