@@ -14,6 +14,7 @@ from .support.chat import Chats
 from .support.cli import Cli
 from .support.hermes import RealHermes
 from .support.needs import missing, need_hermes, need_module
+from .support.release import Release
 from .support.scripted_model import ScriptedModel
 
 MODELS = Path(__file__).parent.parent / ".cache" / "models"
@@ -85,3 +86,9 @@ def hermes(home, model, tmp_path):
     """The real `hermes` command, with Deltos installed, talking to the scripted model."""
     need_hermes()
     return RealHermes(home, model, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The code of release 0.1."""
+    return Release(tmp_path_factory.mktemp("release"))

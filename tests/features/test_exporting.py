@@ -181,7 +181,7 @@ def test_an_identity_map_and_the_removal_of_secrets_apply_to_an_export_too(cli, 
         (lambda lines: lines[:-1], "stops before its last line"),
         (lambda lines: lines[1:], "line 1: this is not the first line"),
         (lambda lines: [*lines, *lines], "more after the export's end"),
-        (lambda lines: [{**lines[0], "version": 2}, *lines[1:]], "from a newer Deltos"),
+        (lambda lines: [{**lines[0], "version": 99}, *lines[1:]], "from a newer Deltos"),
         (lambda lines: [lines[0], {"type": "spell"}], "line 2: an entry is an object whose type"),
         *(
             (

@@ -183,6 +183,8 @@ def as_markdown(gate: Gate, share: PersonShare | None) -> Iterator[str]:
         yield from _person(gate, person, records)
     for workspace in interchange.workspaces(gate):
         for record in served(Selection(kinds=TYPED, workspace=workspace)):
+            if record.is_dismissal:
+                continue
             yield f"\n## {record.kind.capitalize()}: {_inline(f'{workspace}/{record.name}')}\n"
             yield from _quoted(gate, record)
     for session in gate.people.all_sessions():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..hosts import host_of
+from ..hosts.hermes.installation import upgrade_before_migrating
 from ..operations import admin
 from ..operations.base import Operation, RequestContext, to_json
 from ..runtime.engine import Engine
@@ -38,6 +39,7 @@ class Memory(MemoryMethods):
     ) -> Self:
         """Open the store at `path`, creating it if need be. The store remembers the options."""
         engine = Engine(Path(path), host_of(Path(path)))
+        upgrade_before_migrating(engine.path)
         placement = LedgerPlacement(
             Path(ledger) if ledger else None, Path(witness) if witness else None, strict
         )

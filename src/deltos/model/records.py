@@ -191,3 +191,8 @@ class Record(Content):
     @property
     def ref(self) -> Ref:
         return Ref.of(self.workspace, self.name, self.version)
+
+    @property
+    def is_dismissal(self) -> bool:
+        """Whether it only keeps part of a message off a profile, and is no memory itself."""
+        return self.kind is Kind.FEEDBACK and self.source == DISMISSAL_SOURCE

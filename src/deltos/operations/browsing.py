@@ -13,7 +13,7 @@ from pydantic import Field
 
 from ..features.curation import approval
 from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, SessionInfo
-from ..model.records import Kind, Status
+from ..model.records import NO_DETAILS, Kind, Status
 from ..model.refs import DEFAULT_WORKSPACE, Ref
 from ..model.results import Item
 from ..model.time import start_of
@@ -121,10 +121,10 @@ def latest(ctx: RequestContext, params: LatestParams) -> list[Item]:
         kinds=params.kinds or set(Kind) - {Kind.MESSAGE, Kind.CARD},
         workspace=params.workspace,
         newest_first=True,
-        limit=params.limit,
     )
     with ctx.as_peer(params.peer).read() as gate:
-        return [present(gate, record) for record in gate.select(newest)]
+        memories = (record for record in gate.scan(newest) if not record.is_dismissal)
+        return [present(gate, record) for record in islice(memories, params.limit)]
 
 
 class HandlesParams(Params):
@@ -349,7 +349,9 @@ def transcript(ctx: RequestContext, params: TranscriptParams) -> TranscriptPage:
 
 def _line(gate: Gate, message: Served) -> TranscriptLine:
     children = (child for child in gate.children(message) if child.kind is not Kind.SUMMARY)
-    derived = [served for child in children if (served := gate.passed(child))]
+    derived = [
+        served for child in children if not child.is_dismissal and (served := gate.passed(child))
+    ]
     return TranscriptLine(message.at, MessageRow.of(gate, message), derived)
 
 
@@ -366,6 +368,11 @@ class MemoryDetails:
     explanation: Explanation
     valid_from: datetime | None
     valid_until: datetime | None
+    #: These four are a fact's, and are left out once it is forgotten.
+    applies_to: tuple[str, ...]
+    importance: int | None
+    pinned: bool
+    dismissed: bool
     #: The record's current version, if that is another one.
     newer: Ref | None
     is_erased: bool
@@ -383,10 +390,15 @@ def memory(ctx: RequestContext, params: MemoryDetailsParams) -> MemoryDetails:
     with ctx.read() as gate:
         record = gate.locate(explanation.record.ref)
         head = gate.head(record)
+        details = record.details if explanation.record.text else NO_DETAILS
         return MemoryDetails(
             explanation=explanation,
             valid_from=record.details.valid_from,
             valid_until=record.details.valid_until,
+            applies_to=details.applies_to,
+            importance=details.importance,
+            pinned=details.pinned,
+            dismissed=details.dismissed,
             newer=head.ref if head and head.version != record.version else None,
             is_erased=gate.is_erased(record),
             waits_for_review=head == record and record.status in (Status.CANDIDATE, Status.PENDING),
@@ -396,17 +408,31 @@ def memory(ctx: RequestContext, params: MemoryDetailsParams) -> MemoryDetails:
         )
 
 
-class EvidenceParams(Params):
-    """The refs of the records whose evidence is wanted."""
+class RefsParams(Params):
+    """The refs of the records that are asked about."""
 
     refs: list[str]
 
 
 @operation("browse evidence")
-def evidence(ctx: RequestContext, params: EvidenceParams) -> dict[str, list[Served]]:
+def evidence(ctx: RequestContext, params: RefsParams) -> dict[str, list[Served]]:
     """List, for each ref, the messages that it rests on and that can still be served."""
     with ctx.read() as gate:
         return {ref: gate.evidence(gate.locate(ref)) for ref in params.refs}
+
+
+@operation("browse dismissed-words")
+def dismissed_words(ctx: RequestContext, params: RefsParams) -> dict[str, str]:
+    """Return, for each ref that is a dismissal, the words that it is about, if they are served."""
+    found = {}
+    with ctx.read() as gate:
+        for ref in params.refs:
+            record = gate.locate(ref)
+            if record.is_dismissal:
+                start, stop = record.details.span or (0, 0)
+                messages = (gate.passed(parent) for _, parent in gate.parents(record))
+                found[ref] = "".join(each.text[start:stop] for each in messages if each)
+    return found
 
 
 class TimelineFilter(Params):

@@ -283,35 +283,59 @@ def salvage(source: Path, target: Path) -> Salvaged:
     if target.exists():
         raise InvalidInput(f"{target} exists already; choose a new name")
     with scratch_beside(target) as draft:
-        with closing(connect(draft)) as new:
-            new.execute("BEGIN")
-            migrations.migrate(new, draft)
-            new.commit()
-            blank = draft.read_bytes()[:_PAGE]
-            with closing(_open_copy(source, draft.with_name("damaged.db"), blank)) as old:
+        formats = range(1, migrations.FORMAT + 1)
+        empties = [_empty_store(draft.with_name(f"format-{n}.db"), n) for n in formats]
+        with closing(_open_copy(source, draft.with_name("damaged.db"), empties)) as old:
+            # Rows fit only the tables of their own format, and the header may not say which.
+            tables = _table_names(old)
+            closest = min(empties, key=lambda empty: len(empty.tables ^ tables))
+            shutil.copyfile(closest.path, draft)
+            with closing(connect(draft)) as new:
                 new.execute("BEGIN")
                 incomplete = _copy_tables(old, new, source)
-            (versions,) = new.execute("SELECT count(*) FROM versions").fetchone()
-            new.commit()
+                (versions,) = new.execute("SELECT count(*) FROM versions").fetchone()
+                new.commit()
         draft.replace(target)
     return Salvaged(target, versions, incomplete, f"deltos restore {target} --apply")
 
 
-def _open_copy(source: Path, copy: Path, blank: bytes) -> Connection:
-    """Try the file as it is, then with a new header, then with a new first page."""
-    for repaired in (0, _HEADER, _PAGE):
+@dataclass(frozen=True, slots=True)
+class _EmptyStore:
+    """A new store of one format, which stands in for what a damaged file has lost."""
+
+    path: Path
+    tables: set[str]
+
+
+def _empty_store(path: Path, format_number: int) -> _EmptyStore:
+    create_private(path)
+    with closing(connect(path)) as db:
+        db.execute("BEGIN")
+        migrations.migrate(db, path, up_to=format_number)
+        db.commit()
+        return _EmptyStore(path, _table_names(db))
+
+
+def _table_names(db: Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+def _open_copy(source: Path, copy: Path, empties: list[_EmptyStore]) -> Connection:
+    """Try the file as it is, then with a new header, then with each format's first page."""
+    pages = [empty.path.read_bytes()[:_PAGE] for empty in reversed(empties)]
+    for repair in (b"", pages[0][:_HEADER], *pages):
         create_private(copy)
         for suffix in ("", "-wal", "-journal"):
             with suppress(FileNotFoundError):
                 shutil.copyfile(f"{source}{suffix}", f"{copy}{suffix}")
         with copy.open("r+b") as file:
-            file.write(blank[:repaired])
+            file.write(repair)
             file.seek(28)
             file.write(bytes(4))  # a page count of 0 means "see the file's size"
         db = connect(copy)
         db.text_factory = lambda data: data.decode(errors="replace")
         with suppress(sqlite3.DatabaseError):
-            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'versions'").fetchone():
+            if "versions" in _table_names(db):
                 return db
         db.close()
     raise StoreDamaged(f"nothing in {source} can be read as a Deltos store; restore a backup")
@@ -336,6 +360,7 @@ def _copy_tables(old: Connection, new: Connection, source: Path) -> list[str]:
                     new.execute(
                         f"INSERT OR REPLACE INTO {name} VALUES ({', '.join('?' * len(row))})", row
                     )
+    migrations.migrate(new, source)
     index.rebuild(new)
     apply_events(new, events)  # chains them anew, and puts back tombstones that were lost
     for key in ("published", "stamps"):

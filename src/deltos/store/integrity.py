@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from ..model.events import Verb
-from ..model.records import Kind, Status
+from ..model.records import DISMISSAL_SOURCE, Kind, Status
 from . import index, ledger, meta
 from .gate import Gate
 from .state import StateWriter
@@ -70,7 +70,10 @@ def inventory(gate: Gate) -> Inventory:
     """Count what the store holds, without reading its messages."""
     by_state = gate._db.execute(
         """SELECT kind, status, count(*) FROM versions
-           WHERE kind <> 'message' AND standing = 0 AND text <> '' GROUP BY 1, 2"""
+           WHERE kind <> 'message' AND standing = 0 AND text <> ''
+             AND NOT (kind = 'feedback' AND source = ?)
+           GROUP BY 1, 2""",
+        (DISMISSAL_SOURCE,),
     ).fetchall()
     indexed, others, sessions, forgotten = gate._db.execute(
         """SELECT (SELECT total(entries) FROM spaces),

@@ -34,8 +34,9 @@ from . import ledger, rows
 from .changeset import Changeset
 from .gate import Gate
 
-#: Raised when a reader of the earlier form would misread the new one.
-FORMAT = 1
+#: Of exports and PostgreSQL namespaces. It is raised when a reader of the earlier form would
+#: misread the new one, or drop part of it. Every earlier form is still read.
+FORMAT = 2
 
 Json = dict[str, Any]
 

@@ -15,7 +15,7 @@ from ..model import time
 from ..model.errors import NewerStore, NotAStore
 from ..model.refs import random_id
 from . import index, meta
-from .database import Database, connect
+from .database import connect
 
 APPLICATION_ID = int.from_bytes(b"DLTS")
 
@@ -53,10 +53,10 @@ def format_of(db: Connection, path: Path) -> int:
     return found
 
 
-def migrate(db: Connection, path: Path) -> bool:
+def migrate(db: Connection, path: Path, *, up_to: int | None = None) -> bool:
     """Apply what is missing, in the caller's write transaction. True if that made the store."""
     start = format_of(db, path)
-    for number, folder in enumerate(_MIGRATIONS[start:], start + 1):
+    for number, folder in enumerate(_MIGRATIONS[start:up_to], start + 1):
         for script in sorted(folder.glob("*.sql")):
             for statement in _statements(script.read_text(encoding="utf-8")):
                 db.execute(statement)
@@ -86,7 +86,6 @@ def _statements(script: str) -> Iterator[str]:
             pending = ""
 
 
-def is_outdated(path: Path) -> bool:
-    """Say whether opening the store at `path` would migrate it."""
-    with closing(Database(path)) as database, database.reading() as db:
-        return format_of(db, path) < FORMAT
+def format_of_package(package: Path) -> int:
+    """Return the newest format that the copy of Deltos in `package` reads, or 0 for no copy."""
+    return len(list((package / "store" / "schema").glob("[0-9]*")))

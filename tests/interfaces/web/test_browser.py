@@ -224,3 +224,67 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
     press(page, "Switch between light and dark")
     page.reload()
     assert not is_dark()
+
+
+def test_pin_unpin_and_dismiss_lines_of_a_profile(page, memory, chats, expect):
+    chats.terminal().say("I am allergic to peanuts. Never use emojis in your replies.")
+    memory.remember(f"Owns a kiln {MARKUP}", applies_to=["pottery", MARKUP], importance=1)
+
+    def press_beside(text, name):
+        row = page.locator("#profile li, #rest li").filter(has_text=text)
+        row.get_by_role("button", name=name, exact=True).click()
+
+    def pinned():
+        return [line["text"] for line in memory.run("profile") if line["pinned"]]
+
+    page.goto("/person?id=user")
+    press_beside("emojis", "Dismiss")
+    expect(page.get_by_role("status")).to_contain_text("Dismissed.")
+    expect(page.locator("main > .columns > div").first).not_to_contain_text("emojis")
+    press_beside("peanuts", "Pin")
+    expect(page.get_by_role("status")).to_contain_text("Pinned.")
+    [line] = pinned()
+    assert "peanuts" in line and "emojis" not in line
+    press_beside("peanuts", "Unpin")
+    expect(page.get_by_role("status")).to_contain_text("Deltos decides")
+    assert pinned() == []
+
+    page.get_by_role("link", name="Owns a kiln").first.click()
+    expect(page.locator(".pairs.card")).to_contain_text(f"pottery, {MARKUP}")
+    press(page, "Pin")
+    expect(page.locator(".pairs.card")).to_contain_text("Pinned")
+    assert pinned() == [f"Owns a kiln {MARKUP}"]
+
+    assert memory.run("status")["counts"]["typed_records"] == 0
+    for path in ("/", "/search", "/search?kind=feedback", "/conversation?id=session-1"):
+        assert page.goto(path).status == 200
+        assert "Dismissed" not in page.content(), path
+    page.goto("/timeline")
+    change = page.locator(".change").filter(has_text="Dismissed from a profile")
+    expect(change.locator(".gave")).to_contain_text("Never use emojis")
+    change.get_by_role("button", name="Undo…").click()
+    press(page, "Undo")
+    expect(page.get_by_role("status")).to_contain_text("Undone.")
+    page.goto("/person?id=user")
+    expect(page.locator("#profile")).to_contain_text("emojis")
+
+
+def test_the_prompt_page_explains_the_profile_and_what_bears_on_a_task(page, memory, chats, expect):
+    chats.terminal().say("I am allergic to peanuts. Never use emojis in your replies.")
+    fact = memory.remember("Owns a kiln", applies_to=["pottery", "glaze"])
+    memory.run("profile dismiss", ref=fact.ref)
+
+    page.goto("/prompt?q=Suggest+a+glaze+for+my+pottery")
+
+    lines = page.locator("#answer .rows > li")
+    for text in ("peanuts", "emojis"):
+        expect(lines.filter(has_text=text)).to_contain_text("on the speaker's profile")
+    expect(lines.filter(has_text="kiln")).to_contain_text("bears on this task")
+    expect(lines.filter(has_text="kiln")).to_contain_text("its words or cues match")
+
+
+def test_a_forgotten_fact_s_page_shows_no_cue(page, memory):
+    fact = memory.remember("Owns a kiln", applies_to=["pottery"])
+    memory.forget(fact.ref, apply=True)
+    assert page.goto(f"/memories/{fact.ref.version}").status == 200
+    assert "pottery" not in page.content()

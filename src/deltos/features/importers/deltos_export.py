@@ -134,7 +134,7 @@ def _entries(path: Path) -> Iterator[Entry]:
         line, header = next(lines, (1, None))
         if not isinstance(header, dict) or header.get("format") != LABEL:
             raise BadSource(path, "this is not the first line of a Deltos export", line)
-        if header.get("version") != interchange.FORMAT:
+        if header.get("version") not in range(1, interchange.FORMAT + 1):
             raise BadSource(path, "this export is from a newer Deltos; upgrade to read it", line)
         for line, body in lines:
             if isinstance(body, dict) and body.get("type") == "end":

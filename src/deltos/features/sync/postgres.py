@@ -19,7 +19,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from ...model.errors import InvalidInput, RemoteFailure
-from ...store import sync_state
+from ...store import interchange, sync_state
 from ...store.store import Store
 from ...store.sync_state import Anchor, DeadLetter, Direction, SyncPosition
 from ...text.quoting import one_line, shorten
@@ -131,7 +131,8 @@ def _cause(error: Exception) -> str:
 
 #: A migration is a numbered file, and never changes.
 _SCRIPTS = sorted((Path(__file__).parent / "postgres_schema").glob("[0-9]*.sql"))
-SCHEMA_VERSION = len(_SCRIPTS)
+#: Raised only by a script that earlier releases cannot work with, in any namespace.
+SCHEMA_VERSION = 1
 
 _MIGRATION_LOCK = int.from_bytes(b"DLTS")
 
@@ -145,23 +146,36 @@ def _migrate(connection: PostgresConnection) -> None:
             "every language. Use one that was created with ENCODING 'UTF8'"
         )
     with connection.transaction() as cursor:
-        if _schema_version(cursor, server) == SCHEMA_VERSION:
+        if _scripts_applied(cursor, server) >= len(_SCRIPTS):
             return
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", (_MIGRATION_LOCK,))
-        found = _schema_version(cursor, server)
-        if not found:
+        applied = _scripts_applied(cursor, server)
+        if not applied:
             # IF NOT EXISTS would still ask for the right to create a schema.
             if not cursor.execute("SELECT FROM pg_namespace WHERE nspname = 'deltos'").rowcount:
                 cursor.execute("CREATE SCHEMA deltos")
             cursor.execute("CREATE TABLE deltos.migrations (version integer PRIMARY KEY)")
-        for number, script in enumerate(_SCRIPTS[found:], found + 1):
-            cursor.execute(script.read_bytes())
-            cursor.execute("INSERT INTO deltos.migrations VALUES (%s)", (number,))
+            cursor.execute("INSERT INTO deltos.migrations VALUES (%s)", (SCHEMA_VERSION,))
+        for number, script in enumerate(_SCRIPTS[applied:], applied + 1):
+            try:
+                cursor.execute(script.read_bytes())
+            except errors.InsufficientPrivilege:
+                if not applied:
+                    raise
+                raise RemoteFailure(
+                    f"the schema in {server} needs an upgrade that only the role that created it "
+                    "can make. Sync any namespace once as that role, with this version of Deltos; "
+                    "until then, local changes wait here"
+                ) from None
+            if number > 1:
+                cursor.execute("INSERT INTO deltos.revisions VALUES (%s)", (number,))
 
 
-def _schema_version(cursor: Cursor, server: str) -> int:
-    listed = "SELECT FROM pg_tables WHERE schemaname = 'deltos' AND tablename = 'migrations'"
-    if not cursor.execute(listed).rowcount:
+def _scripts_applied(cursor: Cursor, server: str) -> int:
+    """Count the scripts that the schema has had. Raises if this release cannot work with it."""
+    listed = cursor.execute("SELECT tablename::text FROM pg_tables WHERE schemaname = 'deltos'")
+    tables = {name for (name,) in listed}
+    if "migrations" not in tables:
         return 0
     [(found,)] = cursor.execute("SELECT coalesce(max(version), 0) FROM deltos.migrations")
     if found > SCHEMA_VERSION:
@@ -169,6 +183,8 @@ def _schema_version(cursor: Cursor, server: str) -> int:
             f"the schema in {server} has version {found}, from a newer Deltos; this one knows "
             f"up to {SCHEMA_VERSION}. Upgrade Deltos on this machine"
         )
+    if "revisions" in tables:
+        [(found,)] = cursor.execute("SELECT max(script) FROM deltos.revisions")
     return int(found)
 
 
@@ -203,7 +219,11 @@ class AppendResult:
 
 
 class PostgresLog:
-    """One namespace's log on the server. Opening it migrates the schema and claims the name."""
+    """One namespace's log on the server.
+
+    Opening it migrates the schema, claims the name, and raises the namespace to this release's
+    format, after which earlier releases can no longer sync it.
+    """
 
     def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
@@ -225,7 +245,12 @@ class PostgresLog:
                     ORDER BY seq""",
                 (self._id, position.received, PAGE_ROWS, PAGE_BYTES),
             )
-            return [LogRow(*row) for row in cursor.fetchall()]
+            page = [LogRow(*row) for row in cursor.fetchall()]
+            # Asked last, so that an upgrade is seen whenever a row that followed it was.
+            query = "SELECT format FROM deltos.namespaces WHERE id = %s"
+            if page and (found := cursor.execute(query, (self._id,)).fetchone()):
+                _require_known_format(found[0])
+            return page
 
     def versions(self, ids: Collection[str]) -> list[LogRow]:
         """Return the rows of these versions, wherever they are in the log."""
@@ -309,19 +334,34 @@ class PostgresLog:
 
     def _claim(self, namespace: str) -> int:
         """Return the namespace's number. A new one belongs to the role that first names it."""
-        find = "SELECT id FROM deltos.namespaces WHERE name = %s AND pg_has_role(owner, 'MEMBER')"
-        claim = "INSERT INTO deltos.namespaces (name) VALUES (%s) ON CONFLICT DO NOTHING"
+        find = """SELECT id, format FROM deltos.namespaces
+                  WHERE name = %s AND pg_has_role(coalesce(owner, upgraded_owner), 'MEMBER')"""
+        claim = """INSERT INTO deltos.namespaces (name, format) VALUES (%s, %s)
+                   ON CONFLICT DO NOTHING"""
+        upgrade = "UPDATE deltos.namespaces SET format = %s WHERE id = %s"
         with self._connection.transaction() as cursor:
             found = cursor.execute(find, (namespace,)).fetchone()
             if found is None:
-                cursor.execute(claim, (namespace,))
+                cursor.execute(claim, (namespace, interchange.FORMAT))
                 found = cursor.execute(find, (namespace,)).fetchone()
+            elif found[1] < interchange.FORMAT:
+                cursor.execute(upgrade, (interchange.FORMAT, found[0]))
         if found is None:
             raise RemoteFailure(
                 f"the namespace {namespace!r} belongs to another database role. Connect as that "
                 "role, or choose another with --namespace or the setting postgres_namespace"
             )
+        _require_known_format(found[1])
         return int(found[0])
+
+
+def _require_known_format(found: int) -> None:
+    if found > interchange.FORMAT:
+        raise RemoteFailure(
+            f"this namespace was upgraded to format {found} by a newer Deltos. Upgrade Deltos on "
+            "this machine. Until then its changes wait here, and it does not hear what is "
+            "forgotten elsewhere"
+        )
 
 
 def _by_column(rows: Collection[Sequence[Any]]) -> list[list[Any]]:

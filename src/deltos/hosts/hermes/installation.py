@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from ...model.errors import BadSettings, InvalidInput, ModelUnavailable
+from ...model.errors import BadSettings, InvalidInput, ModelUnavailable, Unavailable
 from ...model.release import VERSION
 from ...model.settings import Settings
 from ...runtime import settings_file
@@ -73,19 +73,23 @@ def is_older(version: str) -> bool:
     return numbers(version) < numbers(VERSION)
 
 
-def upgrade_before_migrating(store: Path) -> str | None:
-    """Upgrade an older plugin if this store is about to be migrated, since it would refuse it then.
+def upgrade_before_migrating(store: Path) -> bool:
+    """Upgrade a plugin that would refuse this store once it is migrated, restored or created.
 
-    Return the version that was replaced, if any.
+    Say whether there was one. Formats are compared, since they can differ within one version.
     """
     home = Home.around(store)
-    installed = plugin_version(home) if home else None
-    if not (home and installed and is_older(installed) and store.exists()):
-        return None
-    if not migrations.is_outdated(store):
-        return None
-    copy_plugin(home)
-    return installed
+    if home is None or not 0 < migrations.format_of_package(home.plugin) < migrations.FORMAT:
+        return False
+    try:
+        copy_plugin(home)
+    except OSError as error:
+        raise Unavailable(
+            f"the plugin in {home.plugin} cannot read this version's stores, and could not be "
+            f"upgraded ({error.strerror or error}). The store was left as it is; run "
+            "`deltos install` as the user who owns that folder"
+        ) from error
+    return True
 
 
 def declared_dependencies(plugin: Path) -> list[str]:

@@ -49,10 +49,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
 
     try:
         with closing(Engine(path, host_of(path))) as engine:
-            if replaced := upgrade_before_migrating(engine.path):
-                note(
-                    f"Upgraded the plugin from {replaced} to {VERSION}. Restart the Hermes gateway."
-                )
+            if upgrade_before_migrating(engine.path):
+                note(f"Upgraded the plugin to {VERSION}. Restart the Hermes gateway.")
             with progress_bar() as progress:
                 ctx = RequestContext(
                     engine, progress=progress, announce=present, warn=warn, confirm=confirm

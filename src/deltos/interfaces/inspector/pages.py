@@ -13,8 +13,9 @@ from ...operations import browsing, maintenance, recall
 from ...operations.base import Name, Params, RequestContext
 from ...operations.browsing import ActivityPeriod
 from ...operations.health import status
-from ...operations.history import Relative
+from ...operations.history import Relative, TracedVersion
 from ...operations.people import peers
+from ...operations.profile import show_profile
 from ...operations.recall import require_search_ran
 from .rendering import explain_block
 
@@ -131,8 +132,13 @@ def people(ctx: RequestContext, params: Params) -> TemplateValues:
 @_page("/person", "people")
 def person(ctx: RequestContext, params: browsing.PersonParams) -> TemplateValues:
     details = browsing.person(ctx, **dict(params))
+    profile = show_profile(ctx, peer=details.id)
     return {
         "details": details,
+        "profile": profile,
+        "rest": [
+            line for line in show_profile(ctx, peer=details.id, all=True) if line not in profile
+        ],
         "peer": details.id,
         "others": [other for other in peers(ctx) if other.id != details.id],
         "talks": browsing.conversations(ctx, peer=details.id, limit=_PREVIEW_ROWS),
@@ -159,9 +165,11 @@ def conversation(ctx: RequestContext, params: browsing.TranscriptParams) -> Temp
 def memory(ctx: RequestContext, params: browsing.MemoryDetailsParams) -> TemplateValues:
     details = browsing.memory(ctx, ref=params.ref)
     traced = details.explanation
+    versions = [traced.record, *(each.version for each in traced.dependents)]
     return {
         "details": details,
         "traced": traced,
+        "dismissals": _dismissals(ctx, versions),
         "sources": _branches(traced.record.ref, traced.parents),
         "dependents": _branches(traced.record.ref, traced.dependents),
         "peers": peers(ctx),
@@ -184,7 +192,16 @@ def review(ctx: RequestContext, params: Params) -> TemplateValues:
 @_page("/timeline", "timeline")
 def timeline(ctx: RequestContext, params: browsing.TimelineFilter) -> TemplateValues:
     rows = browsing.timeline(ctx, **dict(params), limit=_ROWS + 1)
-    return {"changes": rows[:_ROWS], "more": len(rows) > _ROWS}
+    return {
+        "changes": rows[:_ROWS],
+        "dismissals": _dismissals(ctx, [each for row in rows for each in row.versions]),
+        "more": len(rows) > _ROWS,
+    }
+
+
+def _dismissals(ctx: RequestContext, versions: Sequence[TracedVersion]) -> dict[str, str]:
+    feedback = [each.ref for each in versions if each.kind is Kind.FEEDBACK]
+    return browsing.dismissed_words(ctx, refs=feedback)
 
 
 @dataclass(frozen=True, slots=True)

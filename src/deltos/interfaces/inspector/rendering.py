@@ -24,7 +24,7 @@ from ...model.results import Block, Item
 from ...operations import browsing
 from ...operations.base import Params, RequestContext
 from ...text.block import Heading
-from ...text.quoting import shorten, visible
+from ...text.quoting import quote, shorten, visible
 from ...text.terms import ENGLISH, terms
 
 _MAX_ON_A_BADGE = 100
@@ -34,12 +34,28 @@ _SECTIONS: dict[str, str] = {
     Heading.NOTICES: "The conversation was given this earlier, and it no longer holds.",
     Heading.IDENTITY: "It tells Hermes who is speaking.",
     Heading.CARD: "It is on the speaker's card, which each conversation is given once.",
-    Heading.FACTS: "It is one of the newest facts about the speaker.",
+    Heading.PROFILE: ("It is on the speaker's profile, which each conversation is given once."),
+    Heading.FOR_THE_TASK: (
+        "It is something lasting about the speaker that bears on this task. Hermes is told to "
+        "honour it."
+    ),
+    Heading.FACTS: "It takes the place of something that no longer holds.",
     Heading.SUMMARY: "It sums up this conversation so far.",
-    Heading.RELEVANT: "It bears on the prompt.",
+    Heading.RELEVANT: "It bears on the prompt. Hermes is told to take it as evidence only.",
 }
 #: Features that mean much the same to a reader are added up. The first pattern that fits wins.
 _FEATURES = {
+    r"rarest_cue|meaning_of_cues|has_cues": "the requests that it applies to",
+    r"words_around_it|meaning_of_message": "the rest of its message",
+    r"meaning_below_best|meaning_of_the_rest|candidates": "how it compares with other statements",
+    r"words_and_cues|prompt_covered": "its words or cues match",
+    r"confidence": "how surely it is something lasting",
+    r"is_constraint": "it is a constraint",
+    r"is_preference": "it is a preference",
+    r"is_plan": "it is a plan",
+    r"statement_length": "its length",
+    r"prompt_.*|possessive|wants_advice|names_someone|first_person|(personal|general)_question"
+    r"|points_at_the_prompt": "how the prompt is put",
     r".*_(before|after|two_away)|.*(exchange|window).*": "the turns around it match",
     r"answers_.*|follows_question": "answers a matching question",
     r"session_.*|.*_session": "its conversation matches",
@@ -181,13 +197,17 @@ class ExplainedLine:
 
 def explain_block(block: Block) -> list[ExplainedLine]:
     """Pair each line of a block with the reason for its section."""
-    items = {f"[{item.ref.short}]": item for item in block.items}
+    # One message can give several lines, each with an item of its own.
+    unused = list(block.items)
     explained, reason = [], ""
     for line in block.text.split("\n")[1:]:
         if line in _SECTIONS:
             reason = _SECTIONS[line]
         else:
-            item = items.get(line.rpartition(" ")[2])
+            cited = [item for item in unused if line.endswith(f"[{item.ref.short}]")]
+            quoted = (item for item in cited if quote(item.text) in line)
+            if item := next(quoted, cited[0] if cited else None):
+                unused.remove(item)
             explained.append(ExplainedLine(line.removeprefix("- "), reason, item))
     return explained
 
@@ -196,6 +216,8 @@ def _score_reasons(why: Mapping[str, float]) -> list[tuple[str, float]]:
     """Return the few things that weighed most in a score, for or against."""
     totals: Counter[str] = Counter()
     for feature, part in why.items():
+        if feature == "bias":  # the same for every line, so it explains none
+            continue
         label = next(words for form, words in _FEATURES.items() if re.fullmatch(form, feature))
         totals[label] += round(100 * part)
     heaviest = sorted(totals.items(), key=lambda pair: -abs(pair[1]))[:4]

@@ -14,7 +14,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from ...model.errors import DeltosError, Forbidden, InvalidInput
-from ...operations import browsing, facts, forgetting, history, maintenance, people
+from ...model.records import Status
+from ...operations import browsing, facts, forgetting, history, maintenance, people, profile
 from ...operations.base import Operation, RequestContext, parse
 from ..http.protocol import Malformed, Unauthorized, status_of
 from ..http.server import Endpoint, Site, read_body
@@ -79,6 +80,9 @@ ACTIONS = (
     FormAction("unlink", people.remove_alias),
     FormAction("rename", people.rename_peer),
     FormAction("remember", facts.add_fact),
+    FormAction("pin", profile.pin),
+    FormAction("unpin", profile.unpin),
+    FormAction("dismiss", profile.dismiss),
     FormAction("approve", maintenance.approve),
     FormAction("reject", maintenance.reject),
 )
@@ -208,6 +212,11 @@ def _perform(action: FormAction, ctx: RequestContext, form: Form) -> Response:
     receipt = {"done": action.name, "change": getattr(result, "changeset", None) or ""}
     if getattr(result, "erasure", None) == "pending":
         receipt["done"] = "erasing"
+    if isinstance(result, profile.ProfileChange):
+        if result.status is Status.PENDING:
+            receipt["done"] = "held"
+        if back.startswith("/memories/"):
+            back = f"/memories/{result.refs[0].version}"
     return RedirectResponse(f"{back}{'&' if '?' in back else '?'}{urlencode(receipt)}", 303)
 
 
