@@ -285,12 +285,19 @@ class _Composer:
             self._items.append(item)
             self._said.add(normalise(line.text))
             self._marks[record.version] = False
-            if record.kind is Kind.MESSAGE and len(record.text) - len(text) > _NEGLIGIBLE:
+            if record.kind is Kind.MESSAGE and self._says_more(record, text):
                 self._marks[key] = False
                 self._in_part.add(record.version)
             else:
                 self._said.add(normalise(record.text))
                 self._placed.add(record.id)
+
+    def _says_more(self, message: Record, quoted: str) -> bool:
+        """Say whether the rest of a message matters: it is long, or holds another statement."""
+        if len(message.text) - len(quoted) > _NEGLIGIBLE:
+            return True
+        held = IndexReader(self._gate, self._request.filters).statements_in(message.id)
+        return any(message.text[each.start : each.stop] not in quoted for each in held)
 
     def _add_history(self, ranking: Ranking) -> None:
         relevant = list(relevant_candidates(ranking))
