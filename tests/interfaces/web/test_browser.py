@@ -228,7 +228,9 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
 
 def test_pin_unpin_and_dismiss_lines_of_a_profile(page, memory, chats, expect):
     chats.terminal().say("I am allergic to peanuts. Never use emojis in your replies.")
-    memory.remember(f"Owns a kiln {MARKUP}", applies_to=["pottery", MARKUP], importance=1)
+    memory.remember(
+        f"Owns a kiln {MARKUP}", applies_to=["pottery", "salt &amp; glaze"], importance=1
+    )
 
     def press_beside(text, name):
         row = page.locator("#profile li, #rest li").filter(has_text=text)
@@ -250,7 +252,7 @@ def test_pin_unpin_and_dismiss_lines_of_a_profile(page, memory, chats, expect):
     assert pinned() == []
 
     page.get_by_role("link", name="Owns a kiln").first.click()
-    expect(page.locator(".pairs.card")).to_contain_text(f"pottery, {MARKUP}")
+    expect(page.locator(".pairs.card")).to_contain_text("pottery, salt &amp; glaze")
     press(page, "Pin")
     expect(page.locator(".pairs.card")).to_contain_text("Pinned")
     assert pinned() == [f"Owns a kiln {MARKUP}"]

@@ -27,7 +27,11 @@ _TEXT_FIELDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_j
 #: Release 0.1 would drop the details that it does not know, in a sync that is under way when its
 #: namespace is upgraded. It cannot read content under this key, so it sets the row aside, and the
 #: row is fetched again once that store has been migrated.
-_WITH_DETAILS = "format2"
+_FORMAT_2_CONTENT = "format2"
+_FORMAT_1_DETAILS = frozenset(
+    """category confidence valid_from valid_until observed_at aliases preconditions position
+    searchable fingerprint metadata""".split()
+)
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -117,8 +121,8 @@ def pack(entry: Entry, clock: int = 0) -> LogRow:
     """Turn an entry into a row, with its text in `content` and the rest in `body`."""
     body = interchange.encode(entry)
     words = {name: body.pop(name) for name in _TEXT_FIELDS.get(type(entry), ()) if name in body}
-    if "details" in words:
-        words = {_WITH_DETAILS: words}
+    if not _FORMAT_1_DETAILS.issuperset(words.get("details", ())):
+        words = {_FORMAT_2_CONTENT: words}
     content = _to_json(words) if words else None
     # A session gains a title, and a membership a chat, without becoming another.
     variant = content if isinstance(entry, SessionInfo) else body.get("chat")
@@ -146,7 +150,7 @@ def unpack(row: LogRow) -> RowValue:
         return Drop(Ref(check_name(body, "its ref", limit=4096)))
     words = {"text": ""} if row.content is None else _parsed(row.content)
     if isinstance(words, dict):
-        words = words.get(_WITH_DETAILS, words)
+        words = words.get(_FORMAT_2_CONTENT, words)
     if not (isinstance(body, dict) and isinstance(words, dict)):
         raise InvalidInput("its body or its content is not a JSON object")
     entry = interchange.decode(words | body)
