@@ -73,3 +73,25 @@ def test_a_persons_earlier_statement_leaves_the_profile_but_a_later_one_stands(m
 
     chats.terminal().say("I am allergic to peanuts after all.")
     assert "peanuts after all" in memory.context("hello").text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reply"),
+    [
+        ("Lives in Paris", "Lives in Lisbon", "As you are in Paris, try the Marais."),
+        ("Works at Acme", "Works at Initech", "Sure. Your employer is Acme."),
+        ("The staging port is 5433", "The staging port is 6432", "Staging uses port 5433."),
+        ("Is vegan", "Eats fish", "You are vegan."),
+        ("Wohnt in Bremen", "Wohnt in Kiel", "Du wohnst in Bremen."),
+    ],
+)
+def test_a_looser_echo_is_marked_where_the_fact_was_shown(memory, chats, old, new, reply):
+    fact = memory.remember(old)
+    chat = chats.terminal()
+    chat.begin("go on")
+    assert chat.search(old) == [old]
+    chat.end(reply)
+    memory.end(fact.ref, then=new)
+
+    [said] = [each for each in memory.run("messages") if each["content"] == reply]
+    assert said["correction"].endswith(f', now "{new}"')

@@ -9,7 +9,7 @@ from typing import Self
 from ..model.records import Content, Kind, Record, Status
 from ..store import outdated as stored
 from ..store.gate import Gate, Served
-from ..store.index_reader import NO_FILTERS, IndexEntry, IndexReader
+from ..store.index_reader import NO_FILTERS, IndexEntry, IndexReader, statement_terms
 from ..text.dates import Period
 from ..text.sentences import sentences
 from ..text.terms import NEGATIONS, terms, word_set, words
@@ -70,15 +70,15 @@ def topics_of(gate: Gate, record: Content) -> list[TopicTerms]:
 
 _CANDIDATES = 6
 _READ_CHARS = 8000
-#: The share of a fact's weight that a sentence must hold when there is only one other sign.
+#: The share of a fact's weight that a sentence must hold if it is not known to have had the fact.
 _CLOSE_ECHO = 0.75
+#: Of a fact that nothing has replaced, the share of its terms that a sentence must hold.
+_MOST_TERMS = 0.6
+#: A fact of one word is echoed only by a sentence of at most this many terms.
+_SHORT = 4
 _SECOND_PERSON = word_set(
     """you your yours you're you've you'd you'll user user's du dein deine deinem deinen deiner
     tu tú tus ton ta tes vous votre usted você teu tua seu sua ты твой твоя твоё вы ваш ваша"""
-)
-_FIRST_PERSON = word_set(
-    """i i'm im i've ive my we we're our ich mein meine yo mi mis je mon ma mes eu meu minha
-    я мой моя"""
 )
 
 
@@ -99,15 +99,22 @@ def echoes(gate: Gate, record: Record, passage: str | None = None) -> list[Echo]
     if record.kind not in (Kind.MESSAGE, Kind.SUMMARY) or not stored.exist(gate):
         return []
     found: dict[int, Echo] = {}
-    parts: list[tuple[str, frozenset[str]]] = []
-    for old in stored.sharing_terms(gate, record, _CANDIDATES):
+    text = passage or record.text
+    if _is_own_word(record):  # Of a person's words, only their statements say what is so.
+        parts = [
+            (clause, frozenset(held.split()[1:]))
+            for start, stop, held in statement_terms(gate, record.id)
+            if (clause := record.text[start:stop]) in text or text.rstrip("…") in clause
+        ]
+    else:
+        parts = [(each, frozenset(terms(each))) for each in sentences(text[:_READ_CHARS])]
+    parts = [part for part in parts if not part[0].endswith(("?", "？"))]
+    ids = stored.held_by(gate, [held for _, held in parts]) if parts else []
+    visible = [old for old in gate.by_ids(ids) if old.workspace == record.workspace] if ids else []
+    for old in sorted(visible, key=lambda old: ids.index(old.id))[:_CANDIDATES]:
         latest = gate.head(old)
         if latest is None or latest.id in found or not _is_outdated(gate, old, latest):
             continue
-        if not parts:
-            parts = [
-                (s, frozenset(terms(s))) for s in sentences((passage or record.text)[:_READ_CHARS])
-            ]
         if sentence := _echoing_sentence(gate, record, parts, old, latest):
             found[latest.id] = Echo(sentence, latest)
     return list(found.values())
@@ -122,6 +129,10 @@ def _is_outdated(gate: Gate, old: Record, latest: Record) -> bool:
     return latest.status is Status.RETRACTED or latest.text != old.text or gate.has_ended(latest)
 
 
+def _is_own_word(record: Record) -> bool:
+    return record.kind is Kind.MESSAGE and record.role != "assistant"
+
+
 def _echoing_sentence(
     gate: Gate,
     record: Record,
@@ -129,39 +140,46 @@ def _echoing_sentence(
     old: Record,
     latest: Record,
 ) -> str | None:
+    is_own = _is_own_word(record)
+    if is_own and not gate.people.same(record.author, old.subject):
+        return None
     new = current_fact(gate, latest)
-    old_terms, new_terms = set(terms(old.text)), set(terms(new.text) if new else ())
+    old_terms, new_terms = (
+        stored.indexed_terms(old.text),
+        stored.indexed_terms(new.text if new else ""),
+    )
     # "You live in Lisbon" holds half of "Lives in Paris", but not the half that changed.
     dropped, added = old_terms - new_terms or old_terms, new_terms - old_terms
-    parts = [(s, held) for s, held in parts if held & dropped and not _tells_change(held, added)]
-    is_own_word = record.kind is Kind.MESSAGE and record.role != "assistant"
-    if not parts or (is_own_word and not gate.people.same(record.author, old.subject)):
+    is_negated = not NEGATIONS.isdisjoint(words(old.text))
+    parts = [
+        (sentence, held)
+        for sentence, held in parts
+        if held & dropped and not _tells_change(held, added)
+        if len(held & old_terms) >= (_ECHO if new else _MOST_TERMS) * len(old_terms)
+        if len(old_terms) > 1 or len(held) <= _SHORT
+        if is_negated != NEGATIONS.isdisjoint(words(sentence))
+    ]
+    if not parts:
         return None
     sources = [parent for _, parent in gate.parents(old)]
-    is_connected = _had_the_words(gate, record, old, sources)
-    if not _may_have_known(
-        gate, record, old, latest, is_connected=is_connected, is_own=is_own_word
-    ):
+    is_connected = record in sources if is_own else _had_the_words(gate, record, old, sources)
+    if not _may_have_known(gate, record, old, latest, is_connected=is_connected):
         return None
-    is_source = any(source.id == record.id for source in sources)
-    names = frozenset(words(gate.people.name(old.subject or old.author)))
-    pronouns = _FIRST_PERSON if is_own_word else _SECOND_PERSON | names
-    topics, is_negated = topics_of(gate, old), not NEGATIONS.isdisjoint(words(old.text))
+    pronouns = _SECOND_PERSON.union(words(gate.people.name(old.subject or old.author)))
+    topics = topics_of(gate, old)
     for sentence, held in parts:
-        said = words(sentence)
-        if not is_source and (is_negated == NEGATIONS.isdisjoint(said) or sentence.endswith("?")):
-            continue
-        is_personal = is_source or record.kind is Kind.SUMMARY or not pronouns.isdisjoint(said)
-        signs = is_personal + (is_source or (is_connected and not is_own_word))
+        is_personal = record.role != "assistant" or not pronouns.isdisjoint(words(sentence))
         for topic in topics:
-            # With no other sign, only the whole of a longer fact is unlikely to be chance.
-            whole = 0.999 if len(topic.weights) > 2 else math.inf
-            if topic.share_in(held) >= (whole, _CLOSE_ECHO, _ECHO)[signs]:
+            if is_personal:  # Half will do only if it is known to be the half that changed.
+                least = _ECHO if is_connected and (new or is_own) else _CLOSE_ECHO
+            else:  # By chance, a sentence seldom holds the whole of a longer fact.
+                least = 0.999 if is_connected or len(topic.weights) > 2 else math.inf
+            if topic.share_in(held) >= least:
                 return sentence
     return None
 
 
-def _tells_change(held: frozenset[str], added: set[str]) -> bool:
+def _tells_change(held: frozenset[str], added: frozenset[str]) -> bool:
     """Say whether a sentence also has the new value, as "You moved from Paris to Lisbon" does."""
     return bool(added) and 2 * len(held & added) >= len(added)
 
@@ -178,12 +196,12 @@ def _had_the_words(gate: Gate, record: Record, old: Record, sources: Sequence[Re
 
 
 def _may_have_known(
-    gate: Gate, record: Record, old: Record, latest: Record, *, is_connected: bool, is_own: bool
+    gate: Gate, record: Record, old: Record, latest: Record, *, is_connected: bool
 ) -> bool:
     """Say whether `record` was written when, and where, the fact could be taken for true."""
     was_standing = record.at <= max(latest.written, latest.details.valid_until or latest.written)
-    if is_own:  # What a person says again afterwards is their newer word.
-        return was_standing
+    if _is_own_word(record):  # What a person says again afterwards is their newer word.
+        return is_connected or was_standing
     since = min(old.at, old.details.valid_from or old.at)
     shares_audience = gate.people.within(record.audience, old.audience)
     return is_connected or (shares_audience and was_standing and since <= record.at)
@@ -263,9 +281,8 @@ def arrange(
     changed = [
         (fact, fact) for fact in gate.by_ids(matched) if is_about_then or gate.has_ended(fact)
     ]
-    changed += [
-        (m, fact) for m in results if m.kind is Kind.MESSAGE for fact in gate.corrections(m)
-    ]
+    sources = gate.maybe_outdated(each.version for each in results if each.kind is Kind.MESSAGE)
+    changed += [(message, fact) for message in sources for fact in gate.corrections(message)]
     for found, fact in sorted(changed, key=lambda pair: ranks[pair[0].id]):
         current = current_fact(gate, fact)
         history = history_of(gate, fact) if is_about_then else []

@@ -355,3 +355,10 @@ class IndexReader:
 def any_of(terms: Collection[str]) -> str:
     """Return an FTS5 expression for any of `terms`. They hold no quotation marks to escape."""
     return "(" + " OR ".join(f'"{term}"' for term in terms) + ")"
+
+
+def statement_terms(gate: Gate, entry: int) -> list[tuple[int, int, str]]:
+    """Return where each statement of a message starts and stops, and its indexed terms."""
+    first = entry * STATEMENTS_PER_ENTRY
+    query = "SELECT start, stop, terms FROM statements WHERE id >= ? AND id < ?"
+    return gate._db.execute(query, (first, first + STATEMENTS_PER_ENTRY)).fetchall()

@@ -1,16 +1,15 @@
 """Finding facts that no longer hold: by their words, their subject, or the fact that followed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from sqlite3 import Connection
 
 from ..model.records import Kind, Record, Status, VersionState
-from ..text.terms import terms
+from ..text.terms import FILLER, terms
 from . import rows
 from .gate import Gate, Served
 from .rows import LIST, as_list
 
-#: Nearly every fact has some of these, so they would make each fact a candidate for each text.
-_UNINDEXED = frozenset({"user"})
 _WITH_AN_END = f"""id IN (SELECT id FROM versions INDEXED BY versions_with_an_end
     WHERE standing = 0 AND instr(details, '"valid_until"') AND subject IN {LIST})"""
 
@@ -22,11 +21,21 @@ def reindex(db: Connection, changed: Iterable[Record], touched: Collection[int])
         versions = rows.versions_of(db, *name)
         stale.update(version.id for version in versions)
         for wording in _outdated_wordings(versions):
-            held = set(terms(wording.text)) - _UNINDEXED
+            held = indexed_terms(wording.text)
             found += [(term, wording.id, len(held)) for term in held]
     if stale:
         db.execute(f"DELETE FROM outdated_terms WHERE entry IN {LIST}", (as_list(stale),))
         db.executemany("INSERT INTO outdated_terms VALUES (?, ?, ?)", found)
+
+
+def indexed_terms(text: str) -> frozenset[str]:
+    """Return the terms that say what a fact is about. The rest would match most texts."""
+    return frozenset(terms(text)) - _filler()
+
+
+@cache
+def _filler() -> frozenset[str]:
+    return frozenset(terms(" ".join(("user", "user's", *FILLER))))
 
 
 def _outdated_wordings(versions: list[Record]) -> Iterable[Record]:
@@ -47,29 +56,22 @@ def exist(gate: Gate) -> bool:
     return gate._db.execute("SELECT 1 FROM outdated_terms LIMIT 1").fetchone() is not None
 
 
-def sharing_terms(gate: Gate, record: Record, limit: int) -> list[Record]:
-    """Return the outdated wordings that have a third of their terms in an indexed record.
+def held_by(gate: Gate, sentences: Sequence[frozenset[str]]) -> list[int]:
+    """Return the outdated wordings that have half of their terms in one of the sets of terms.
 
-    They are those that the viewer may know of, the most fully held first.
+    They are ids of versions, whoever may see them, the most fully held first.
     """
-    row = gate._db.execute("SELECT terms FROM entries WHERE id = ?", (record.id,)).fetchone()
-    if row is None:
-        return []
     found = gate._db.execute(
-        f"""SELECT entry FROM (
-                SELECT entry, 1.0 * count(*) / total AS share FROM outdated_terms
-                WHERE term IN {LIST} GROUP BY entry HAVING share > 0.33
-            ) CROSS JOIN versions v ON v.id = entry
-            WHERE v.workspace = ?2
-              AND (?3 IS NULL OR v.audience IN (SELECT value FROM json_each(?3)))
-            ORDER BY share DESC, entry DESC LIMIT ?4""",
-        (
-            *(as_list(set(row[0].split())), record.workspace),
-            *(None if gate.audiences is None else as_list(gate.audiences), limit),
-        ),
+        """SELECT entry, total, group_concat(term, ' ')
+           FROM json_each(?) j CROSS JOIN outdated_terms ON term = j.value
+           GROUP BY entry HAVING 2 * count(*) >= total""",
+        (as_list(frozenset().union(*sentences)),),
     )
-    ids = [entry for (entry,) in found]
-    return sorted(gate.by_ids(ids), key=lambda fact: ids.index(fact.id)) if ids else []
+    shares = [
+        (max(len(each.intersection(shared.split())) for each in sentences) / total, entry)
+        for entry, total, shared in found
+    ]
+    return [entry for share, entry in sorted(shares, reverse=True) if share >= 0.5]
 
 
 def was_given(gate: Gate, versions: Iterable[str], record: Record) -> bool:
