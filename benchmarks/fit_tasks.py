@@ -2,16 +2,20 @@
 
     ./dev bench fit_tasks --prefeval CASES CUES [--write]
 
-It is a logistic regression over pairs of a prompt and a statement. The threshold for the best
-statement is the lowest that keeps off-topic prompts silent often enough. Both are cross-validated
+The ranking is fitted under a listwise loss. A logistic regression then tells, from the best
+candidate, tasks from off-topic prompts and from strangers' tasks. Its threshold is the lowest
+that keeps off-topic prompts silent often enough. All three are cross-validated
 by person, and by topic: tasks are clustered by meaning, and whole clusters are held out.
 """
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
@@ -31,10 +35,9 @@ from .tasks import Person, add_arguments, data_sets, opened
 
 _FOLDS, _TOPICS, _PENALTY = 4, 12, 0.05
 #: The share of off-topic prompts that must stay silent. History may break the silence too.
-_SILENCE = {"lexical_statements": 0.94, "semantic_statements": 0.975}
-#: An off-topic prompt has few candidates, and each is surely wrong. A task has many, of which
-#: others than the labelled one may well bear on it.
-_OFF_TOPIC_WEIGHT = 3.0
+_SILENCE = {"lexical_statements": 0.965, "semantic_statements": 0.98}
+#: Tasks of another domain teach that the wording of a request is not enough.
+_STRANGERS_TASKS, _STRANGERS_WEIGHT = 20, 0.7
 
 
 @dataclass(frozen=True)
@@ -46,16 +49,38 @@ class Example:
     prompt: str
     features: list[dict[str, float]]
     labels: list[bool] | None
+    is_strangers: bool = False
 
-    def scores(self, w: np.ndarray) -> np.ndarray:
-        return np.array([list(row.values()) for row in self.features]).reshape(-1, len(w)) @ w
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.array([list(row.values()) for row in self.features], float)
+
+
+class Models(NamedTuple):
+    """The weights of the ranking and of the relevance classifier, and the latter's threshold."""
+
+    ranking: np.ndarray
+    relevance: np.ndarray
+    threshold: float = 0.0
+
+    def best_row(self, example: Example) -> np.ndarray:
+        return example.rows[np.argmax(example.rows @ self.ranking)]
+
+    def relevance_of(self, example: Example) -> float:
+        return float(self.best_row(example) @ self.relevance) if example.features else -20.0
 
 
 def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> Iterator[Example]:
+    asked = [q for people in sets.values() for each in people for q in each.case.questions]
+    tasks = {q.text: q.type for q in asked if q.type in ("programming", "daily")}
     for name, people in sets.items():
         for number, person in enumerate(people):
             case = person.case
             prompts = {q.text: q.evidence for q in case.questions} | dict.fromkeys(person.off_topic)
+            other = "daily" if case.questions[0].type == "programming" else "programming"
+            pool = [text for text, domain in tasks.items() if domain == other]
+            strangers = random.Random(number).sample(pool, _STRANGERS_TASKS)
+            prompts = dict.fromkeys(strangers) | prompts
             with opened(person, folder, semantic=semantic) as (_, sources):
                 engine = Engine(folder / case.name / "memory.db")
                 with engine.store().read(Viewer(case.asker), case.now) as gate:
@@ -72,50 +97,75 @@ def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> 
                             )
                             for r in (records[entry.entry] for entry, _ in found)
                         ]
-                        yield Example(name, number, prompt, [row for _, row in found], labels)
+                        yield Example(
+                            name,
+                            number,
+                            prompt,
+                            [row for _, row in found],
+                            labels,
+                            prompt in strangers,
+                        )
                 engine.close()
 
 
-def fit(examples: Sequence[Example], silence: float) -> tuple[np.ndarray, float]:
-    """Return the weights, and the score that the best candidate must reach."""
-    x = np.array([list(row.values()) for each in examples for row in each.features])
-    y = np.array([label for e in examples for label in e.labels or [False] * len(e.features)])
-    shares = np.array(
-        [_OFF_TOPIC_WEIGHT if e.labels is None else 1.0 for e in examples for _ in e.features]
-    )
+def fit(examples: Sequence[Example], silence: float) -> Models:
+    answered = [each for each in examples if each.labels and any(each.labels)]
+    x = np.concatenate([each.rows for each in answered])
+    y = np.concatenate([each.labels for each in answered])
+    sizes = [len(each.rows) for each in answered]
+    starts, owner = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sizes)), sizes)
 
-    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = x @ w
-        slope = (shares * (1 / (1 + np.exp(-scores)) - y)) @ x + 2 * _PENALTY * w
-        return shares @ (np.logaddexp(0, scores) - y * scores) + _PENALTY * w @ w, slope
+    def listwise(w: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = np.exp(x @ w - np.maximum.reduceat(x @ w, starts)[owner])
+        total, right = np.add.reduceat(odds, starts), np.add.reduceat(odds * y, starts)
+        return np.log(total / right).sum(), (odds / total[owner] - odds * y / right[owner]) @ x
 
-    w = minimize(loss, np.zeros(x.shape[1]), jac=True, method="L-BFGS-B").x.round(2)
-    best: dict[str, list[float]] = {}
+    models = Models(_minimise(listwise, x.shape[1]), np.empty(0))
+    judged = [e for e in examples if e.features and (e.labels is None or any(e.labels))]
+    best = np.array([models.best_row(each) for each in judged])
+    is_task = np.array([each.labels is not None for each in judged])
+    shares = np.array([_STRANGERS_WEIGHT if each.is_strangers else 1.0 for each in judged])
+
+    def logistic(w: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = best @ w
+        slope = (shares * (1 / (1 + np.exp(-scores)) - is_task)) @ best
+        return shares @ (np.logaddexp(0, scores) - is_task * scores), slope
+
+    models = models._replace(relevance=_minimise(logistic, x.shape[1]))
+    off_topic: dict[str, list[float]] = {}
     for each in examples:
-        if each.labels is None:
-            best.setdefault(each.data_set, []).append(each.scores(w).max(initial=-20))
-    return w, max(float(np.quantile(scores, silence)) for scores in best.values())
+        if each.labels is None and not each.is_strangers:
+            off_topic.setdefault(each.data_set, []).append(models.relevance_of(each))
+    return models._replace(threshold=max(np.quantile(e, silence) for e in off_topic.values()))
 
 
-def outcome(example: Example, w: np.ndarray, threshold: float) -> bool:
-    """Say whether a task is given its evidence, or an off-topic prompt nothing."""
-    scores = example.scores(w)
-    is_open = scores.max(initial=-20) > threshold
+def _minimise(loss: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> np.ndarray:
+    def penalised(w: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = loss(w)
+        return value + _PENALTY * w @ w, slope + 2 * _PENALTY * w
+
+    return minimize(penalised, np.zeros(size), jac=True, method="L-BFGS-B").x.round(2)
+
+
+def outcome(example: Example, models: Models) -> tuple[str, bool]:
+    """Return what the prompt should get, and whether it does."""
+    is_open = models.relevance_of(example) > models.threshold
     if example.labels is None:
-        return not is_open
-    return is_open and any(example.labels[i] for i in np.argsort(-scores)[:MAX_STATEMENTS])
+        return "silent on strangers' tasks" if example.is_strangers else "silent", not is_open
+    best = np.argsort(-example.rows @ models.ranking)[:MAX_STATEMENTS] if is_open else ()
+    return "found", any(example.labels[i] for i in best)
 
 
 def cross_validate(
     examples: Sequence[Example], folds: Sequence[int], silence: float
-) -> dict[tuple[str, bool], float]:
-    results: dict[tuple[str, bool], list[bool]] = {}
+) -> dict[tuple[str, str], float]:
+    results: dict[tuple[str, str], list[bool]] = {}
     for fold in range(_FOLDS):
         model = fit([e for e, own in zip(examples, folds, strict=True) if own != fold], silence)
         for each, own in zip(examples, folds, strict=True):
             if own == fold:
-                key = each.data_set, each.labels is None
-                results.setdefault(key, []).append(outcome(each, *model))
+                measure, is_right = outcome(each, model)
+                results.setdefault((each.data_set, measure), []).append(is_right)
     return {key: float(np.mean(values)) for key, values in results.items()}
 
 
@@ -134,14 +184,12 @@ def main() -> None:
             topics = kmeans2(vectors, _TOPICS, minit="++", seed=0)[1] % _FOLDS
             by_person = cross_validate(examples, [e.person % _FOLDS for e in examples], silence)
             by_topic = cross_validate(examples, topics, silence)
-            rows += [
-                (name, key[0], "silent" if key[1] else "found", by_person[key], by_topic[key])
-                for key in sorted(by_person)
-            ]
-            w, threshold = fit(examples, silence)
+            rows += [(name, *key, by_person[key], by_topic[key]) for key in sorted(by_person)]
+            w, relevance, threshold = fit(examples, silence)
             names = next(each.features[0] for each in examples if each.features)
-            fitted[name] = dict(zip(names, w.tolist(), strict=True))
-            fitted.setdefault("thresholds", {})[name] = round(threshold, 2)
+            fitted[name] = {n: each for n, each in zip(names, w.tolist(), strict=True) if each}
+            fitted[f"{name}_relevance"] = dict(zip(names, relevance.tolist(), strict=True))
+            fitted.setdefault("thresholds", {})[name] = round(float(threshold), 2)
     print_table(("Model", "On", "Measure", "By person", "By topic"), rows)
     if arguments.write:
         ranking.WEIGHTS_FILE.write_text(json.dumps(dict(sorted(fitted.items())), indent=2) + "\n")

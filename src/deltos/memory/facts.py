@@ -24,6 +24,7 @@ from ..text.folding import normalise, storable
 from ..text.quoting import one_line
 from ..text.secrets import remove_secrets
 from ..text.threats import threat
+import re
 
 MAX_FACT_CHARS = 4000
 MAX_CUES, _LONGEST_CUE = 24, 48
@@ -83,10 +84,9 @@ def save(change: Changeset, claim: NewFact) -> Record:
 
 def clean_cues(given: object) -> tuple[str, ...]:
     """Return the usable cues in whatever a model gave: a list, a text with commas, or junk."""
-    parts = given.split(",") if isinstance(given, str) else given
-    if not isinstance(parts, list | tuple):
-        return ()
-    cues = (one_line(storable(part)) for part in parts if isinstance(part, str))
+    parts = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
+    listed = ",".join(part for part in parts if isinstance(part, str))
+    cues = (one_line(storable(cue)) for cue in re.split("[,，、]", listed))
     usable = {cue.casefold(): cue for cue in cues if 0 < len(cue) <= _LONGEST_CUE}
     return tuple(usable.values())[:MAX_CUES]
 

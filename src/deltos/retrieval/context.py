@@ -95,6 +95,7 @@ _FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
 _TASK_CHARS = 700
 #: History brings a task's lines up to this many, and is quoted briefly.
 _TASK_LINES, _TASK_PASSAGE = 3, 220
+_RELEVANT_TO_A_TASK = 0.75
 #: A message counts as given once all but this many of its characters were quoted.
 _NEGLIGIBLE = 40
 
@@ -165,7 +166,8 @@ class _Composer:
     def compose(self, prompt: str, retriever: DenseRetriever) -> Composed:
         s = self._request
         ranking, likelihood = self._search(prompt, retriever) if s.with_history else (None, 0.0)
-        relevant = ranking is not None and likelihood >= 0.5
+        needed = _RELEVANT_TO_A_TASK if ranking and ranking.query.is_task else 0.5
+        relevant = ranking is not None and likelihood >= needed
         identity = self._identity()
         self._packer.reserved = len(identity[1]) + len(Heading.IDENTITY) + 2 if identity else 0
         self._add_notices()

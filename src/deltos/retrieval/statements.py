@@ -16,12 +16,12 @@ from .query import Query, Term
 from .ranking import fitted, surprises
 from .relevance import wording_features
 
-MAX_STATEMENTS = 6
+MAX_STATEMENTS = 5
 _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
 #: In nats, of a word that is not listed as common.
 _RARE = 7.0
-#: Once the best candidate passes its threshold, others may score this much below that.
-_MARGIN = 1.8
+#: A statement is given if it has this share of the probability of being the one that matters.
+_LEAST_SHARE = 0.025
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,20 +34,27 @@ class Match:
 
 
 def bearing_on(query: Query, index: IndexReader, embedding: QueryEmbedding | None) -> list[Match]:
-    """Return the statements that are likely enough to bear on the prompt, the likeliest first."""
+    """Return the statements that are likely enough to bear on the prompt, the likeliest first.
+
+    One model ranks them. A second judges from the best whether any bears on the prompt at all.
+    """
     name = "semantic_statements" if embedding else "lexical_statements"
-    threshold = fitted("thresholds", (name,)).weights[0]
-    scored = []
-    for entry, features in candidate_features(query, index, embedding):
-        model, row = fitted(name, tuple(features)), list(features.values())
-        if (score := model.score(row)) > threshold - _MARGIN:
-            scored.append((score, entry.id, entry, row))
-    scored.sort(reverse=True)
-    if not scored or scored[0][0] <= threshold:
+    found = candidate_features(query, index, embedding)
+    if not found:
         return []
+    model = fitted(name, tuple(found[0][1]))
+    rows = [list(features.values()) for _, features in found]
+    scores = list(map(model.score, rows))
+    order = sorted(range(len(rows)), key=lambda i: (scores[i], found[i][0].id), reverse=True)
+    relevance = fitted(f"{name}_relevance", model.names).score(rows[order[0]])
+    if relevance <= fitted("thresholds", (name,)).weights[0]:
+        return []
+    odds = [math.exp(score - scores[order[0]]) for score in scores]
+    total, any_bears = sum(odds), 1 / (1 + math.exp(-relevance))
     return [
-        Match(entry, 1 / (1 + math.exp(-score)), model.parts(row))
-        for score, _, entry, row in scored[: 3 * MAX_STATEMENTS]
+        Match(found[i][0], any_bears * odds[i] / total, model.parts(rows[i]))
+        for i in order[: 3 * MAX_STATEMENTS]
+        if odds[i] >= _LEAST_SHARE * total or i == order[0]
     ]
 
 

@@ -65,7 +65,7 @@ class Classifier:
 
 
 #: A clause this likely is indexed, and takes in the clauses beside it that reach the second.
-INDEXED_FROM, _JOINED_FROM = 0.25, 0.15
+INDEXED_FROM, _JOINED_FROM = 0.25, 0.2
 #: Of a longer message, only this many characters at each end are read.
 _READ_CHARS = 1200
 _LONGEST = 280

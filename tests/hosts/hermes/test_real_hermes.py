@@ -21,6 +21,16 @@ def test_what_one_run_was_told_reaches_the_next_without_a_tool_call(hermes, mode
     assert (status["counts"]["messages"], status["incidents"]) == (4, [])
 
 
+def test_a_fresh_process_waits_for_the_model_on_its_first_turn(semantic, hermes, model, memory):
+    for condition in ("asthma", "epilepsy", "diabetes", "a nut allergy", "a stammer", "vertigo"):
+        memory.remember(f"Has {condition}, which must be kept in mind in everything", importance=3)
+    hermes("-z", "I usually prefer electric cars to petrol ones, whatever the price may be.")
+
+    hermes("-z", "Can you recommend a vehicle for my commute?")
+
+    assert "electric cars" in model.last_prompt().partition("on this matter")[2]
+
+
 def test_tools_and_built_in_memory_work_in_a_real_turn(hermes, model, cli):
     model.script = [
         ("memory_conclude", {"content": "Is allergic to walnuts"}),
