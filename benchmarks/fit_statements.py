@@ -27,8 +27,8 @@ from .measure import print_table
 INVENTED = Path(__file__).with_name("invented")
 _MARK = re.compile(r"\[\[(\w)\|(.*?)\]\]", re.DOTALL)
 _LETTERS = dict(zip("hcispf", LABELS, strict=True))
-_LEAST_WORD, _LEAST_FEATURE, _LEAST_WEIGHT = 6, 3, 0.05
-_PENALTY = 0.7
+_LEAST_WORD, _LEAST_FEATURE, _LEAST_WEIGHT = 5, 4, 0.05
+_PENALTY = 1.0
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,25 @@ def prefeval_lines(cases: Path, cues: Path) -> Iterator[Line]:
                     yield Line("prefeval", sentence, ((0, len(sentence), None),))
 
 
-def fit(lines: Sequence[Line]) -> Classifier:
+def rearranged(lines: Sequence[Line]) -> Iterator[Line]:
+    """Yield statements alone, and plain lines in pairs.
+
+    Most invented statements stand beside a request, and most plain lines stand alone. Without
+    these, the classifier would learn that from a message's shape.
+    """
+    plain = [line for line in lines if not line.marks and len(line.text) < 120]
+    for one, other in zip(plain[::4], plain[1::4], strict=False):
+        yield Line(one.source, f"{one.text.rstrip('.')}, {other.text}".replace("?,", "?"), ())
+    for line in lines:
+        for start, end, label in line.marks:
+            if end - start < len(line.text) - 3:
+                yield Line(line.source, line.text[start:end], ((0, end - start, label),))
+
+
+def fit(given: Sequence[Line]) -> Classifier:
+    lines = [*given, *rearranged(given)]
     cut = [clauses(line.text) for line in lines]
-    counts = Counter(word for found in cut for word in {w for each in found for w in each.words})
+    counts = Counter(word for found in cut[: len(given)] for word in {w for each in found for w in each.words})
     vocabulary = frozenset(word for word, count in counts.items() if count >= _LEAST_WORD)
     rows = [
         (features, line.mark_at(clause.start, clause.end), line.source)
