@@ -7,6 +7,7 @@ It learns from benchmarks/invented/*.txt, and from PrefEval's sentences if they 
 
 import argparse
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -95,7 +96,9 @@ def rearranged(lines: Sequence[Line]) -> Iterator[Line]:
 def fit(given: Sequence[Line]) -> Classifier:
     lines = [*given, *rearranged(given)]
     cut = [clauses(line.text) for line in lines]
-    counts = Counter(word for found in cut[: len(given)] for word in {w for each in found for w in each.words})
+    counts = Counter(
+        word for found in cut[: len(given)] for word in {w for each in found for w in each.words}
+    )
     vocabulary = frozenset(word for word, count in counts.items() if count >= _LEAST_WORD)
     rows = [
         (features, line.mark_at(clause.start, clause.end), line.source)
@@ -107,6 +110,8 @@ def fit(given: Sequence[Line]) -> Classifier:
     labelled = [(f, list(LABELS).index(mark[2])) for f, mark, _ in rows if mark and mark[2]]
     no, yes = _regression(typed, 2)
     lasting = {name: yes[name] - no[name] for name in yes}
+    marks = [sum(len(line.marks) for line in each) for each in (given, lines)]
+    lasting["bias"] += math.log(marks[0] / marks[1])  # The copies made statements look commoner.
     labels = dict(zip(LABELS, map(_pruned, _regression(labelled, len(LABELS))), strict=True))
     return Classifier(vocabulary, _pruned(lasting), labels)
 

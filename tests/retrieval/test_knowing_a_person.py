@@ -91,7 +91,11 @@ def test_what_does_not_fit_on_the_profile_is_found_by_meaning(semantic, chats, m
 
 
 def test_the_profile_is_chosen_by_importance_and_keeps_to_its_size(memory):
-    for text in ("Has a severe shellfish allergy", *TRIVIA, *(f"{each} in Ghent too" for each in TRIVIA)):
+    for text in (
+        "Has a severe shellfish allergy",
+        *TRIVIA,
+        *(f"{each} in Ghent too" for each in TRIVIA),
+    ):
         memory.remember(text)
 
     assert len(profile(memory)) <= DERIVED_CHARS

@@ -1,5 +1,6 @@
 """Saving, correcting, ending, retracting and sharing facts, and saving lessons and summaries."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -24,7 +25,6 @@ from ..text.folding import normalise, storable
 from ..text.quoting import one_line
 from ..text.secrets import remove_secrets
 from ..text.threats import threat
-import re
 
 MAX_FACT_CHARS = 4000
 MAX_CUES, _LONGEST_CUE = 24, 48

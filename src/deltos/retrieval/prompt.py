@@ -172,7 +172,8 @@ def read_prompt(text: str) -> Prompt:
         first_person=not _FIRST_PERSON.isdisjoint(written),
         possessive="my" in written or "our" in written,
         points_back=not _POINTS_BACK.isdisjoint(written),
-        asks="?" in folded or folded.startswith(("wh", "how", "and ", "tell me about", "tell me wh")),
+        asks="?" in folded
+        or folded.startswith(("wh", "how", "and ", "tell me about", "tell me wh")),
         wants_time=wants_time,
         wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
