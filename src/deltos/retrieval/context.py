@@ -33,7 +33,7 @@ from .profile import (
 )
 from .prompt import Overview, read_prompt
 from .ranking import Ranking, rank
-from .relevance import relevance, relevant_candidates
+from .relevance import relevance, relevance_needed, relevant_candidates
 from .search import Hit, passage, scored_as, search_status, serve, with_changed_facts
 from .statements import MAX_STATEMENTS, Match, bearing_on
 
@@ -95,7 +95,6 @@ _FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
 _TASK_CHARS = 700
 #: History brings a task's lines up to this many, and is quoted briefly.
 _TASK_LINES, _TASK_PASSAGE = 3, 220
-_RELEVANT_TO_A_TASK = 0.75
 #: A message counts as given once all but this many of its characters were quoted.
 _NEGLIGIBLE = 40
 
@@ -166,8 +165,7 @@ class _Composer:
     def compose(self, prompt: str, retriever: DenseRetriever) -> Composed:
         s = self._request
         ranking, likelihood = self._search(prompt, retriever) if s.with_history else (None, 0.0)
-        needed = _RELEVANT_TO_A_TASK if ranking and ranking.query.is_task else 0.5
-        relevant = ranking is not None and likelihood >= needed
+        relevant = ranking is not None and likelihood >= relevance_needed(ranking.query)
         identity = self._identity()
         self._packer.reserved = len(identity[1]) + len(Heading.IDENTITY) + 2 if identity else 0
         self._add_notices()

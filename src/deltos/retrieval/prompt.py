@@ -135,6 +135,11 @@ class Prompt:
         return self.language is Language.OTHER
 
     @property
+    def is_keywords(self) -> bool:
+        """Whether it is one or two bare words, as typed into a search box."""
+        return self.language is not Language.ENGLISH and len(self.text.split()) <= 2
+
+    @property
     def is_follow_up(self) -> bool:
         """Whether it leans on the turn before, as "and when was that?" does."""
         topics = sum(word.emphasis for word in self.words if word.emphasis > FILLER_EMPHASIS)

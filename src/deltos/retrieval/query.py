@@ -66,6 +66,8 @@ class Query:
         p = self.prompt
         if p.about_the_past or p.about_assistant or p.overview or self.names_someone:
             return False
+        if p.is_keywords:
+            return False
         # "Book a table for Friday" is a task, though it names a day.
         looks_back = self.period and self.period.first <= self.today
         return p.wants_advice or not (p.asks or p.is_foreign or looks_back or self.exact_name)

@@ -127,7 +127,7 @@ _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 
 
 def relevance(ranking: Ranking) -> float:
-    """How likely the prompt is to be about something remembered. From 0.5, history goes in."""
+    """How likely the prompt is to be about something remembered."""
     if ranking.scored and ranking.scored[0].is_direct:
         return 1.0
     if ranking.query.prompt.overview and not ranking.query.period:
@@ -140,6 +140,17 @@ def relevance(ranking: Ranking) -> float:
     if ranking.query.prompt.is_foreign:
         return max(likelihood, min(1.0, 0.5 * found["line_covers"] / _FOREIGN_COVERAGE))
     return likelihood
+
+
+def relevance_needed(query: Query) -> float:
+    """Return the `relevance` from which history is given.
+
+    Silence costs most when somebody asks about their own life, and little otherwise.
+    """
+    p = query.prompt
+    is_personal = p.first_person or p.about_the_past or p.about_assistant or query.names_someone
+    is_unclear = p.is_foreign or p.is_keywords or query.period is not None
+    return 0.5 if (is_personal or is_unclear) and not query.is_task else 0.75
 
 
 def relevant_candidates(ranking: Ranking) -> Iterator[Scored]:

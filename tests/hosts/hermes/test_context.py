@@ -26,8 +26,11 @@ def test_each_turn_gets_its_own_topic(chats):
 )
 def test_nothing_is_injected_when_nothing_is_relevant(chats, prompt):
     chats.terminal().say("Piano practice is on Mondays")
+    chats.terminal().say("Was piano practice cancelled?", "The practice went ahead")
+    chat = chats.terminal()
+    chat.say("Hello")  # This brings the profile.
 
-    assert chats.terminal().say(prompt) == ""
+    assert chat.say(prompt) == ""
 
 
 def test_fifty_variants_are_one_line_once_and_again_after_compression(chats):
