@@ -30,6 +30,8 @@ _MARK = re.compile(r"\[\[(\w)\|(.*?)\]\]", re.DOTALL)
 _LETTERS = dict(zip("hcispf", LABELS, strict=True))
 _LEAST_WORD, _LEAST_FEATURE, _LEAST_WEIGHT = 5, 4, 0.05
 _PENALTY = 1.0
+#: The source of lines that may hold unmarked statements, but tell of no change.
+_NO_NEWS = "prefeval, other turns"
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,9 @@ def prefeval_lines(cases: Path, cues: Path) -> Iterator[Line]:
             seen.add(text)
             if message["session"] not in personal:
                 yield Line("prefeval", text, ())
-            elif message["id"] in evidence:
+            elif message["id"] not in evidence:
+                yield Line(_NO_NEWS, text, ())
+            else:
                 for sentence in lasting.intersection(sentences(text)):
                     yield Line("prefeval", sentence, ((0, len(sentence), None),))
 
@@ -93,12 +97,26 @@ def rearranged(lines: Sequence[Line]) -> Iterator[Line]:
                 yield Line(line.source, line.text[start:end], ((0, end - start, label),))
 
 
-def fit(given: Sequence[Line]) -> Classifier:
+def news_examples(lines: Sequence[Line]) -> Iterator[tuple[str, bool]]:
+    """Yield messages that outdate an earlier one, and others. The pairs' model sees none."""
+    for raw in (INVENTED / "changes-wording.jsonl").read_text(encoding="utf-8").splitlines():
+        person = json.loads(raw)
+        for sort in ("changes", "look_alikes"):
+            for pair in person[sort]:
+                yield from ((pair["old"], False), (pair["new"], sort == "changes"))
+        yield from ((text, False) for text in person["chatter"])
+    yield from ((line.text, False) for line in lines[::5] if line.source != "facts")
+
+
+def fit(every: Sequence[Line]) -> Classifier:
+    given = [line for line in every if line.source != _NO_NEWS]
     lines = [*given, *rearranged(given)]
     cut = [clauses(line.text) for line in lines]
     counts = Counter(
         word for found in cut[: len(given)] for word in {w for each in found for w in each.words}
     )
+    told = [(clauses(text), is_news) for text, is_news in news_examples(every)]
+    counts.update(w for found, is_news in told if is_news for each in found for w in each.words)
     vocabulary = frozenset(word for word, count in counts.items() if count >= _LEAST_WORD)
     rows = [
         (features, line.mark_at(clause.start, clause.end), line.source)
@@ -113,7 +131,9 @@ def fit(given: Sequence[Line]) -> Classifier:
     marks = [sum(len(line.marks) for line in each) for each in (given, lines)]
     lasting["bias"] += math.log(marks[0] / marks[1])  # The copies made statements look commoner.
     labels = dict(zip(LABELS, map(_pruned, _regression(labelled, len(LABELS))), strict=True))
-    return Classifier(vocabulary, _pruned(lasting), labels)
+    no, yes = _regression([(set().union(*describe(f, vocabulary)), int(y)) for f, y in told], 2)
+    news = _pruned({name: yes[name] - no[name] for name in yes})
+    return Classifier(vocabulary, _pruned(lasting), labels, news)
 
 
 def _regression(rows: Sequence[tuple[set[str], int]], classes: int) -> list[dict[str, float]]:
@@ -174,7 +194,7 @@ def main() -> None:
     for fold in range(5):
         model = fit([line for i, line in enumerate(lines) if i % 5 != fold])
         by_line += tally(
-            [e for e in lines[fold::5] if e.source not in ("facts", "prefeval")], model
+            [e for e in lines[fold::5] if e.source not in ("facts", "prefeval", _NO_NEWS)], model
         )
     rows = [_row("Lines held out", by_line)]
     for source in ("daily", "programming", "office"):
@@ -190,6 +210,7 @@ def main() -> None:
             "vocabulary": sorted(model.vocabulary),
             "lasting": model.lasting,
             "labels": model.labels,
+            "news": model.news,
         }
         text = json.dumps(weights, ensure_ascii=False, indent=0, separators=(",", ":"))
         statements.WEIGHTS_FILE.write_text(text + "\n", encoding="utf-8")

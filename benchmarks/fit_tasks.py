@@ -35,7 +35,7 @@ from .tasks import Person, add_arguments, data_sets, opened
 
 _FOLDS, _TOPICS, _PENALTY = 4, 12, 0.05
 #: The share of off-topic prompts that must stay silent. History may break the silence too.
-_SILENCE = {"lexical_statements": 0.965, "semantic_statements": 0.98}
+_SILENCE = {"lexical_statements": 0.975, "semantic_statements": 0.993}
 #: Tasks of another domain teach that the wording of a request is not enough.
 _STRANGERS_TASKS, _STRANGERS_WEIGHT = 20, 0.7
 
@@ -73,6 +73,8 @@ class Models(NamedTuple):
 def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> Iterator[Example]:
     asked = [q for people in sets.values() for each in people for q in each.case.questions]
     tasks = {q.text: q.type for q in asked if q.type in ("programming", "daily")}
+    invented = [each for name in sets if not name.startswith("PrefEval") for each in sets[name]]
+    general = sorted({prompt for each in invented for prompt in each.off_topic})
     for name, people in sets.items():
         for number, person in enumerate(people):
             case = person.case
@@ -80,6 +82,8 @@ def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> 
             other = "daily" if case.questions[0].type == "programming" else "programming"
             pool = [text for text, domain in tasks.items() if domain == other]
             strangers = random.Random(number).sample(pool, _STRANGERS_TASKS)
+            if name.startswith("PrefEval"):  # Its own are few, and these suit anyone.
+                prompts |= dict.fromkeys(general)
             prompts = dict.fromkeys(strangers) | prompts
             with opened(person, folder, semantic=semantic) as (_, sources):
                 engine = Engine(folder / case.name / "memory.db")

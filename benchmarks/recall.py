@@ -55,7 +55,8 @@ def measure_deltos(memory: Memory, case: Case, scores: Scores, off_topic: Sequen
 
     scores.ask(case, recall)
     scores.in_block += [question.share_in(block(question.text)) for question in case.questions]
-    scores.silent += [not block(prompt) for prompt in off_topic]
+    profile = block("")
+    scores.silent += [block(prompt) == profile for prompt in off_topic]
 
 
 def report(results: dict[str, Scores]) -> None:
@@ -70,7 +71,9 @@ def report(results: dict[str, Scores]) -> None:
         for name in sorted(types)
     ]
     rows.append(("Evidence in the injected block", *(mean(s.in_block) for s in every)))
-    rows.append(("Off-topic prompts with no history", *(mean(s.silent) for s in every)))
+    rows.append(
+        ("Off-topic prompts that add nothing to the profile", *(mean(s.silent) for s in every))
+    )
     rows.append(("Median search, ms", *(f"{statistics.median(s.milliseconds):.1f}" for s in every)))
     print_table(("", *results), rows)
 

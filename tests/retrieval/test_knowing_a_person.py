@@ -293,3 +293,15 @@ def test_bad_cues_cost_only_the_cues(chats, memory, given, kept):
     saved = chats.terminal().tool("memory_conclude", content="Dislikes figs", applies_to=given)
 
     assert list(memory.read(saved["fact"]["ref"]).details.applies_to) == kept
+
+
+def test_a_clause_on_the_profile_does_not_hide_the_rest_of_its_message(chats):
+    tell(chats, "I have epilepsy and my locker word is heron")
+
+    assert "heron" in chats.terminal().begin("what is my locker word?")
+
+
+def test_of_a_statement_and_its_denial_the_later_is_on_the_profile(chats, memory):
+    tell(chats, "i'm vegan", "i'm not vegan any more")
+
+    assert "not vegan" in profile(memory).splitlines()[0]

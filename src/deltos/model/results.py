@@ -37,7 +37,7 @@ class Item:
     correction: str | None = None
     #: The passage that matched, where the text is long.
     excerpt: str | None = None
-    #: How many near-identical memories this one stands for, itself included.
+    #: How often its author said the same. It is always 1 for the assistant.
     repeats: int = 1
     score: float | None = None
     #: On request: what each feature added to the score, the largest first.

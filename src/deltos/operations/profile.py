@@ -43,12 +43,15 @@ class ProfileParams(InWorkspace):
 def show_profile(ctx: RequestContext, params: ProfileParams) -> list[ProfileLine]:
     """Show what every conversation is told about a person, besides their card."""
     from ..retrieval.context import profile_lines  # The provider loads this module at its start.
+    from ..retrieval.later_words import LaterWords
     from ..retrieval.profile import portrait
 
-    workspace = ctx.workspace(params.workspace)
+    workspace, retriever = ctx.workspace(params.workspace), ctx.engine.retriever()
     with ctx.as_peer(params.peer if ctx.viewer.is_operator else None).read() as gate:
         person = subject_for(ctx, gate, params.peer)
         index = IndexReader(gate, Filters(workspace=workspace))
+        later = LaterWords(index, retriever)
+        lines = portrait(index, person) if params.all else profile_lines(index, person, later)
         return [
             ProfileLine(
                 ref=line.record.ref,
@@ -57,7 +60,7 @@ def show_profile(ctx: RequestContext, params: ProfileParams) -> list[ProfileLine
                 sort=line.entry.sort.value,
                 pinned=line.is_pinned,
             )
-            for line in (portrait if params.all else profile_lines)(index, person)
+            for line in lines
         ]
 
 

@@ -12,6 +12,7 @@ from ..store.index_reader import IndexEntry, IndexReader, Speakers, any_of
 from ..text.dates import Period
 from ..text.sentences import Trait
 from .dense import QueryEmbedding
+from .plans import ahead
 from .profile import portrait, speaker_of
 from .prompt import Overview
 from .query import Query, Term
@@ -114,8 +115,14 @@ def direct_lookup(query: Query, index: IndexReader) -> list[int]:
         return index.matching(any_of([query.exact_name]), 8)
     if query.period is None and query.prompt.overview is Overview.LAST_CONVERSATION:
         return _last_conversation(index)
-    if query.prompt.overview is Overview.THE_SPEAKER and (person := speaker_of(index.gate)):
+    if (person := speaker_of(index.gate)) is None:
+        return []
+    if query.prompt.overview is Overview.THE_SPEAKER:
         return _about_speaker(index, person)
+    is_ahead = query.period is not None and query.period.first > query.today
+    asks_of_own = query.prompt.asks and query.prompt.first_person and not query.is_task
+    if query.prompt.overview is Overview.PLANS or (is_ahead and asks_of_own):
+        return [entry.id for entry in ahead(index, person, period=query.period)][:_MAX_RESULTS]
     return []
 
 

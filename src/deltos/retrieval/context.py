@@ -20,10 +20,13 @@ from ..text.sentences import Trait
 from . import items
 from .dense import DenseRetriever
 from .items import present
+from .later_words import LaterWords
 from .outdated import is_outdated_statement
+from .plans import date_remark
 from .profile import (
     DERIVED_CHARS,
     DistinctLines,
+    Gist,
     Quotation,
     in_its_sentence,
     is_own,
@@ -90,13 +93,13 @@ _HISTORY_SHARE = 0.5
 _LONGEST_LINE = 600
 _LONGEST_DERIVED_LINE = 240
 #: Past its first characters, a profile takes only lines with this much importance a character.
-_FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
+_FREELY_SPENT, _LEAST_WORTH = 330, 0.006
 #: Past this many characters, a task is given no further statement.
-_TASK_CHARS = 700
+_TASK_CHARS = 560
 #: History brings a task's lines up to this many, and is quoted briefly.
 _TASK_LINES, _TASK_PASSAGE = 3, 220
-#: A message counts as given once all but this many of its characters were quoted.
-_NEGLIGIBLE = 40
+#: Later words are looked for behind this many lines of history.
+_LINES_FOLLOWED = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -126,30 +129,70 @@ class Composed:
 def compose(
     gate: Gate, prompt: str, retriever: DenseRetriever, request: ContextRequest
 ) -> Composed:
-    return _Composer(gate, request).compose(prompt, retriever)
+    return _Composer(gate, retriever, request).compose(prompt)
 
 
-def profile_lines(index: IndexReader, person: str) -> list[Quotation]:
+def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Quotation]:
     """Return what follows a person's card: what is pinned, and what fits in `DERIVED_CHARS`.
 
     The choice ignores what a conversation was given before, so a later turn adds only changes.
     """
     card = [line.text for line in index.gate.card(person, index.filters.workspace)]
-    kept, room = [], DERIVED_CHARS - len(Heading.PROFILE) - 1
+    gate, room = index.gate, DERIVED_CHARS - len(Heading.PROFILE) - 1
+    kept: list[Quotation] = []
+
+    def size(line: Quotation) -> int:
+        written = _line(gate, line.record, _shown_of(line), wording.EARLIER * line.is_outdated)
+        return 0 if line.is_pinned else len(written) + 1
+
     for line in profile(index, person, card):
-        cost = 0 if line.is_pinned else len(_line(index.gate, line.record, _shown_of(line))) + 1
+        cost = size(line)
         is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
         if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
             if is_outdated_statement(index.gate, line.record, line.text):
                 continue
-            kept.append(line)
-            room -= cost
+            both = [e for e in _after_later_word(later, line) if is_own(gate, e.record, person)]
+            both = [each for each in both if each is both[-1] or not _is_among(each, kept)]
+            cost = sum(map(size, both))
+            if both and cost <= room and not _is_among(line, kept):
+                kept += both
+                room -= cost
     return kept
 
 
+def _after_later_word(
+    later: LaterWords, line: Quotation, *, is_answer: bool = False
+) -> list[Quotation]:
+    """Return a line, preceded by what its author said later about the same thing."""
+    found = later.of(line.record, line.text, line.entry.id, is_answer=is_answer)
+    lines = [_whole(each.record, line) for each in found]
+    is_outdated = any(each.is_sure for each in found)
+    if found and (again := later.of(lines[0].record, lines[0].text)) and again[0].is_sure:
+        lines[:1] = _whole(again[0].record, line), replace(lines[0], is_outdated=True)
+    return [*lines, replace(line, is_outdated=is_outdated)]
+
+
+def _whole(message: Served, earlier: Quotation) -> Quotation:
+    """Quote a later word from its start. It takes over the sort of the line that it follows."""
+    stop = min(len(message.text), _LONGEST_LINE)
+    return Quotation(replace(earlier.entry, id=0, entry=message.id, start=0, stop=stop), message)
+
+
+def _says_more(message: str, quoted: str) -> bool:
+    """Say whether a message has topic words outside the part that is quoted."""
+    return not Gist.of(message[:2000]).topics <= Gist.of(quoted).topics
+
+
+def _is_among(line: Quotation, lines: Sequence[Quotation]) -> bool:
+    return any(each.record.id == line.record.id and line.text in each.text for each in lines)
+
+
 class _Composer:
-    def __init__(self, gate: Gate, request: ContextRequest) -> None:
+    def __init__(self, gate: Gate, retriever: DenseRetriever, request: ContextRequest) -> None:
         self._gate = gate
+        self._retriever = retriever
+        self._index = IndexReader(gate, request.filters)
+        self._later = LaterWords(self._index, retriever)
         self._request = request
         self._packer = Packer(request.budget)
         self._live = {impression.item for impression in request.shown if impression.live}
@@ -162,8 +205,8 @@ class _Composer:
         self._in_part: set[str] = set()
         self._placed: set[int] = {record.id for record in served}
 
-    def compose(self, prompt: str, retriever: DenseRetriever) -> Composed:
-        s = self._request
+    def compose(self, prompt: str) -> Composed:
+        s, retriever = self._request, self._retriever
         ranking, likelihood = self._search(prompt, retriever) if s.with_history else (None, 0.0)
         relevant = ranking is not None and likelihood >= relevance_needed(ranking.query)
         identity = self._identity()
@@ -231,11 +274,20 @@ class _Composer:
         person = speaker_of(gate)
         card = gate.card(person, s.filters.workspace) if person else []
         known = [line.text for line in card]
-        index = ranking.index if ranking else IndexReader(gate, s.filters)
-        lines = []
-        if person:
-            lines = portrait(index, person, known) if in_full else profile_lines(index, person)
-        for_task = self._bearing_on(ranking, [*known, *(e.text for e in lines)]) if ranking else []
+        lines: list[Quotation] = []
+        if person and in_full:
+            lines = self._with_later_words(portrait(self._index, person, known))
+        elif person:
+            lines = profile_lines(self._index, person, self._later)
+        if ranking:  # Only now, since a profile must not depend on the prompt.
+            self._later.consider(ranking.candidate_set.seen.keys())
+        matches = bearing_on(ranking.query, ranking.index, ranking.embedding) if ranking else []
+        if ranking and leave and (ranking.query.names_someone or ranking.scored[0].is_direct):
+            matches = []  # It asks about somebody by name, or for a list. History answers that.
+        for_task = self._distinct(matches, [*known, *(line.text for line in lines)])
+        answer = matches[0].entry.entry if matches else None
+        if ranking and leave and not matches:
+            answer = next((each.entry.id for each in relevant_candidates(ranking)), None)
         self._packer.reserved += leave
         # A long card must not crowd out what the task needs.
         needed = min(s.budget // 4, sum(len(e.text) + _LINE_OVERHEAD + 20 for e, _ in for_task))
@@ -243,18 +295,26 @@ class _Composer:
         for record in card:
             self._add(Heading.CARD, record)
         for line in lines:
-            self._quote(Heading.PROFILE, line)
+            is_answer = line.record.id == answer and not line.is_outdated
+            for each in (
+                _after_later_word(self._later, line, is_answer=True) if is_answer else [line]
+            ):
+                if person and is_own(gate, each.record, person):
+                    self._quote(Heading.PROFILE, each)
         self._packer.reserved -= needed
         for line, match in for_task:
-            honoured = person and is_own(gate, line.record, person)
-            self._quote(Heading.FOR_THE_TASK if honoured else Heading.RELEVANT, line, match)
+            for each in _after_later_word(self._later, line, is_answer=line.record.id == answer):
+                honoured = person and is_own(gate, each.record, person)
+                self._quote(Heading.FOR_THE_TASK if honoured else Heading.RELEVANT, each, match)
         if s.session and (summary := gate.latest_summary(s.session)):
             self._add(Heading.SUMMARY, summary, limit=max(_LONGEST_LINE, s.budget // 4))
         self._packer.reserved -= leave
 
-    def _bearing_on(self, ranking: Ranking, known: list[str]) -> list[tuple[Quotation, Match]]:
-        """Return the best few statements for the prompt, except rewordings of `known` texts."""
-        matches = bearing_on(ranking.query, ranking.index, ranking.embedding)
+    def _with_later_words(self, lines: list[Quotation]) -> list[Quotation]:
+        return [each for line in lines for each in _after_later_word(self._later, line)]
+
+    def _distinct(self, matches: list[Match], known: list[str]) -> list[tuple[Quotation, Match]]:
+        """Serve the best few of the statements that match, except rewordings of `known` texts."""
         served = self._gate.serve(match.entry.entry for match in matches)
         distinct = DistinctLines(known if matches else ())
         for match in matches:
@@ -281,23 +341,17 @@ class _Composer:
         if match:
             why = match.why if self._request.explain else None
             item = replace(item, score=round(match.probability, 3), why=why)
-        if self._packer.add(heading, _line(self._gate, record, text, item.correction or "")):
+        remark = item.correction or wording.EARLIER * line.is_outdated
+        if self._packer.add(heading, _line(self._gate, record, text, remark)):
             self._items.append(item)
             self._said.add(normalise(line.text))
             self._marks[record.version] = False
-            if record.kind is Kind.MESSAGE and self._says_more(record, text):
+            if record.kind is Kind.MESSAGE and _says_more(record.text, text):
                 self._marks[key] = False
                 self._in_part.add(record.version)
             else:
                 self._said.add(normalise(record.text))
                 self._placed.add(record.id)
-
-    def _says_more(self, message: Record, quoted: str) -> bool:
-        """Say whether the rest of a message matters: it is long, or holds another statement."""
-        if len(message.text) - len(quoted) > _NEGLIGIBLE:
-            return True
-        held = IndexReader(self._gate, self._request.filters).statements_in(message.id)
-        return any(message.text[each.start : each.stop] not in quoted for each in held)
 
     def _add_history(self, ranking: Ranking) -> None:
         relevant = list(relevant_candidates(ranking))
@@ -311,8 +365,23 @@ class _Composer:
                 : max(0, _TASK_LINES - len(self._packer.lines.get(Heading.FOR_THE_TASK, ())))
             ]
             limits = [min(limit, _TASK_PASSAGE) for limit in limits]
-        for (record, hit), limit in zip(found, limits, strict=False):
-            self._add(Heading.RELEVANT, record, found=(ranking, hit) if hit else None, limit=limit)
+        is_about_now = not (ranking.query.period or ranking.query.prompt.overview)
+        hits_by_id = {record.id: hit for record, hit in found}
+        for place, ((record, hit), limit) in enumerate(zip(found, limits, strict=False)):
+            follow = place < _LINES_FOLLOWED and is_about_now and self._is_new(record)
+            text = record.text[:_LONGEST_LINE]
+            later = self._later.of(record, text, is_answer=place == 0) if follow else []
+            for each in later:
+                own = hits_by_id.get(each.record.id)
+                self._add(
+                    Heading.RELEVANT,
+                    each.record,
+                    found=(ranking, own) if own else None,
+                    limit=limit,
+                )
+            is_outdated = any(each.is_sure for each in later)
+            where = (ranking, hit) if hit else None
+            self._add(Heading.RELEVANT, record, found=where, limit=limit, is_outdated=is_outdated)
 
     def _was_given(self, repeats: list[IndexEntry]) -> bool:
         """Whether the conversation has this already, and nothing newer has been said of it."""
@@ -332,6 +401,7 @@ class _Composer:
         *,
         found: tuple[Ranking, Hit] | None = None,
         limit: int = _LONGEST_LINE,
+        is_outdated: bool = False,
     ) -> None:
         if not self._is_new(record):
             return
@@ -340,7 +410,8 @@ class _Composer:
         if found:
             ranking, hit = found
             item = scored_as(item, ranking, hit, explain=self._request.explain)
-        remarks = [item.correction or (f"said {item.repeats} times" if item.repeats > 2 else "")]
+        count = f"said {item.repeats} times" if item.repeats > 2 else ""
+        remarks = [item.correction or (wording.EARLIER if is_outdated else count)]
         remarks.append(_frame(found[1], text) if found else "")
         if self._packer.add(
             heading, _line(self._gate, record, text, "; ".join(filter(None, remarks)))
@@ -353,6 +424,7 @@ class _Composer:
 
 
 def _line(gate: Gate, record: Served, text: str, remark: str = "") -> str:
+    remark = "; ".join(filter(None, (remark, date_remark(gate, record, text))))
     return wording.line(gate.local(record.at), _label(gate, record), text, record.ref.short, remark)
 
 

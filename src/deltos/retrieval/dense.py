@@ -18,7 +18,7 @@ from .embedding_models import embedder_for
 if TYPE_CHECKING:
     from .embedders import Embedder
     from .query import Query
-    from .vectors import Calibration, VectorCache
+    from .vectors import Calibration, Similarities, VectorCache
 
 
 class QueryEmbedding(Protocol):
@@ -59,6 +59,10 @@ class DenseRetriever:
         self._why_not = why_not
 
     def embedding(self, query: "Query", gate: Gate) -> QueryEmbedding | None:
+        return None
+
+    def similarities(self, gate: Gate) -> "Similarities | None":
+        """Return a way to compare stored texts with each other, if they have vectors."""
         return None
 
     def degraded_reason(self, gate: Gate) -> str | None:
@@ -130,6 +134,16 @@ class ModelRetriever(DenseRetriever):
             return None
         self._why_not = None
         return embedding
+
+    def similarities(self, gate: Gate) -> "Similarities | None":
+        name = vectors.model_name(gate)
+        if name is None or not vectors.last_sketch(gate):
+            return None
+
+        from .vectors import Calibration, Similarities
+
+        calibration = Calibration() if name == DEFAULT_MODEL else self._calibration
+        return Similarities(gate, calibration) if calibration else None
 
     def degraded_reason(self, gate: Gate) -> str | None:
         try:

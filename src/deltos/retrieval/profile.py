@@ -15,11 +15,15 @@ from ..store.index_reader import IndexReader, StatementEntry
 from ..text.terms import FILLER, NEGATIONS, terms, words
 from ..text.threats import threat
 from .items import correction
+from .plans import ahead, has_passed
 
 #: The most characters, labels included, that Deltos puts on a profile by its own judgement.
 DERIVED_CHARS = 800
 _LEAST_CONFIDENCE = 0.5
 _CONSIDERED = 40
+_NOT = frozenset({"not"})
+#: The nearest plan within this many days joins the profile, as if it mattered this much.
+_SOON, _IMPORTANCE_OF_SOON = 7, 0.7
 _STANDS_ALONE = re.compile(r"(?:i|im|ive|my)\b", re.IGNORECASE)
 _NEGATIONS = NEGATIONS | {word.replace("'", "") for word in NEGATIONS}
 #: In a portrait, each round takes one line of each of these.
@@ -57,6 +61,8 @@ class Quotation:
 
     entry: StatementEntry
     record: Served
+    #: Whether its author has surely said otherwise since.
+    is_outdated: bool = False
 
     @property
     def text(self) -> str:
@@ -79,6 +85,12 @@ def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[
     """
     handles = index.gate.people.handles(person)
     entries = index.most_important(handles, _CONSIDERED, _LEAST_CONFIDENCE)
+    soon = [
+        each for plan in ahead(index, person, _SOON)[:3] for each in index.statements_in(plan.id)
+    ]
+    if plan := next((each for each in soon if each.sort is Sort.PLAN and not each.is_pinned), None):
+        entries = [each for each in entries if each.id != plan.id]
+        entries.append(replace(plan, importance=_IMPORTANCE_OF_SOON))
     # Of two that matter alike, the shorter leaves room for more.
     entries.sort(key=lambda e: (e.is_pinned, e.importance / (400 + e.stop - e.start)), reverse=True)
     return _distinct(index.gate, person, entries, known)
@@ -129,6 +141,8 @@ class DistinctLines:
                 return
             for i, (other, held) in enumerate(zip(self._gists, self.lines, strict=True)):
                 says_no_more, says_no_less = other.covers(gist), gist.covers(other)
+                if (gist.topics, gist.particulars ^ other.particulars) == (other.topics, _NOT):
+                    says_no_more = says_no_less = True  # One denies the other, so the newer holds.
                 is_better = not says_no_more or _recency(line) > _recency(held)
                 if says_no_less and is_better and not held.is_pinned:
                     self._gists[i], self.lines[i] = gist, line
@@ -172,12 +186,23 @@ def _usable(
         if record is None or record.source == MIRROR_SOURCE or not is_own(gate, record, person):
             continue
         line = Quotation(entry, record)
+        if entry.sort is Sort.PLAN and not line.is_pinned and has_passed(gate, record, line.text):
+            continue
         if record.kind is not Kind.MESSAGE:
             yield line, record.details.dismissed
+        elif _is_fragment(line):
+            continue
         elif not entry.has_children:
             yield line, False
         elif not correction(gate, record):
             yield line, any(_overlaps(each, entry) for each in dismissals(gate, record))
+
+
+def _is_fragment(line: Quotation) -> bool:
+    """Say whether a clause has too few topic words to mean anything away from its sentence."""
+    topics = len(set(line.entry.terms.split()[1:]) - _framing())
+    is_enough = _STANDS_ALONE.match(line.text) or line.entry.importance >= 0.5
+    return topics == 0 or (topics == 1 and not is_enough and line.text != line.record.text)
 
 
 def dismissals(gate: Gate, message: Record) -> list[Record]:

@@ -55,6 +55,11 @@ _OF_LAST_CONVERSATION = re.compile(
     r"|\b(?:last|previous) (?:conversation|chat|session)\b|\blast time we\b"
     r"|\bwhere (?:were we|(?:did |had )?we (?:leave off|left off|stop))|\bwhat (?:were|did) we\b"
 )
+_OF_PLANS = re.compile(
+    r"\b(?:coming up|upcoming|(?:i|we) (?:got |have )?(?:any(?:thing)? )?(?:planned|plans|booked)"
+    r"|(?:my|our) (?:plans|schedule|calendar|agenda)"
+    r"|was steht an|que tengo (?:pendiente|planeado))\b"
+)
 _OF_THE_SPEAKER = re.compile(r"\b(?:about|of) (?:me|myself)\b|\bwho (?:am i|i am)\b")
 #: The same question in other languages, folded. It must be nearly the whole prompt.
 _KNOW = (
@@ -80,7 +85,8 @@ _OF_THE_SPEAKER_ELSEWHERE = fold(
 #: Words that ask for a survey without narrowing it to a topic.
 _OVERVIEW_TERMS = frozenset(
     terms("""last time session let's leave left stop work speak cover happen recap summary summarize
-             summarise pick learn everything far stored saved memory information""")
+             summarise pick learn everything far stored saved memory information
+             come plan book schedule calendar agenda ahead next steht tengo pendiente planeado""")
 )
 
 
@@ -89,6 +95,7 @@ class Overview(Enum):
 
     LAST_CONVERSATION = auto()
     THE_SPEAKER = auto()
+    PLANS = auto()
 
 
 class Language(Enum):
@@ -194,6 +201,8 @@ def _overview(folded: str, found: Iterable[Word]) -> Overview | None:
         return Overview.THE_SPEAKER
     if any(word.emphasis > FILLER_EMPHASIS and word.term not in _OVERVIEW_TERMS for word in found):
         return None
+    if _OF_PLANS.search(folded):
+        return Overview.PLANS
     if _OF_THE_SPEAKER.search(folded):
         return Overview.THE_SPEAKER
     return Overview.LAST_CONVERSATION if _OF_LAST_CONVERSATION.search(folded) else None

@@ -22,7 +22,8 @@ from .statements import MAX_STATEMENTS, bearing_on
 _CROWD = 12
 _LOOSE = 0.6
 _SHORT = 16
-_NEGATED, _NUMBER = Trait.NEGATED.value, Trait.NUMBER.value
+_NEGATED, _ASSISTANT = Trait.NEGATED.value, Trait.ASSISTANT.value
+_EVENT = Trait.PAST.value | Trait.NAMES.value
 
 
 @dataclass(slots=True)
@@ -34,13 +35,24 @@ class DuplicateGroup:
     #: Groups that say nearly the same.
     similar: list["DuplicateGroup"] = field(default_factory=list)
 
+    def times_said(self, entry: IndexEntry) -> int:
+        """Count how often one entry's own words were said. The assistant's repeats add nothing."""
+        if entry.traits & _ASSISTANT:
+            return 1
+        own = _topic_words(entry)
+        return sum(_topic_words(other) == own for other in self.entries)
+
+
+def _topic_words(entry: IndexEntry) -> frozenset[str]:
+    return frozenset(entry.terms.split()[1:]) - _filler()
+
 
 def group_repeats(entries: Iterable[IndexEntry], enough: int) -> list[DuplicateGroup]:
     """Merge repeats among `entries`, best first, and stop looking beyond `enough` groups."""
     exact: dict[tuple[object, ...], DuplicateGroup] = {}
     leaders: list[DuplicateGroup] = []
     for entry in entries:
-        words = frozenset(entry.terms.split()[1:]) - _filler()
+        words = _topic_words(entry)
         if not (words or entry.mask):
             continue  # "Noted." says nothing, however good its neighbours are
         words = words or frozenset([entry.terms])
@@ -90,6 +102,8 @@ def _loosely_same(group: DuplicateGroup, other: DuplicateGroup) -> bool:
     a, b = group.entries[0], other.entries[0]
     if a.who != b.who or (a.traits ^ b.traits) & _NEGATED or a.mask & ~b.mask:
         return False
+    if a.traits & b.traits & _EVENT and not a.traits & _ASSISTANT:
+        return False  # Outings with different people are different events.
     small, large = sorted((len(group.words), len(other.words)))
     shared = len(group.words & other.words)
     return shared >= _LOOSE * small and large <= 2.5 * small
@@ -219,7 +233,9 @@ def serve(
         for group, entries in zip(batch, choices, strict=True):
             if chosen := next((entry for entry in entries if entry.id in served), None):
                 score = by_id[group.entries[0].id].score
-                hits.append(Hit(by_id[chosen.id], served[chosen.id], len(group.entries), score))
+                hits.append(
+                    Hit(by_id[chosen.id], served[chosen.id], group.times_said(chosen), score)
+                )
     topics = ranking.query.topics
     return [hits[i] for i in newest_first([hit.scored.entry for hit in hits], topics)]
 

@@ -400,5 +400,35 @@ class EmbeddedQuery:
         return vectors
 
 
+class Similarities:
+    """Compares stored texts with each other, for the length of one search. It needs no model."""
+
+    def __init__(self, gate: Gate, calibration: Calibration) -> None:
+        self._gate = gate
+        self._floor = calibration.texts
+        self._dimensions = stored_vectors.dimensions(gate)
+        self._loaded: dict[tuple[int, ...], tuple[list[int], Vectors]] = {}
+
+    def to(self, entry: int, statement: int | None, others: Iterable[int]) -> dict[int, float]:
+        """Return each other entry's best cosine with a statement, or else with an entry."""
+        gate, key = self._gate, tuple(others)
+        own = stored_vectors.of_statements(gate, [statement]) if statement else []
+        own = own or stored_vectors.of_entries(gate, "passages", [entry])
+        if not (own and self._dimensions):
+            return {}
+        if key not in self._loaded:
+            rows = stored_vectors.of_entries(gate, "passages", key)
+            rows += stored_vectors.of_entries(gate, "sentences", key)
+            ids = [i for i, blob in rows for _ in range(len(blob) // self._dimensions)]
+            self._loaded[key] = ids, self._unit(b"".join(blob for _, blob in rows))
+        ids, vectors = self._loaded[key]
+        values = _rescaled(np.einsum("ij,j->i", vectors, self._unit(own[0][1])[0]), self._floor)
+        order = np.argsort(values)  # The best of an entry's vectors is entered last.
+        return dict(zip(np.array(ids, int)[order].tolist(), values[order].tolist(), strict=True))
+
+    def _unit(self, blob: bytes) -> Vectors:
+        return unit(np.frombuffer(blob, np.int8).reshape(-1, self._dimensions))
+
+
 def _rescaled(values: Vectors, floor: float) -> Vectors:
     return (values - np.float32(floor)) / np.float32(1 - floor) if floor else values

@@ -248,6 +248,7 @@ def _missing(db: Connection) -> list[str]:
 _DERIVED = (
     "postings",
     "statement",
+    "change_hints",
     "entries",
     "spaces",
     "speakers",

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from functools import cached_property
 from hashlib import blake2b
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..model.records import TYPED, Kind, Record, Status, VersionState
 from ..model.refs import random_id
@@ -19,6 +19,10 @@ from . import meta, outdated, rows
 from .dating import days_named, index_zone
 from .rows import LIST, as_list
 
+if TYPE_CHECKING:
+    from ..text.statements import Statement
+
+_LEAST_NEWS = 0.06
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
 ASSISTANT_RANGE = _ASSISTANT << 32
@@ -130,11 +134,13 @@ class Indexer:
             "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e.space, e.who) for e in entries}
         )
         self._count(((e.space, e.length, e.terms) for e in entries), +1)
-        found = [
-            row
-            for record, entry in zip(records, entries, strict=True)
-            for row in _statement_rows(record, entry)
-        ]
+        found, hints = [], []
+        for record, entry in zip(records, entries, strict=True):
+            statements, news = _classified(record, entry)
+            found += _statement_rows(record, entry, statements)
+            if news >= _LEAST_NEWS:
+                hints.append((record.id, entry.who, round(100 * news)))
+        db.executemany("INSERT INTO change_hints VALUES (?, ?, ?)", hints)
         db.executemany("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?)", found)
         db.executemany(
             "INSERT INTO statement_postings (rowid, terms, cues) VALUES (?, ?, ?)",
@@ -160,7 +166,7 @@ class Indexer:
         )
         db.execute(f"DELETE FROM statement_vectors WHERE statement IN {_OF_ENTRIES}", ids)
         db.execute(f"DELETE FROM statements WHERE id IN {_OF_ENTRIES}", ids)
-        for table in ("vectors", "sketches", "unembedded"):
+        for table in ("vectors", "sketches", "unembedded", "change_hints"):
             db.execute(f"DELETE FROM {table} WHERE entry IN {LIST}", ids)
 
     def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> None:
@@ -251,16 +257,23 @@ class Indexer:
         return last.position + 1, _IN_GAME * in_game
 
 
-def _statement_rows(record: Record, entry: _Row) -> list[tuple[int | str, ...]]:
-    """Return the rows of the table `statements` for one record."""
-    from ..text.statements import as_statement, find_statements
+def _classified(record: Record, entry: _Row) -> tuple[list["Statement"], float]:
+    """Return a record's statements, and the probability that it is a person's news of a change."""
+    from ..text import statements
 
-    found = []
     if record.kind is Kind.FACT:
-        found = [as_statement(record.text)]
-    elif record.kind is Kind.MESSAGE and record.role in ("user", None):
-        found = [] if entry.traits & _IN_GAME else find_statements(record.text)
-        found = sorted(found, key=lambda each: -each.importance)[:STATEMENTS_PER_ENTRY]
+        return [statements.as_statement(record.text)], 0.0
+    is_a_persons = record.kind is Kind.MESSAGE and record.role in ("user", None)
+    if not is_a_persons or entry.traits & _IN_GAME:
+        return [], 0.0
+    return statements.classify(record.text)
+
+
+def _statement_rows(
+    record: Record, entry: _Row, statements: list["Statement"]
+) -> list[tuple[int | str, ...]]:
+    """Return the rows of the table `statements` for one record."""
+    found = sorted(statements, key=lambda each: -each.importance)[:STATEMENTS_PER_ENTRY]
     return [
         (
             *(record.id * STATEMENTS_PER_ENTRY + place, entry.who, each.start, each.end),
@@ -294,7 +307,14 @@ def rebuild(db: Connection, *, keep_vectors: bool = False) -> None:
         db.execute(f"INSERT OR REPLACE INTO {table}_data VALUES (10, zeroblob(7))")
         db.execute(f"DROP TABLE {table}")
         db.execute(definition)
-    for table in ("entries", "speakers", "vocabulary", "statements", "statement_vectors"):
+    for table in (
+        "entries",
+        "speakers",
+        "vocabulary",
+        "statements",
+        "statement_vectors",
+        "change_hints",
+    ):
         db.execute(f"DELETE FROM {table}")
     db.execute("DELETE FROM outdated_terms")
     if keep_vectors:  # Their sketches name spaces by id.

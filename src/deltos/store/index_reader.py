@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 from itertools import starmap
+from typing import Any, NamedTuple
 
 from ..model.people import Audience
 from ..model.records import Kind, Sort
@@ -102,6 +103,21 @@ class StatementEntry:
         return self.importance >= PINNED_IMPORTANCE / 100
 
 
+class ChangeHint(NamedTuple):
+    """A person's message that is worded like news of a change."""
+
+    id: int
+    chance: float
+    at: int
+    session: str | None
+    position: int | None
+    #: The repository that its conversation was in, if any.
+    project: str | None
+    traits: int
+    terms: frozenset[str]
+
+
+_PROJECT_OF = "(SELECT repository FROM sessions s WHERE s.id = e.session)"
 _WITH_ENTRY = f"statements s CROSS JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}"
 _FACT_OR_THEIRS = f"(e.kind = 'fact' OR +s.who IN {LIST})"
 
@@ -188,6 +204,19 @@ class IndexReader:
             f"""SELECT {_COLUMNS} FROM entries e INDEXED BY entries_by_time
                 WHERE e.space IN {LIST} AND e.at BETWEEN ? AND ? AND {self._where} LIMIT ?""",
             (as_list(self.spaces), start, end, *self._values, limit),
+        )
+        return list(starmap(IndexEntry, found))
+
+    def naming_days(
+        self, handles: Collection[str], first: int, last: int, longest: int
+    ) -> list[IndexEntry]:
+        """Return a person's entries that name a period of up to `longest` days in this range."""
+        found = self._db.execute(
+            f"""SELECT {_COLUMNS} FROM entries e INDEXED BY entries_by_last_day
+                WHERE e.last_day BETWEEN ? AND ? AND e.first_day <= ?
+                  AND e.last_day - e.first_day <= ? AND e.who IN {LIST} AND {self._where}
+                ORDER BY e.last_day LIMIT 60""",
+            (first, last + longest, last, longest, as_list(handles), *self._values),
         )
         return list(starmap(IndexEntry, found))
 
@@ -295,6 +324,29 @@ class IndexReader:
             for entry in self._statements(where, order, handle, 100 * confidence, sort)
         ]
         return sorted(found, key=lambda entry: (entry.importance, entry.id), reverse=True)[:limit]
+
+    def change_hints(
+        self, handles: Collection[str], *, newest: int = 0, among: Collection[int] = ()
+    ) -> dict[int, ChangeHint]:
+        """Return a person's `newest` messages that sound like news, or those `among` some ids."""
+        query = f"""SELECT e.id, c.chance / 100.0, e.at, e.session, e.position, {_PROJECT_OF},
+                           e.traits, substr(e.terms, 1, 500)
+                    FROM change_hints c CROSS JOIN entries e ON e.id = c.entry
+                    WHERE {{}} AND {self._where} ORDER BY c.entry DESC LIMIT ?"""
+        found: list[tuple[Any, ...]] = []
+        for handle in handles if newest else ():
+            found += self._db.execute(query.format("c.who = ?"), (handle, *self._values, newest))
+        if among:
+            chosen = query.format(f"c.entry IN {LIST} AND +c.who IN {LIST}")
+            found += self._db.execute(chosen, (as_list(among), as_list(handles), *self._values, -1))
+        return {
+            row[0]: ChangeHint._make((*row[:-1], frozenset(row[-1].split()[1:]))) for row in found
+        }
+
+    def place_of(self, entry: int) -> tuple[int | None, str | None]:
+        """Return an entry's position in its session, and that session's repository."""
+        query = f"SELECT e.position, {_PROJECT_OF} FROM entries e WHERE e.id = ?"
+        return self._db.execute(query, (entry,)).fetchone() or (None, None)
 
     def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
         found = self._db.execute(

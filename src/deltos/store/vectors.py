@@ -39,6 +39,12 @@ def generation(gate: Gate) -> str | None:
     return meta.get(gate._db, "generation")
 
 
+def dimensions(gate: Gate) -> int:
+    """Return the size of the stored vectors, or 0 if no word has one."""
+    row = gate._db.execute("SELECT length(vector) FROM term_vectors LIMIT 1").fetchone()
+    return int(row[0]) if row else 0
+
+
 def backlog(gate: Gate, limit: int = -1) -> int:
     """Count the entries that wait to be embedded, up to `limit`."""
     query = "SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)"

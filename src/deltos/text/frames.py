@@ -15,6 +15,7 @@ _OPENS_GAME = re.compile(
     r"|(?:^|[.!?:,]\s+)(?:ok(?:ay)?,? |now |please )?"
     r"(?:role[- ]?play\b(?!ing)|pretend (?:that )?(?:i|we)\b"
     r"|pretend (?:you|to be).{0,80}\bi(?:'?m| am)\b)"
+    r"|\blet'?s play (?!some|my|it|the|that|this|music|an? )\w|\byou(?:'?re| are) the (?:dm|gm)\b"
     r"|\btwo truths and a lie\b|\bstay in character\b"
     r"|\b(?:juguemos a|lass uns .{0,20}(?:spiel|so tun)|jouons [àa]|faisons semblant|vamos fingir)"
     r"|давай (?:сыграем|поиграем|представим)|我们来玩|角色扮演|ごっこ",
@@ -40,7 +41,18 @@ def is_in_game(text: str, *, was_in_game: bool) -> bool:
 
 
 #: A search for these is much quicker than the pattern, which needs one of them.
-_GAME_HINTS = ("play", "pretend", "truths", "character", "juguemos", "lass uns", "ons ", "fingir")
+_GAME_HINTS = (
+    "play",
+    "pretend",
+    "truths",
+    "character",
+    " the dm",
+    " the gm",
+    "juguemos",
+    "lass uns",
+    "ons ",
+    "fingir",
+)
 
 _TEXT = r"(?:e-?mail|mail|letter|message|text|note|review|post|comment|bio|cv|essay|draft|reply)"
 _INTRODUCES = re.compile(
@@ -91,8 +103,32 @@ _SUPPOSED_HINTS = ("if ", "suppos", "imagine", "hypothet", " say", "pretend")
 _MARKUP = re.compile(r"[\n\"“«「`>#{};]")
 
 
+_TAKEN_BACK = re.compile(
+    r"\b(?:jk|j/k|just kidding|only (?:kidding|joking)|just joking|typo|not really|sarcasm"
+    r"|(?:none of (?:it|that)|that'?s not|which is not|which isn'?t)(?: is)? true)\b|\s/s\b"
+)
+_FOR_ONCE = re.compile(
+    r"\b(?:(?:only|just) (?:for )?(?:today|tonight|now|this)|for (?:today|tonight|now)"
+    r"|this (?:time|once)|(?:in|for) this (?:one|e?mail|message|draft|letter|reply|answer|chat))\b"
+)
+#: A notice that a program wrote, such as "[IMPORTANT: …]".
+_NOTICE = re.compile(r"\s*\[[A-Z]{4,}\b")
+
+
+def is_qualified(text: str, start: int, end: int) -> bool:
+    """Say whether a clause is taken back in the words that follow, or is meant only for once."""
+    if _TAKEN_BACK.search(text[end : end + 80].lower()):
+        return True
+    own, after = text[start:end].lower(), text[end : end + 40].lower().lstrip(" .,!")
+    return bool(
+        _FOR_ONCE.search(own) or (after.startswith(("only", "just")) and _FOR_ONCE.match(after))
+    )
+
+
 def own_words(text: str) -> list[Span]:
     """Return the spans that are left without pasted text, code, quotations and suppositions."""
+    if _NOTICE.match(text):
+        return []
     lowered = text.lower()
     taken = [found] if (found := pasted(text)) else []
     if _MARKUP.search(text):

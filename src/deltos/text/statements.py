@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ..model.records import Sort
 from .folding import fold
-from .frames import own_words
+from .frames import is_qualified, own_words
 
 WEIGHTS_FILE = Path(__file__).with_name("statement_weights.json")
 
@@ -62,6 +62,8 @@ class Classifier:
     vocabulary: frozenset[str]
     lasting: Mapping[str, float]
     labels: Mapping[str, Mapping[str, float]]
+    #: These judge a whole message: whether it is worded like news of a change.
+    news: Mapping[str, float]
 
 
 #: A clause this likely is indexed, and takes in the clauses beside it that reach the second.
@@ -81,11 +83,17 @@ _BOUNDARY = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]|[^\W_]+")
+_ASKING = frozenset({"give", "write", "make", "list", "suggest", "what", "whats", "how", "can"})
 _SAME_SENTENCE = frozenset(" ,，、-–—()")
 
 
 def find_statements(text: str, classifier: Classifier | None = None) -> list[Statement]:
     """Return the statements in a person's message, in order."""
+    return classify(text, classifier)[0]
+
+
+def classify(text: str, classifier: Classifier | None = None) -> tuple[list[Statement], float]:
+    """Return a message's statements, and the probability that it tells of a change."""
     model = classifier or fitted_classifier()
     found = clauses(text)
     described = list(describe(found, model.vocabulary))
@@ -93,11 +101,13 @@ def find_statements(text: str, classifier: Classifier | None = None) -> list[Sta
     statements = []
     for run in _runs(found, chances):
         confidence = max(chances[i] for i in run)
-        if confidence >= INDEXED_FROM:
+        start, end = found[run[0]].start, found[run[-1]].end
+        if confidence >= INDEXED_FROM and not is_qualified(text, start, end):
             sort, cost = _sort({name for i in run for name in described[i]}, model)
-            start, end = found[run[0]].start, found[run[-1]].end
             statements.append(Statement(start, end, sort, confidence, confidence * cost))
-    return statements
+    whole = set().union(*described)
+    news = _sigmoid(sum(map(model.news.get, whole, repeat(0.0)))) if whole else 0.0
+    return statements, news
 
 
 def as_statement(fact: str) -> Statement:
@@ -144,7 +154,9 @@ def describe(found: list[Clause], vocabulary: Collection[str]) -> Iterator[set[s
 @cache
 def fitted_classifier() -> Classifier:
     weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))
-    return Classifier(frozenset(weights["vocabulary"]), weights["lasting"], weights["labels"])
+    return Classifier(
+        frozenset(weights["vocabulary"]), weights["lasting"], weights["labels"], weights["news"]
+    )
 
 
 def _boundaries(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
@@ -171,8 +183,7 @@ def _runs(found: list[Clause], chances: list[float]) -> Iterator[list[int]]:
         last = found[i - 1]
         goes_on = bool(run) and last.closing in _SAME_SENTENCE and clause.start - last.end < 4
         goes_on = goes_on and clause.end - found[run[0]].start <= _LONGEST
-        # The tail of a list has too few words to be judged alone.
-        joins = chances[i] >= _JOINED_FROM or (goes_on and _is_list_item(clause))
+        joins = chances[i] >= _JOINED_FROM or (goes_on and _is_tail(clause))
         if run and not (goes_on and joins):
             yield run
             run = []
@@ -182,8 +193,11 @@ def _runs(found: list[Clause], chances: list[float]) -> Iterator[list[int]]:
         yield run
 
 
-def _is_list_item(clause: Clause) -> bool:
-    return clause.closing != "?" and (len(clause.words) <= 2 or clause.words[0] in ("or", "nor"))
+def _is_tail(clause: Clause) -> bool:
+    """Say whether a clause only ends the one before: the rest of a list, or a value."""
+    words = clause.words
+    has_value = len(words) <= 5 and words[0] not in _ASKING and any(w[0].isdigit() for w in words)
+    return clause.closing != "?" and (len(words) <= 2 or words[0] in ("or", "nor") or has_value)
 
 
 def _sort(features: Collection[str], model: Classifier) -> tuple[Sort, float]:

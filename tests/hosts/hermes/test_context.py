@@ -72,7 +72,9 @@ def test_the_newest_value_leads(chats, memory):
     for text in ("Standup is at 9", "Standup moved to 10", "The standup is now 11"):
         chats.terminal().say(text)
 
-    lines = relevant_lines(chats.terminal().say("When is standup?"))
+    lines = [
+        each for each in chats.terminal().say("When is standup?").splitlines() if "tandup" in each
+    ]
 
     assert "now 11" in lines[0] and lines[0].startswith("- 20")
     assert memory.recall("What time is the standup?").items[0].text.endswith("11")

@@ -27,6 +27,7 @@ COMMON = {
     "doctor": "Find what is wrong, and the command that fixes it",
     "config": "Show the settings, or change one",
     "recall": "Search everything remembered",
+    "profile": "Show what every conversation is told about you",
     "context": "Show what Hermes would be told for a prompt",
     "facts": "List the facts",
     "fact": "Save a fact, or mark one as untrue",

@@ -26,3 +26,14 @@ CREATE TABLE statement_vectors (
     space     INTEGER NOT NULL,
     vectors   BLOB NOT NULL  -- that of its text, then that of its cues if it has any
 );
+
+-- Messages that are worded like news of a change, and so may outdate something said before.
+CREATE TABLE change_hints (
+    entry  INTEGER PRIMARY KEY,
+    who    TEXT NOT NULL,
+    chance INTEGER NOT NULL  -- in hundredths
+);
+CREATE INDEX change_hints_by_author ON change_hints (who);
+
+-- For finding what lies ahead.
+CREATE INDEX entries_by_last_day ON entries (last_day) WHERE last_day IS NOT NULL;

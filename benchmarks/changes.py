@@ -1,0 +1,155 @@
+"""Whether the current value leads after a change, and whether look-alikes are left unmarked.
+
+    ./dev bench changes FILE ...
+    ./dev bench changes FILE --fit [--prefeval CASES] [--write]
+
+A change counts if its later message is in the block, and the earlier one is after it or absent.
+`--fit` fits the model of `retrieval.later_words` and its two thresholds.
+"""
+
+import argparse
+import json
+import random
+import statistics
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize
+
+from deltos.model.people import Viewer
+from deltos.model.records import Kind
+from deltos.retrieval import ranking
+from deltos.retrieval.later_words import LaterWords
+from deltos.runtime.engine import Engine
+from deltos.store.gate import Selection
+from deltos.store.index_reader import NO_FILTERS, IndexReader
+from deltos.text.block import EARLIER
+
+from .cases import Case, Question, loaded, read_cases
+from .measure import print_table, scratch
+
+_START = datetime(2031, 1, 6, 9, tzinfo=UTC)
+_PENALTY = 0.03
+#: The shares of unchanged lines that may be put second, and of look-alikes that may be marked.
+_WRONGLY_LED, _WRONGLY_MARKED = 0.12, 0.015
+
+
+def read_changes(path: Path) -> Iterator[Case]:
+    """Yield each person's history, shuffled except that an old value precedes its new one."""
+    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines()):
+        person, rng = json.loads(line), random.Random(number)
+        runs = [
+            (rng.random(), [(f"chatter-{i}", text)]) for i, text in enumerate(person["chatter"])
+        ]
+        questions = []
+        for sort in ("changes", "look_alikes"):
+            for i, pair in enumerate(person[sort]):
+                old, new = ((f"{sort}-{i}-{key}", pair[key]) for key in ("old", "new"))
+                first, second = sorted((rng.random(), rng.random()))
+                is_next = pair["when"] == "next turn"
+                runs += [(first, [old, new])] if is_next else [(first, [old]), (second, [new])]
+                questions.append(Question(pair["prompt"], sort, frozenset([f"{sort}-{i}"])))
+        messages = []
+        for place, (_, said) in enumerate(sorted(runs)):
+            for turn, (name, text) in enumerate(said):
+                at = _START + timedelta(days=3 * (place // 3), minutes=10 * (place % 3) + turn)
+                common = {"session": f"s{place // 3}", "at": at.isoformat()}
+                reply = {"id": f"{name}-reply", "author": "assistant", "role": "assistant"}
+                messages.append(
+                    common | {"id": name, "author": "user", "role": "user", "text": text}
+                )
+                messages.append(common | reply | {"text": "Sure."})
+        yield Case(
+            f"{path.stem}-{number}", "user", _START + timedelta(days=90), messages, questions
+        )
+
+
+def measure(cases: Sequence[Case], folder: Path, *, semantic: bool) -> tuple[float, ...]:
+    leads, only_old, marked = [], [], []
+    for case in cases:
+        with loaded(case, folder, semantic=semantic) as memory:
+            for question in case.questions:
+                block = memory.context(question.text, peer=case.asker, now=case.now)
+                (name,) = question.evidence
+                refs = {item.source_id: item.ref.short for item in block.items}
+                old, new = (block.text.find(f"[{refs.get(f'{name}-{k}')}]") for k in ("old", "new"))
+                if question.type == "changes":
+                    leads.append(new >= 0 and not 0 <= old < new)
+                    only_old.append(old >= 0 > new)
+                else:
+                    marked.append(old >= 0 and EARLIER in block.text[:old].rpartition("\n")[2])
+    return tuple(map(statistics.mean, (leads, only_old, marked)))
+
+
+def examples(cases: Sequence[Case], folder: Path, semantic: bool) -> Iterator[tuple[str, list]]:
+    """Yield each line's id with its candidates, as pairs of a label and features."""
+    for case in cases:
+        with loaded(case, folder, semantic=semantic):
+            engine = Engine(folder / case.name / "memory.db")
+            with engine.store().read(Viewer(case.asker), case.now) as gate:
+                index = IndexReader(gate, NO_FILTERS)
+                later = LaterWords(index, engine.retriever())
+                said = {r.id: r for r in gate.scan(Selection(kinds=[Kind.MESSAGE], author="user"))}
+                for record in said.values():
+                    name, held = record.source_id, index.statements_in(record.id)
+                    spans = [(e.id, record.text[e.start : e.stop]) for e in held[:1]]
+                    if spans or name.endswith("-old"):
+                        statement, text = spans[0] if spans else (None, record.text)
+                        wanted = name.startswith("changes") and name.replace("-old", "-new")
+                        found = later.candidates(record, text, statement)
+                        yield name, [(said[h.id].source_id == wanted, row) for h, row in found]
+            engine.close()
+
+
+def fit(lines: Sequence[tuple[str, list]], name: str, weights: dict) -> None:
+    rows = [row for _, found in lines for _, row in found]
+    x = np.array([list(row.values()) for row in rows], float)
+    y = np.array([label for _, found in lines for label, _ in found])
+
+    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = x @ w
+        slope = (1 / (1 + np.exp(-scores)) - y) @ x + 2 * _PENALTY * w
+        return (np.logaddexp(0, scores) - y * scores).sum() + _PENALTY * w @ w, slope
+
+    w = minimize(loss, np.zeros(x.shape[1]), jac=True, method="L-BFGS-B").x.round(2)
+    best = [
+        (line, max((np.dot(list(row.values()), w) for _, row in found), default=-20.0))
+        for line, found in lines
+    ]
+    unchanged = [score for line, score in best if not line.startswith("changes")]
+    alike = [score for line, score in best if line.startswith("look") and line.endswith("-old")]
+    weights[name] = dict(zip(rows[0], w.tolist(), strict=True))
+    weights["thresholds"][name] = round(float(np.quantile(unchanged, 1 - _WRONGLY_LED)), 2)
+    weights["thresholds"][f"{name}_sure"] = round(float(np.quantile(alike, 1 - _WRONGLY_MARKED)), 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--prefeval", type=Path, help="its people add lines that never change")
+    parser.add_argument("--write", action="store_true", help="replace the weights")
+    arguments = parser.parse_args()
+    cases = [case for path in arguments.files for case in read_changes(path)]
+    modes = (("semantic_changes", "with the model", True), ("lexical_changes", "by words", False))
+    with scratch() as folder:
+        if arguments.fit:
+            weights = json.loads(ranking.WEIGHTS_FILE.read_text())
+            weights["fitted_on"]["changes"] = [path.stem for path in arguments.files]
+            steady = list(read_cases(arguments.prefeval))[:2] if arguments.prefeval else []
+            for name, _, semantic in modes:
+                fit(list(examples([*cases, *steady], folder, semantic)), name, weights)
+            if not arguments.write:
+                ranking.WEIGHTS_FILE = folder / "weights.json"
+            ranking.WEIGHTS_FILE.write_text(
+                json.dumps(dict(sorted(weights.items())), indent=2) + "\n"
+            )
+            ranking.fitted.cache_clear()
+        rows = [(how, *measure(cases, folder, semantic=semantic)) for _, how, semantic in modes]
+    print_table(("Search", "The current value leads", "Only the old", "Look-alikes marked"), rows)
+
+
+if __name__ == "__main__":
+    main()

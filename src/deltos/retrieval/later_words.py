@@ -1,0 +1,169 @@
+"""Finding what a person said later about the same thing, so that the later word can lead.
+
+News of a change seldom shares a word with the question that it answers, but it is close to the
+line that it outdates. So each line that is about to be given is compared with its author's later
+messages that are worded like news. This orders and marks lines, and changes no record.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ..model.records import Kind, Record
+from ..model.time import to_micros
+from ..store.gate import Served
+from ..store.index_reader import ChangeHint, IndexReader
+from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
+from ..text.terms import FILLER, terms
+from .dense import DenseRetriever
+from .ranking import fitted, surprises
+
+_RECENT_CHANGES = 250
+_COMPARED = 5
+#: How far below the threshold an answer's later word may score, and how much any doubtful one
+#: must sound like news.
+_LEEWAY, _LIKELY_NEWS = 2.6, 0.25
+_RARE = 7.0
+_NO_TOPIC = frozenset(terms(" ".join(FILLER) + " im ive dont cant new"))
+_TIMES, _NUMBERS = (frozenset(terms(" ".join(each))) for each in (TIME_WORDS, NUMBER_WORDS))
+
+
+@dataclass(frozen=True, slots=True)
+class LaterWord:
+    """A message that is likely to be about the same thing as an earlier line."""
+
+    record: Served
+    #: Whether the earlier line may be marked as outdated, and not only put second.
+    is_sure: bool
+
+
+class LaterWords:
+    """The recent news of one viewer's people, loaded once for all the lines of a block."""
+
+    def __init__(self, index: IndexReader, retriever: DenseRetriever) -> None:
+        self._index = index
+        self._similarities = retriever.similarities(index.gate)
+        self._hints: dict[str, dict[int, ChangeHint]] = {}
+        self._also: Collection[int] = ()
+        self.model = "semantic_changes" if self._similarities else "lexical_changes"
+
+    def consider(self, entries: Collection[int]) -> None:
+        """From now on also compare with these entries, however old. A search has found them."""
+        self._also = entries
+        for who, hints in self._hints.items():
+            hints.update(self._index.change_hints(self._handles(who), among=entries))
+
+    def of(
+        self, record: Record, text: str, statement: int | None = None, *, is_answer: bool = False
+    ) -> list[LaterWord]:
+        """Return the later word on `text`, which is all or part of `record`, if there is one.
+
+        A line that `is_answer` to the prompt is the one that the model will act on. A needless
+        line then costs far less than a missed change, so it gets up to two, on weaker grounds.
+        """
+        leads, marks = fitted("thresholds", (self.model, f"{self.model}_sure")).weights
+        scored = sorted(
+            (
+                (fitted(self.model, tuple(features)).score(list(features.values())), hint)
+                for hint, features in self.candidates(record, text, statement)
+            ),
+            reverse=True,
+        )
+        floor = leads - _LEEWAY * is_answer
+        likely = [
+            e for e in scored if e[0] > marks or (e[0] > floor and e[1].chance >= _LIKELY_NEWS)
+        ]
+        sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)
+        chosen = sure[:2] or likely[: 1 + is_answer]
+        served = self._index.gate.serve(hint.id for _, hint in chosen) if chosen else {}
+        return [LaterWord(served[h.id], score > marks) for score, h in chosen if h.id in served]
+
+    def candidates(
+        self, record: Record, text: str, statement: int | None
+    ) -> Iterator[tuple[ChangeHint, dict[str, float]]]:
+        """Yield the few later messages that are closest to a line, each with its features."""
+        who = record.author if record.kind is Kind.MESSAGE else record.subject
+        if (
+            who is None
+            or record.role == "assistant"
+            or record.kind not in (Kind.MESSAGE, Kind.FACT)
+        ):
+            return
+        hints, said = self._hints_by(who), (to_micros(record.at), record.id)
+        later = [hint for hint in hints.values() if (hint.at, hint.id) > said]
+        if not later:
+            return
+        position, project = self._index.place_of(record.id)
+        later = [hint for hint in later if hint.project in (None, project)]
+        own = frozenset(terms(text)) - _NO_TOPIC
+        nats = {term: surprises().get(term, _RARE) / _RARE for term in own}
+        shared = {h.id: sum(nats[t] for t in common) for h in later if (common := own & h.terms)}
+        cosines = self._similarities.to(record.id, statement, hints) if self._similarities else {}
+        follows = {
+            hint.id: hint.position - position
+            for hint in later
+            if position is not None and hint.position and hint.session == record.session
+            if hint.position - position <= 4
+        }
+        closeness = {
+            h.id: cosines.get(h.id, 0.0) + 0.1 * (shared.get(h.id, 0.0) + h.chance) for h in later
+        }
+        closest = sorted(closeness, key=closeness.__getitem__, reverse=True)[:_COMPARED]
+        valued = [h for h in later if _has_other_value(own, h.terms)]
+        valued.sort(key=lambda hint: hint.chance, reverse=True)
+        whole = sum(nats.values()) or 1.0
+        for each in {
+            *follows,
+            *(hint.id for hint in valued[:_COMPARED]),
+            *(entry for entry in closest if entry in shared or entry in cosines),
+        }:
+            hint, in_common = hints[each], shared.get(each, 0.0)
+            news, is_next = (
+                math.log(hint.chance / (1.005 - hint.chance)) / 3,
+                follows.get(each, 9) <= 2,
+            )
+            theirs = hint.terms - _NO_TOPIC
+            features = {
+                "bias": 1.0,
+                "worded_as_news": news,
+                "next_turn": is_next,
+                "next_turn_as_news": is_next * news,
+                "short_next_turn": is_next / (1 + len(theirs) / 4),
+                "any_word": in_common > 0,
+                "shared_words": math.log1p(in_common),
+                "line_covered": in_common / whole,
+                "parallel_wording": len(own & theirs) / max(1, len(own | theirs)),
+                "other_number": _differ(own, theirs, _NUMBERS, digits=True),
+                "other_time": _differ(own, theirs, _TIMES),
+                "asks": bool(hint.traits & Trait.ONLY_ASKS),
+                "length": math.log1p(len(theirs)) / 3,
+                "behind_closest": closeness[closest[0]] - closeness[each],
+            }
+            if self._similarities:
+                cosine = cosines.get(each, 0.0)
+                features |= {"meaning": cosine, "meaning_above_close": max(0.0, cosine - 0.45)}
+            yield hint, features
+
+    def _handles(self, who: str) -> Collection[str]:
+        return self._index.gate.people.handles(who)
+
+    def _hints_by(self, who: str) -> dict[int, ChangeHint]:
+        if who not in self._hints:
+            handles = self._handles(who)
+            self._hints[who] = self._index.change_hints(handles, newest=_RECENT_CHANGES)
+            self._hints[who].update(self._index.change_hints(handles, among=self._also))
+        return self._hints[who]
+
+
+def _has_other_value(one: frozenset[str], other: frozenset[str]) -> bool:
+    return _differ(one, other, _NUMBERS, digits=True) or _differ(one, other, _TIMES)
+
+
+def _differ(
+    one: frozenset[str], other: frozenset[str], values: frozenset[str], *, digits: bool = False
+) -> bool:
+    """Say whether each text has a value of some kind that the other lacks."""
+    return all(
+        any(term in values or (digits and term[0].isdigit()) for term in mine - theirs)
+        for mine, theirs in ((one, other), (other, one))
+    )
