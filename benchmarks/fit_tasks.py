@@ -35,7 +35,7 @@ from .tasks import Person, add_arguments, data_sets, opened
 
 _FOLDS, _TOPICS, _PENALTY = 4, 12, 0.05
 #: The share of off-topic prompts that must stay silent. History may break the silence too.
-_SILENCE = {"lexical_statements": 0.975, "semantic_statements": 0.993}
+_SILENCE = {"lexical_statements": 0.975, "semantic_statements": 0.992}
 #: Tasks of another domain teach that the wording of a request is not enough.
 _STRANGERS_TASKS, _STRANGERS_WEIGHT = 20, 0.7
 

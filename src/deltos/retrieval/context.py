@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from ..model.people import ASSISTANT
 from ..model.records import MIRROR_SOURCE, Kind, Record
@@ -93,13 +93,16 @@ _HISTORY_SHARE = 0.5
 _LONGEST_LINE = 600
 _LONGEST_DERIVED_LINE = 240
 #: Past its first characters, a profile takes only lines with this much importance a character.
-_FREELY_SPENT, _LEAST_WORTH = 330, 0.006
+_FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
+#: Its last characters go only to lines of this importance: constraints and rules.
+_COSTLY, _KEPT_FOR_THE_COSTLY = 0.46, 130
 #: Past this many characters, a task is given no further statement.
-_TASK_CHARS = 560
+_TASK_CHARS = 570
 #: History brings a task's lines up to this many, and is quoted briefly.
 _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
 _LINES_FOLLOWED = 3
+_STANDS_OUT = 0.6
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -148,6 +151,7 @@ def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Qu
     for line in profile(index, person, card):
         cost = size(line)
         is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
+        is_worth_it &= line.entry.importance >= _COSTLY or room - cost >= _KEPT_FOR_THE_COSTLY
         if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
             if is_outdated_statement(index.gate, line.record, line.text):
                 continue
@@ -158,6 +162,16 @@ def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Qu
                 kept += both
                 room -= cost
     return kept
+
+
+def _answers(ranking: Ranking, matches: list[Match], *, with_history: bool) -> set[int]:
+    """Return the ids of the records that the model is likeliest to act on."""
+    # Advice draws on several tastes alike, so only one that stands out is its answer.
+    least = _STANDS_OUT if ranking.query.prompt.wants_advice else 0.0
+    found = {match.entry.entry for match in matches[:1] if match.probability >= least}
+    if with_history and not ranking.query.prompt.wants_advice:
+        found.update(each.entry.id for each in islice(relevant_candidates(ranking), 1))
+    return found
 
 
 def _after_later_word(
@@ -285,9 +299,7 @@ class _Composer:
         if ranking and leave and (ranking.query.names_someone or ranking.scored[0].is_direct):
             matches = []  # It asks about somebody by name, or for a list. History answers that.
         for_task = self._distinct(matches, [*known, *(line.text for line in lines)])
-        answer = matches[0].entry.entry if matches else None
-        if ranking and leave and not matches:
-            answer = next((each.entry.id for each in relevant_candidates(ranking)), None)
+        answers = _answers(ranking, matches, with_history=leave > 0) if ranking else set()
         self._packer.reserved += leave
         # A long card must not crowd out what the task needs.
         needed = min(s.budget // 4, sum(len(e.text) + _LINE_OVERHEAD + 20 for e, _ in for_task))
@@ -295,7 +307,7 @@ class _Composer:
         for record in card:
             self._add(Heading.CARD, record)
         for line in lines:
-            is_answer = line.record.id == answer and not line.is_outdated
+            is_answer = line.record.id in answers and not line.is_outdated
             for each in (
                 _after_later_word(self._later, line, is_answer=True) if is_answer else [line]
             ):
@@ -303,7 +315,7 @@ class _Composer:
                     self._quote(Heading.PROFILE, each)
         self._packer.reserved -= needed
         for line, match in for_task:
-            for each in _after_later_word(self._later, line, is_answer=line.record.id == answer):
+            for each in _after_later_word(self._later, line, is_answer=line.record.id in answers):
                 honoured = person and is_own(gate, each.record, person)
                 self._quote(Heading.FOR_THE_TASK if honoured else Heading.RELEVANT, each, match)
         if s.session and (summary := gate.latest_summary(s.session)):

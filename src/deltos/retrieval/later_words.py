@@ -58,8 +58,9 @@ class LaterWords:
     ) -> list[LaterWord]:
         """Return the later word on `text`, which is all or part of `record`, if there is one.
 
-        A line that `is_answer` to the prompt is the one that the model will act on. A needless
-        line then costs far less than a missed change, so it gets up to two, on weaker grounds.
+        Most lines get only one that is sure. One that `is_answer` to the prompt is what the model
+        will act on, and a needless line then costs far less than a missed change. So it gets up
+        to two, on weaker grounds.
         """
         leads, marks = fitted("thresholds", (self.model, f"{self.model}_sure")).weights
         scored = sorted(
@@ -69,12 +70,12 @@ class LaterWords:
             ),
             reverse=True,
         )
-        floor = leads - _LEEWAY * is_answer
+        floor = leads - _LEEWAY if is_answer else marks
         likely = [
             e for e in scored if e[0] > marks or (e[0] > floor and e[1].chance >= _LIKELY_NEWS)
         ]
         sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)
-        chosen = sure[:2] or likely[: 1 + is_answer]
+        chosen = sure[:2] or likely[:2]
         served = self._index.gate.serve(hint.id for _, hint in chosen) if chosen else {}
         return [LaterWord(served[h.id], score > marks) for score, h in chosen if h.id in served]
 

@@ -21,6 +21,7 @@ from .plans import ahead, has_passed
 DERIVED_CHARS = 800
 _LEAST_CONFIDENCE = 0.5
 _CONSIDERED = 40
+_LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.IGNORECASE)
 _NOT = frozenset({"not"})
 #: The nearest plan within this many days joins the profile, as if it mattered this much.
 _SOON, _IMPORTANCE_OF_SOON = 7, 0.7
@@ -199,8 +200,10 @@ def _usable(
 
 
 def _is_fragment(line: Quotation) -> bool:
-    """Say whether a clause has too few topic words to mean anything away from its sentence."""
+    """Say whether a clause means too little away from its sentence."""
     topics = len(set(line.entry.terms.split()[1:]) - _framing())
+    if _LEANS_BACK.match(line.text) and line.entry.importance < 0.6:
+        return True
     is_enough = _STANDS_ALONE.match(line.text) or line.entry.importance >= 0.5
     return topics == 0 or (topics == 1 and not is_enough and line.text != line.record.text)
 

@@ -16,7 +16,7 @@ from .query import Query, Term
 from .ranking import fitted, surprises
 from .relevance import wording_features
 
-MAX_STATEMENTS = 5
+MAX_STATEMENTS = 6
 _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
 #: In nats, of a word that is not listed as common.
 _RARE = 7.0

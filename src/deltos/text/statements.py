@@ -70,7 +70,7 @@ class Classifier:
 INDEXED_FROM, _JOINED_FROM = 0.25, 0.2
 #: Of a longer message, only this many characters at each end are read.
 _READ_CHARS = 1200
-_LONGEST = 280
+_LONGEST, _LONGEST_NEWS = 280, 700
 
 _BOUNDARY = re.compile(
     r"[.!?;:,…]+(?:\s+|$)|\n+|[。！？，；：、]|\s[-–—]+\s|\s\(|\)(?:\s+|$)|—"
@@ -105,8 +105,11 @@ def classify(text: str, classifier: Classifier | None = None) -> tuple[list[Stat
         if confidence >= INDEXED_FROM and not is_qualified(text, start, end):
             sort, cost = _sort({name for i in run for name in described[i]}, model)
             statements.append(Statement(start, end, sort, confidence, confidence * cost))
-    whole = set().union(*described)
-    news = _sigmoid(sum(map(model.news.get, whole, repeat(0.0)))) if whole else 0.0
+    # Features add up, so a long message is judged by its best few clauses in a row.
+    starts = range(0, max(1, len(found) - 3), 2) if 0 < len(text) <= _LONGEST_NEWS and found else ()
+    windows = (set().union(*described[i : i + 5]) for i in starts)
+    scores = [sum(map(model.news.get, each, repeat(0.0))) for each in windows]
+    news = _sigmoid(max(scores)) if scores else 0.0
     return statements, news
 
 
