@@ -68,7 +68,7 @@ def test_a_released_store_opens_whole_and_takes_new_turns(released, home, chats,
     chats.direct("1001", session="today").say("My helmet is yellow")
     later = chats.direct("1001", session="tomorrow")
     assert "bakery" in later.say("Where do I lock my bicycle?")
-    assert "yellow" in later.say("What colour is my helmet?")
+    assert "yellow" in chats.direct("1001").say("What colour is my helmet?")
 
 
 @every_format

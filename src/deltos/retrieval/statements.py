@@ -21,7 +21,7 @@ _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
 #: In nats, of a word that is not listed as common.
 _RARE = 7.0
 #: A statement is given if it has this share of the probability of being the one that matters.
-_LEAST_SHARE = 0.025
+_LEAST_SHARE = 0.014
 
 
 @dataclass(frozen=True, slots=True)
