@@ -41,7 +41,7 @@ from .search import Hit, passage, scored_as, search_status, serve, with_changed_
 from .statements import MAX_STATEMENTS, Match, bearing_on
 
 #: Date, speaker, quotation marks and ref.
-_LINE_OVERHEAD = 38
+_LINE_OVERHEAD, _LEAST_OVERHEAD = 38, 30
 _SHORTEST_PASSAGE, _LONGEST_PASSAGE = 170, 700
 #: Passages shrink until this many lines fit. Later lines take what room is left.
 _LINES_AIMED_AT = 12
@@ -97,7 +97,7 @@ _FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
 #: Its last characters go only to lines of this importance: constraints and rules.
 _COSTLY, _KEPT_FOR_THE_COSTLY = 0.46, 130
 #: Past this many characters, a task is given no further statement.
-_TASK_CHARS = 570
+_TASK_CHARS = 520
 #: History brings a task's lines up to this many, and is quoted briefly.
 _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
@@ -149,6 +149,8 @@ def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Qu
         return 0 if line.is_pinned else len(written) + 1
 
     for line in profile(index, person, card):
+        if not line.is_pinned and len(_shown_of(line)) + _LEAST_OVERHEAD > room:
+            continue
         cost = size(line)
         is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
         is_worth_it &= line.entry.importance >= _COSTLY or room - cost >= _KEPT_FOR_THE_COSTLY
@@ -156,9 +158,11 @@ def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Qu
             if is_outdated_statement(index.gate, line.record, line.text):
                 continue
             both = [e for e in _after_later_word(later, line) if is_own(gate, e.record, person)]
+            if not both or both[-1].record is not line.record:
+                continue
             both = [each for each in both if each is both[-1] or not _is_among(each, kept)]
             cost = sum(map(size, both))
-            if both and cost <= room and not _is_among(line, kept):
+            if cost <= room and not _is_among(line, kept):
                 kept += both
                 room -= cost
     return kept

@@ -8,6 +8,7 @@ messages that are worded like news. This orders and marks lines, and changes no 
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from ..model.records import Kind, Record
 from ..model.time import to_micros
@@ -18,8 +19,8 @@ from ..text.terms import FILLER, terms
 from .dense import DenseRetriever
 from .ranking import fitted, surprises
 
-_RECENT_CHANGES = 250
-_COMPARED = 5
+_RECENT_CHANGES = 80
+_COMPARED, _NEAR = 5, 0.3
 #: How far below the threshold an answer's later word may score, and how much any doubtful one
 #: must sound like news.
 _LEEWAY, _LIKELY_NEWS = 2.6, 0.25
@@ -66,7 +67,7 @@ class LaterWords:
         scored = sorted(
             (
                 (fitted(self.model, tuple(features)).score(list(features.values())), hint)
-                for hint, features in self.candidates(record, text, statement)
+                for hint, features in self.candidates(record, text, statement, widely=is_answer)
             ),
             reverse=True,
         )
@@ -80,9 +81,12 @@ class LaterWords:
         return [LaterWord(served[h.id], score > marks) for score, h in chosen if h.id in served]
 
     def candidates(
-        self, record: Record, text: str, statement: int | None
+        self, record: Record, text: str, statement: int | None, *, widely: bool = True
     ) -> Iterator[tuple[ChangeHint, dict[str, float]]]:
-        """Yield the few later messages that are closest to a line, each with its features."""
+        """Yield the few later messages that are closest to a line, each with its features.
+
+        Unless it looks `widely`, it leaves out those that are too distant to be sure of.
+        """
         who = record.author if record.kind is Kind.MESSAGE else record.subject
         if (
             who is None
@@ -110,20 +114,25 @@ class LaterWords:
             h.id: cosines.get(h.id, 0.0) + 0.1 * (shared.get(h.id, 0.0) + h.chance) for h in later
         }
         closest = sorted(closeness, key=closeness.__getitem__, reverse=True)[:_COMPARED]
-        valued = [h for h in later if _has_other_value(own, h.terms)]
-        valued.sort(key=lambda hint: hint.chance, reverse=True)
+        chosen = {*follows, *(each for each in closest if each in shared or each in cosines)}
+        numbers, times = _values(own)
+        if not widely:
+            chosen = {e for e in chosen if e in follows or e in shared or cosines.get(e, 0) > _NEAR}
+        elif numbers or times:
+            likeliest = sorted(later, key=lambda hint: hint.chance, reverse=True)[: 6 * _COMPARED]
+            valued = (
+                h.id for h in likeliest if any(map(_differ, (numbers, times), _values(h.terms)))
+            )
+            chosen.update(islice(valued, _COMPARED))
         whole = sum(nats.values()) or 1.0
-        for each in {
-            *follows,
-            *(hint.id for hint in valued[:_COMPARED]),
-            *(entry for entry in closest if entry in shared or entry in cosines),
-        }:
+        for each in chosen:
             hint, in_common = hints[each], shared.get(each, 0.0)
             news, is_next = (
                 math.log(hint.chance / (1.005 - hint.chance)) / 3,
                 follows.get(each, 9) <= 2,
             )
             theirs = hint.terms - _NO_TOPIC
+            their_numbers, their_times = _values(theirs)
             features = {
                 "bias": 1.0,
                 "worded_as_news": news,
@@ -134,8 +143,8 @@ class LaterWords:
                 "shared_words": math.log1p(in_common),
                 "line_covered": in_common / whole,
                 "parallel_wording": len(own & theirs) / max(1, len(own | theirs)),
-                "other_number": _differ(own, theirs, _NUMBERS, digits=True),
-                "other_time": _differ(own, theirs, _TIMES),
+                "other_number": _differ(numbers, their_numbers),
+                "other_time": _differ(times, their_times),
                 "asks": bool(hint.traits & Trait.ONLY_ASKS),
                 "length": math.log1p(len(theirs)) / 3,
                 "behind_closest": closeness[closest[0]] - closeness[each],
@@ -156,15 +165,11 @@ class LaterWords:
         return self._hints[who]
 
 
-def _has_other_value(one: frozenset[str], other: frozenset[str]) -> bool:
-    return _differ(one, other, _NUMBERS, digits=True) or _differ(one, other, _TIMES)
+def _values(held: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the terms that are numbers, and those that are times."""
+    return held & _NUMBERS | {term for term in held if "0" <= term < ":"}, held & _TIMES
 
 
-def _differ(
-    one: frozenset[str], other: frozenset[str], values: frozenset[str], *, digits: bool = False
-) -> bool:
-    """Say whether each text has a value of some kind that the other lacks."""
-    return all(
-        any(term in values or (digits and term[0].isdigit()) for term in mine - theirs)
-        for mine, theirs in ((one, other), (other, one))
-    )
+def _differ(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Say whether each has a value that the other lacks."""
+    return not (one <= other or other <= one)

@@ -20,7 +20,7 @@ from .plans import ahead, has_passed
 #: The most characters, labels included, that Deltos puts on a profile by its own judgement.
 DERIVED_CHARS = 800
 _LEAST_CONFIDENCE = 0.5
-_CONSIDERED = 40
+_CONSIDERED, _READ = 40, 24
 _LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.IGNORECASE)
 _NOT = frozenset({"not"})
 #: The nearest plan within this many days joins the profile, as if it mattered this much.
@@ -82,7 +82,8 @@ def speaker_of(gate: Gate) -> str | None:
 def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
     """Return the lines for a person's profile in order, without rewordings of `known` texts.
 
-    There are more than fit: the caller cuts those that are not pinned to `DERIVED_CHARS`.
+    There are more than fit: the caller cuts those that are not pinned to `DERIVED_CHARS`. It also
+    applies `is_own` to the messages that it keeps, since that check is slow.
     """
     handles = index.gate.people.handles(person)
     entries = index.most_important(handles, _CONSIDERED, _LEAST_CONFIDENCE)
@@ -94,7 +95,8 @@ def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[
         entries.append(replace(plan, importance=_IMPORTANCE_OF_SOON))
     # Of two that matter alike, the shorter leaves room for more.
     entries.sort(key=lambda e: (e.is_pinned, e.importance / (400 + e.stop - e.start)), reverse=True)
-    return _distinct(index.gate, person, entries, known)
+    pinned = sum(entry.is_pinned for entry in entries)
+    return _distinct(index.gate, person, entries[: pinned + _READ], known)
 
 
 def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
@@ -107,7 +109,8 @@ def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list
     by_sort[-1] = sorted(by_sort[-1], key=lambda entry: -entry.id)[:3]
     entries = [entry for entry in chain.from_iterable(zip_longest(*by_sort)) if entry]
     entries.sort(key=lambda entry: not entry.is_pinned)
-    return _distinct(index.gate, person, entries, known)
+    lines = _distinct(index.gate, person, entries, known)
+    return [line for line in lines if is_own(index.gate, line.record, person)]
 
 
 def is_own(gate: Gate, record: Record, person: str) -> bool:
@@ -184,7 +187,9 @@ def _usable(
     served = gate.serve(entry.entry for entry in entries)
     for entry in entries:
         record = served.get(entry.entry)
-        if record is None or record.source == MIRROR_SOURCE or not is_own(gate, record, person):
+        if record is None or record.source == MIRROR_SOURCE:
+            continue
+        if record.kind is not Kind.MESSAGE and not is_own(gate, record, person):
             continue
         line = Quotation(entry, record)
         if entry.sort is Sort.PLAN and not line.is_pinned and has_passed(gate, record, line.text):

@@ -22,7 +22,7 @@ from .rows import LIST, as_list
 if TYPE_CHECKING:
     from ..text.statements import Statement
 
-_LEAST_NEWS = 0.06
+_LEAST_NEWS = 0.12
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
 ASSISTANT_RANGE = _ASSISTANT << 32

@@ -73,13 +73,14 @@ _READ_CHARS = 1200
 _LONGEST, _LONGEST_NEWS = 280, 700
 
 _BOUNDARY = re.compile(
+    r"(?=[\s.!?;:,…。！？，；：、)—])(?:"  # This spares the alternatives at every letter.
     r"[.!?;:,…]+(?:\s+|$)|\n+|[。！？，；：、]|\s[-–—]+\s|\s\(|\)(?:\s+|$)|—"
     r"| (?=(?:btw|fyi|anyway|but|because|cos|cuz|since|(?:can|could|would) (?:you|u)|whats|what's"
     r"|how (?:do|can|should)|any (?:ideas|tips)"
     r"|(?:and|so|as) (?:i|im|we|my|our|what|how|can|give))\b)"
-    r"|(?<=[a-z]{3})(?<!that)(?<!when)(?<!think)(?<!since)(?<!cause)(?<!but)(?<!and)(?<!btw)"
-    r"(?<!what)(?<!say)(?<!like)(?<!where)(?<!while)(?<!them)(?<!her)(?<!him)"
-    r" (?=(?:im|i'm|ive|i've|we're|we use|i have|i cant|i dont)\b)",
+    r"| (?=(?:im|i'm|ive|i've|we're|we use|i have|i cant|i dont)\b)(?<=[a-z]{3} )"
+    r"(?<!that )(?<!when )(?<!think )(?<!since )(?<!cause )(?<!but )(?<!and )(?<!btw )(?<!what )"
+    r"(?<!say )(?<!like )(?<!where )(?<!while )(?<!them )(?<!her )(?<!him ))",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]|[^\W_]+")
