@@ -1,3 +1,3 @@
 name: deltos
-version: 0.1.0
+version: 0.2.0
 description: Long-term memory in one local SQLite file
