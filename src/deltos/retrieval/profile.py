@@ -20,7 +20,7 @@ from .plans import ahead, has_passed
 #: The most characters, labels included, that Deltos puts on a profile by its own judgement.
 DERIVED_CHARS = 800
 _LEAST_CONFIDENCE = 0.5
-_CONSIDERED, _READ = 40, 24
+_CONSIDERED, _READ, _NEWEST = 40, 24, 4
 _LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.IGNORECASE)
 _NOT = frozenset({"not"})
 #: The nearest plan within this many days joins the profile, as if it mattered this much.
@@ -96,7 +96,10 @@ def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[
     # Of two that matter alike, the shorter leaves room for more.
     entries.sort(key=lambda e: (e.is_pinned, e.importance / (400 + e.stop - e.start)), reverse=True)
     pinned = sum(entry.is_pinned for entry in entries)
-    return _distinct(index.gate, person, entries[: pinned + _READ], known)
+    chosen = {entry.id: entry for entry in entries[: pinned + _READ]}
+    for entry in index.newest_statements(handles, _NEWEST, _LEAST_CONFIDENCE):
+        chosen.setdefault(entry.id, entry)  # It may be the present wording of one of those.
+    return _distinct(index.gate, person, list(chosen.values()), known)
 
 
 def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:

@@ -325,6 +325,15 @@ class IndexReader:
         ]
         return sorted(found, key=lambda entry: (entry.importance, entry.id), reverse=True)[:limit]
 
+    def newest_statements(
+        self, handles: Collection[str], limit: int, confidence: float
+    ) -> list[StatementEntry]:
+        """Return a person's statements among the last hundred entries, the newest first."""
+        where = f"s.id > ? AND +s.who IN {LIST} AND s.confidence >= ?"
+        first = (self.gate.newest_id - 100) * STATEMENTS_PER_ENTRY
+        order = f"ORDER BY s.id DESC LIMIT {limit:d}"
+        return self._statements(where, order, first, as_list(handles), 100 * confidence)
+
     def change_hints(
         self, handles: Collection[str], *, newest: int = 0, among: Collection[int] = ()
     ) -> dict[int, ChangeHint]:

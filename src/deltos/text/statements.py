@@ -103,6 +103,7 @@ def classify(text: str, classifier: Classifier | None = None) -> tuple[list[Stat
     for run in _runs(found, chances):
         confidence = max(chances[i] for i in run)
         start, end = found[run[0]].start, found[run[-1]].end
+        end += found[run[-1]].closing == ")" and "(" in text[start:end]
         if confidence >= INDEXED_FROM and not is_qualified(text, start, end):
             sort, cost = _sort({name for i in run for name in described[i]}, model)
             statements.append(Statement(start, end, sort, confidence, confidence * cost))

@@ -163,7 +163,7 @@ def test_a_quoted_block_is_not_stored_again(chats, memory, wrap):
     ],
 )
 def test_only_the_sentence_in_an_envelope_is_stored_and_searched_for(chats, memory, wrapped):
-    chats.direct("1001", "Inês").say("My almanac has a green cover")
+    chats.direct("1001", "Inês").say("Which almanac?", "The almanac has a green cover")
 
     chat = chats.direct("1001", "Inês")
     injected = chat.say(wrapped.replace("{}", "The boat leaves at dawn"))
