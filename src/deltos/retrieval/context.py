@@ -42,9 +42,9 @@ from .statements import MAX_STATEMENTS, Match, bearing_on
 
 #: Date, speaker, quotation marks and ref.
 _LINE_OVERHEAD, _LEAST_OVERHEAD = 38, 30
-_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 170, 700
+_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 120, 700
 #: Passages shrink until this many lines fit. Later lines take what room is left.
-_LINES_AIMED_AT = 12
+_LINES_AIMED_AT = 16
 
 
 class Packer:
@@ -386,7 +386,13 @@ class _Composer:
         for place, ((record, hit), limit) in enumerate(zip(found, limits, strict=False)):
             follow = place < _LINES_FOLLOWED and is_about_now and self._is_new(record)
             text = record.text[:_LONGEST_LINE]
-            later = self._later.of(record, text, is_answer=place == 0) if follow else []
+            later = (
+                self._later.of(
+                    record, text, is_answer=place == 0 and not ranking.query.names_someone
+                )
+                if follow
+                else []
+            )
             for each in later:
                 own = hits_by_id.get(each.record.id)
                 self._add(
