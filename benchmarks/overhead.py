@@ -48,7 +48,8 @@ def import_cost(case: Case, stand_ins: dict) -> tuple[float, int]:
 def context_ratio(case: Case, *, semantic: bool) -> float:
     seconds = [0.0, 0.0]
     with scratch() as folder, loaded(case, folder, semantic=semantic) as memory:
-        for question in case.questions[:60] * _ROUNDS:
+        memory.context("warming up", peer=case.asker)
+        for question in (case.questions * 60)[:120]:
             for side, stand_ins in enumerate(({}, _TIME)):
                 with replaced(stand_ins):
                     start = time.process_time()
