@@ -50,8 +50,9 @@ def show_profile(ctx: RequestContext, params: ProfileParams) -> list[ProfileLine
     with ctx.as_peer(params.peer if ctx.viewer.is_operator else None).read() as gate:
         person = subject_for(ctx, gate, params.peer)
         index = IndexReader(gate, Filters(workspace=workspace))
+        card = [line.text for line in gate.card(person, workspace)]
         later = LaterWords(index, retriever)
-        lines = portrait(index, person) if params.all else profile_lines(index, person, later)
+        lines = portrait(index, person) if params.all else profile_lines(index, person, card, later)
         return [
             ProfileLine(
                 ref=line.record.ref,

@@ -135,12 +135,13 @@ def compose(
     return _Composer(gate, retriever, request).compose(prompt)
 
 
-def profile_lines(index: IndexReader, person: str, later: LaterWords) -> list[Quotation]:
+def profile_lines(
+    index: IndexReader, person: str, card: Sequence[str], later: LaterWords
+) -> list[Quotation]:
     """Return what follows a person's card: what is pinned, and what fits in `DERIVED_CHARS`.
 
     The choice ignores what a conversation was given before, so a later turn adds only changes.
     """
-    card = [line.text for line in index.gate.card(person, index.filters.workspace)]
     gate, room = index.gate, DERIVED_CHARS - len(Heading.PROFILE) - 1
     kept: list[Quotation] = []
 
@@ -214,8 +215,7 @@ class _Composer:
         self._request = request
         self._packer = Packer(request.budget)
         self._live = {impression.item for impression in request.shown if impression.live}
-        self._given = gate.by_versions(self._live)
-        served = [record for record in self._given if gate.refusal(record) is None]
+        served = [record for record in gate.by_versions(self._live) if gate.refusal(record) is None]
         self._said = {normalise(record.text) for record in served} | set(request.held or ())
         self._items: list[Item] = []
         self._marks: dict[str, bool] = {}  # what was shown, and whether as a notice
@@ -296,12 +296,13 @@ class _Composer:
         if person and in_full:
             lines = self._with_later_words(portrait(self._index, person, known))
         elif person:
-            lines = profile_lines(self._index, person, self._later)
+            lines = profile_lines(self._index, person, known, self._later)
         if ranking:  # Only now, since a profile must not depend on the prompt.
             self._later.consider(ranking.candidate_set.seen.keys())
-        matches = bearing_on(ranking.query, ranking.index, ranking.embedding) if ranking else []
-        if ranking and leave and (ranking.query.names_someone or ranking.scored[0].is_direct):
-            matches = []  # It asks about somebody by name, or for a list. History answers that.
+        matches: list[Match] = []
+        # History alone answers a question about somebody by name, or one that asks for a list.
+        if ranking and not (leave and (ranking.query.names_someone or ranking.scored[0].is_direct)):
+            matches = bearing_on(ranking.query, ranking.index, ranking.embedding)
         for_task = self._distinct(matches, [*known, *(line.text for line in lines)])
         answers = _answers(ranking, matches, with_history=leave > 0) if ranking else set()
         self._packer.reserved += leave

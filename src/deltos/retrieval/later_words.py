@@ -17,14 +17,13 @@ from ..store.index_reader import ChangeHint, IndexReader
 from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
 from ..text.terms import FILLER, terms
 from .dense import DenseRetriever
-from .ranking import fitted, surprises
+from .ranking import RARE, fitted, surprise
 
 _RECENT_CHANGES = 80
 _COMPARED, _NEAR = 5, 0.3
 #: How far below the threshold an answer's later word may score, and how much any doubtful one
 #: must sound like news.
 _LEEWAY, _LIKELY_NEWS = 2.6, 0.25
-_RARE = 7.0
 _NO_TOPIC = frozenset(terms(" ".join(FILLER) + " im ive dont cant new"))
 _TIMES, _NUMBERS = (frozenset(terms(" ".join(each))) for each in (TIME_WORDS, NUMBER_WORDS))
 
@@ -101,7 +100,7 @@ class LaterWords:
         position, project = self._index.place_of(record.id)
         later = [hint for hint in later if hint.project in (None, project)]
         own = frozenset(terms(text)) - _NO_TOPIC
-        nats = {term: surprises().get(term, _RARE) / _RARE for term in own}
+        nats = {term: surprise(term) / RARE for term in own}
         shared = {h.id: sum(nats[t] for t in common) for h in later if (common := own & h.terms)}
         cosines = self._similarities.to(record.id, statement, hints) if self._similarities else {}
         follows = {

@@ -18,6 +18,8 @@ from .query import Query, build_query
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 COMMON_TERMS_FILE = Path(__file__).with_name("common_terms.json")
+#: The surprise, in nats, of a term that is not listed as common.
+RARE = 7.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,11 @@ def surprises() -> dict[str, float]:
     """For each common English term, minus the logarithm of the share of messages that hold it."""
     bands = json.loads(COMMON_TERMS_FILE.read_text(encoding="utf-8"))["by_surprise"]
     return {term: float(nats) for nats, terms in bands.items() for term in terms.split()}
+
+
+def surprise(term: str) -> float:
+    """Return how unusual a term is in anyone's messages, in nats, up to `RARE`."""
+    return surprises().get(term, RARE)
 
 
 # The public data holds only messages, so these three are chosen, not fitted. A stated fact

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ..text.sentences import Trait
 from ..text.terms import words
 from .query import Query, Term
-from .ranking import Ranking, Scored, fitted, surprises
+from .ranking import RARE, Ranking, Scored, fitted, surprise
 
 _LOOKED_AT = 5
 #: Chance matches grow with the store. Past the sizes that were fitted, assume no more.
@@ -19,8 +19,8 @@ _LARGEST_FITTED = 60_000
 #: The assistant holds forth on everything, so its words say less about the user's life.
 _ASSISTANT_TRUST = 0.6
 _PREFIX_CREDIT = 0.7
-#: In nats: of a word that is not listed as common, and of any word in another language.
-_RARE, _FOREIGN = 7.0, 4.5
+#: The surprise, in nats, of any word in another language.
+_FOREIGN = 4.5
 
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+")
 _HOW_TO = re.compile(r"\bhow (?:to|(?:do|can|should|would) (?:i|you|we))\b")
@@ -71,7 +71,7 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
     terms = [term for _, term in topics]
     credits = [[_trust(query, s) * _credit(s, bit, term) for bit, term in topics] for s in best]
     matched = [max(column) for column in zip(*credits, strict=True)]
-    nats = [_FOREIGN if query.prompt.is_foreign else surprises().get(t.key, _RARE) for t in terms]
+    nats = [_FOREIGN if query.prompt.is_foreign else surprise(t.key) for t in terms]
 
     def most(weights: Sequence[float]) -> float:
         return max(sum(c * w for c, w in zip(line, weights, strict=True)) for line in credits)
@@ -98,7 +98,7 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
         "known_thing_matched": max(credits_of(known), default=0.0),
         "name_matched": max(names, default=0.0),
         "name_missed": not all(names),
-        "rare_word_unknown": max(unknown, default=0.0) / _RARE,
+        "rare_word_unknown": max(unknown, default=0.0) / RARE,
     }
 
 

@@ -13,13 +13,11 @@ from ..store.index_reader import IndexReader, StatementEntry, any_of
 from .dense import QueryEmbedding
 from .profile import speaker_of
 from .query import Query, Term
-from .ranking import fitted, surprises
+from .ranking import RARE, fitted, surprise
 from .relevance import wording_features
 
 MAX_STATEMENTS = 6
 _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
-#: In nats, of a word that is not listed as common.
-_RARE = 7.0
 #: A statement is given if it has this share of the probability of being the one that matters.
 _LEAST_SHARE = 0.014
 
@@ -72,7 +70,7 @@ def candidate_features(
     ]
     # A word that many of the person's statements hold says little about any one of them.
     weights = [
-        surprises().get(term.key, _RARE) / _RARE / (1 + math.log(max(1, len(found))) / 2)
+        surprise(term.key) / RARE / (1 + math.log(max(1, len(found))) / 2)
         for term, found in zip(topics, postings, strict=True)
     ]
     by_words: dict[int, float] = {}
