@@ -171,7 +171,7 @@ class ModelRetriever(DenseRetriever):
             self.is_ready.set()
 
     def _work(self, embedder: "Embedder", go_on: Callable[[int], bool]) -> int:
-        from .vectors import embed_batch, embed_statements
+        from .vector_indexer import embed_batch, embed_statements
 
         if not self._wait:
             self._warm(embedder)
