@@ -18,7 +18,7 @@ from pathlib import Path
 from deltos import DeltosError
 from deltos.features.curation import patches
 from deltos.features.curation.packets import Review
-from deltos.features.importers.plan import IdentityMap
+from deltos.features.importers.peers import IdentityMap
 from deltos.features.importers.reading import parse_timestamp
 from deltos.hosts.hermes.envelopes import clean
 from deltos.hosts.hermes.mirror import split_entries

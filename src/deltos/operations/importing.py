@@ -7,13 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..features.importers import chatgpt, claude, jsonl
-from ..features.importers.deltos_export import ExportReader
-from ..features.importers.plan import (
-    IdentityMap,
-    ImportPlan,
-    ImportSource,
-)
+from ..features.importers import chat_services, jsonl
+from ..features.importers.items import ImportSource
+from ..features.importers.jsonl import ExportReader
+from ..features.importers.peers import IdentityMap
+from ..features.importers.plan import ImportPlan
 from ..features.importers.report import (
     PREVIEW_LIMIT,
     FullImportPreview,
@@ -71,7 +69,7 @@ class FromServiceParams(ImportParams):
     """The parameters of an import from a chat service's data export."""
 
     file: Annotated[Path, Positional()] = Field(
-        description="The zip, its folder, or conversations.json"
+        description="The zip, the folder of its files or zips, or conversations.json"
     )
     peer: Name = Field(OWNER, description="Whose conversations these are")
 
@@ -79,13 +77,13 @@ class FromServiceParams(ImportParams):
 @operation("import chatgpt", Effect.WRITES)
 def import_chatgpt(ctx: RequestContext, params: FromServiceParams) -> ImportReport:
     """Import ChatGPT's data export."""
-    return import_source(ctx, params, chatgpt.read(params.file, params.peer))
+    return import_source(ctx, params, chat_services.read_chatgpt(params.file, params.peer))
 
 
 @operation("import claude", Effect.WRITES)
 def import_claude(ctx: RequestContext, params: FromServiceParams) -> ImportReport:
     """Import Claude's data export."""
-    return import_source(ctx, params, claude.read(params.file, params.peer))
+    return import_source(ctx, params, chat_services.read_claude(params.file, params.peer))
 
 
 def import_source(

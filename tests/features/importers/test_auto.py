@@ -138,7 +138,7 @@ def test_no_summary_is_kept_that_could_not_fall_with_its_messages(cli, home, wit
 
     results = [cli("import", source, "--apply") for source in sources]
 
-    assert "summaries left out" in results[-1].out
+    assert "summaries whose messages come from another source" in results[-1].out
     found = cli.json("recall", "moved to Zürich, tea", "--limit", 200)["items"]
     assert {item["kind"] for item in found if "Zürich" in item["text"]} - {"fact", "card"} == {
         "message"

@@ -85,6 +85,13 @@ def test_only_what_people_and_the_assistant_said_arrives(cli, history):
 
     assert imported(cli) == ["What is this?", "A heron."]
     assert cli.json("messages")[0]["created_at"] == "2025-03-14 21:31:00"
+    assert cli.json("import", "hermes-sessions")["left_out"] == {
+        "sessions of cron jobs and subagents": 2,
+        "rows with the role 'system'": 1,
+        "tool calls": 1,
+        "tool results": 1,
+        "group messages that Hermes only overheard": 1,
+    }
 
 
 def test_undone_turns_stay_out(cli, history):
@@ -94,6 +101,7 @@ def test_undone_turns_stay_out(cli, history):
     history.talk("chat", "Q3", "A3")
 
     assert imported(cli) == ["Q1", "A1", "Q3", "A3"]
+    assert cli.json("import", "hermes-sessions")["left_out"] == {"messages that were undone": 2}
 
 
 def test_compactions_add_nothing_and_real_repetitions_stay(cli, history):

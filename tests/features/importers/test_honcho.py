@@ -40,7 +40,7 @@ def test_the_recorded_workspace_arrives_whole(cli, flags):
         "facts": 7,
         "summaries": 2,
     }
-    assert "messages without text, left out: 1" in result["warnings"]
+    assert result["left_out"]["messages without text"] == 1
     first, reply = cli.json("messages", "--session", "honcho-cli-garden")[:2]
     assert (first["peer_id"], first["created_at"], reply["role"]) == (
         "honcho-alice",
@@ -94,7 +94,7 @@ def test_honcho_json_gives_the_server_and_says_who_is_who(cli, chats, home, honc
 
     result = cli.json("import", "honcho-api", "--apply")
 
-    assert result["warnings"] == ["messages without text, left out: 1"]
+    assert (result["warnings"], result["left_out"]) == ([], {"messages without text": 1})
     for chat in (chats.terminal(), chats.direct("1001")):
         assert all(chat.search(query) for query in ("tomatoes", "Zürich", "hazelnuts"))
     assert chats.direct("1002").search("Zürich") == []

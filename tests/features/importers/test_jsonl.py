@@ -148,7 +148,7 @@ def test_an_id_that_means_another_message_here_is_reported(cli, talk):
 
     again = cli.json("import", "jsonl", jsonl(talk, line(1, "Something else")), "--apply")
 
-    assert again["warnings"] == ["messages left out, because others have their session and id: 1"]
+    assert again["left_out"] == {"messages whose session and id a different message has here": 1}
 
 
 def test_secrets_reach_no_file_and_no_output(cli, home, tmp_path):
@@ -172,7 +172,7 @@ def test_odd_texts_are_kept_cut_or_counted(cli, tmp_path):
     odd, long, one, number = said(cli)
     assert (odd, one, number) == ("ab \ufffd", "one\u2028line", "42")
     assert long.endswith("[…cut here]")
-    assert "messages without text, left out: 2" in result["warnings"]
+    assert result["left_out"]["messages without text"] == 2
     assert cli.json("import", "jsonl", talk, "--apply")["warnings"] == result["warnings"]
 
 
@@ -367,3 +367,26 @@ def test_an_identity_map_names_an_author_in_any_normal_form(cli, tmp_path):
     cli.json("import", "jsonl", path, "--identity-map", people, "--apply")
 
     assert humans(cli) == {"pepe"}
+
+
+@pytest.mark.parametrize("ids", ["1234", "abcd"])
+def test_a_file_written_newest_first_is_stored_in_order_of_time(cli, tmp_path, ids):
+    texts = ["First question", "First answer", "Second question", "Second answer"]
+    lines = [
+        line(0, text, at=f"2025-03-14T09:0{number // 2}:00Z") | {"id": id_}
+        for number, (id_, text) in enumerate(zip(ids, texts, strict=True))
+    ]
+    earlier = line(1, "Last year", session="s0", at="2024-01-01T00:00:00Z")
+
+    cli.json("import", "jsonl", jsonl(tmp_path / "new.jsonl", *lines[::-1], earlier), "--apply")
+
+    stored = sorted(cli.json("messages"), key=lambda message: message["id"])
+    assert [message["content"] for message in stored] == ["Last year", *texts]
+
+
+def test_keys_that_are_not_read_are_counted(cli, tmp_path):
+    lines = [line(n, "A photo") | {"caption": "Hives", "tags": []} for n in (1, 2)]
+
+    result = cli.json("import", "jsonl", jsonl(tmp_path / "more.jsonl", *lines))
+
+    assert result["left_out"] == {"values of the key 'caption'": 2}

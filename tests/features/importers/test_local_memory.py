@@ -166,7 +166,12 @@ def test_untidy_rows_do_no_harm(cli, database):
     assert facts(cli)["Is getting a surprise party"]["audience"] == "person:carol"
     assert [fact["id"] for fact in facts(cli, "pending").values()] == ["order"]
     assert result["writes"]["summaries_inserted"] == 2
-    assert len(result["warnings"]) == 4
+    assert len(result["warnings"]) == 2
+    assert result["left_out"] == {
+        "card lines whose facts are retracted": 1,
+        "empty facts or summaries": 1,
+        "rows of the table 'profiles'": 2,
+    }
 
 
 def test_undo_leaves_the_store_as_it_was(cli, chats, database):

@@ -10,12 +10,8 @@ from ...model.time import aware
 from ...store import ungated
 from ...store.changeset import Changeset
 from ...text.folding import normalise
-from .plan import (
-    MAX_CLOCK_SKEW,
-    ImportPlan,
-    ItemOutcome,
-    MessageKey,
-)
+from .items import ItemOutcome, MessageKey
+from .plan import MAX_CLOCK_SKEW, ImportPlan
 
 _MAX_CACHED_DAYS = 32
 
@@ -71,8 +67,8 @@ class MessageMatcher:
             if stored.state is VersionState.FORGOTTEN:
                 return ItemOutcome.FORGOTTEN
             if stored.text != draft.text:
-                self._plan.counts.count_warning(
-                    "messages left out, because others have their session and id"
+                self._plan.counts.leave_out(
+                    "messages whose session and id a different message has here"
                 )
             return ItemOutcome.KNOWN
         if change.tombstones.covers(draft):

@@ -1,37 +1,77 @@
-"""Reading messages from JSON Lines: {"id", "session", "author", "role", "at", "text"}."""
+"""Reading Deltos's two JSON Lines formats: plain messages, and the export of a store.
+
+A message is {"id", "session", "author", "role", "at", "text"}. An export's versions keep their
+ids, so it needs no plan and nothing in it needs to be matched.
+"""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ...model.people import PeerKind
+from ...model.errors import InvalidInput
+from ...model.events import Event, Verb
+from ...model.people import Alias, Peer, PeerKind, SessionInfo
+from ...model.records import Kind, VersionState
+from ...model.settings import Settings
+from ...store import interchange, ungated
+from ...store.changeset import Changeset
+from ...store.interchange import Entry, Membership, Version
 from ...text.folding import compose
-from .plan import (
+from .items import (
+    ImportCounts,
     ImportSource,
+    ItemOutcome,
+    LeftOut,
+    ProgressCallback,
     SourceItem,
+    SourceLink,
     SourceMessage,
     SourcePerson,
     SourceWarning,
 )
+from .peers import IdentityMap, PeerImporter, is_undecided
 from .reading import (
+    BadSource,
     SourceRow,
     existing_file,
     open_text,
+    quoted_word,
     source_json,
 )
+from .writer import Step
 
+_MESSAGE_KEYS = ("id", "session", "author", "role", "at", "text")
 _KINDS = {"user": PeerKind.HUMAN, "assistant": PeerKind.AI}
+_COUNTED_AS = {
+    Peer: "peers",
+    Alias: "aliases",
+    SessionInfo: "sessions",
+    Membership: "session_peers",
+}
+_RECORDS = {
+    Kind.MESSAGE: "messages",
+    Kind.FACT: "facts",
+    Kind.CARD: "cards",
+    Kind.SUMMARY: "summaries",
+}
 
 
 def read(path: Path) -> ImportSource:
+    """Return a file of messages as a source."""
     path = existing_file(path)
-    return ImportSource("jsonl", {"kind": "jsonl", "path": path}, _items(path), str(path))
+    about = {"kind": "jsonl", "path": path}
+    return ImportSource("jsonl", about, _items(path), str(path), is_unordered=True)
 
 
 def _items(path: Path) -> Iterator[SourceItem]:
     authors: dict[str, PeerKind] = {}
     with open_text(path) as file:
         for line, value in source_json(path).stream(file):
-            message = _message(SourceRow(value, path, line), line)
+            entry = SourceRow(value, path, line)
+            message = _message(entry, line)
+            for key in entry.other_keys(_MESSAGE_KEYS) if len(value) > len(_MESSAGE_KEYS) else ():
+                yield LeftOut(f"values of the key {quoted_word(key)}")
             if authors.get(message.author) is not PeerKind.HUMAN:
                 authors[message.author] = _KINDS[message.role]
             yield message
@@ -62,3 +102,106 @@ def _message(entry: SourceRow, line: int) -> SourceMessage:
     return SourceMessage(
         session, id_, author, role, entry.timestamp("at"), entry.text("text"), line
     )
+
+
+class ExportReader:
+    """The steps that import an export. The file is checked at once, and read again to apply it."""
+
+    def __init__(
+        self, path: Path, identities: IdentityMap, settings: Settings, progress: ProgressCallback
+    ) -> None:
+        self.path = existing_file(path)
+        if not self.path.is_file():
+            raise BadSource(self.path, "an export is read twice, so it must be a file, not a pipe")
+        self.counts = ImportCounts()
+        self._peers = PeerImporter(settings, self.counts)
+        self._mapped: list[SourcePerson] = []
+        self._count = 0
+        for entry in _entries(self.path):
+            self._count += 1
+            if self._count % 1000 == 0:
+                progress("Reading the export", self._count, None)
+            if isinstance(entry, Peer | Alias):
+                person = (
+                    SourcePerson(entry.id, entry.display_name, entry.kind)
+                    if isinstance(entry, Peer)
+                    else SourcePerson(entry.alias)
+                )
+                if (person := identities.applied_to(person)).chosen:
+                    self._mapped.append(person)
+
+    def __len__(self) -> int:
+        return self._count + len(self._mapped)
+
+    def __iter__(self) -> Iterator[Step]:
+        yield from (partial(self._apply, entry) for entry in _entries(self.path))
+        yield from (partial(self._peers.person, person=each) for each in self._mapped)
+
+    def _apply(self, entry: Entry, change: Changeset) -> None:
+        people = change.gate.people
+        match entry:
+            case Version():
+                self._version(change, entry)
+                return
+            case Event(verb=verb):
+                is_new = interchange.apply(change, entry)
+                if verb is not Verb.REPLACE:
+                    self.counts.add("withdrawals", ItemOutcome.NEW if is_new else ItemOutcome.KNOWN)
+                    if is_new:
+                        self.counts.count_warning(
+                            "withdrawals, which apply here too and outlast an undo"
+                        )
+                return
+            case Peer() if people.find(entry.id) or people.peer_row(entry.id):
+                is_new = False
+            case Peer():
+                self._peers.new_peers.add(entry.id)
+                is_new = interchange.apply(change, entry)
+            case Alias() if not self._is_free(change, entry.alias):
+                if people.find(entry.peer_id) and entry.alias != entry.peer_id:
+                    link = SourceLink(
+                        entry.alias, entry.peer_id, entry.source, entry.verified, entry.confidence
+                    )
+                    self._peers.link(change, link)
+                    return
+                is_new = False
+            case SessionInfo() if people.session(entry.id):
+                is_new = interchange.apply(change, replace(entry, title=None))
+            case _:
+                is_new = interchange.apply(change, entry)
+        if kind := _COUNTED_AS.get(type(entry)):
+            self.counts.add(kind, ItemOutcome.NEW if is_new else ItemOutcome.KNOWN)
+
+    def _is_free(self, change: Changeset, alias: str) -> bool:
+        """Say whether the name means nobody here, or only a peer that came with this export."""
+        people = change.gate.people
+        is_nobody = people.peer_row(alias) is None or alias in self._peers.new_peers
+        return people.alias(alias) is None and is_nobody and is_undecided(change, alias)
+
+    def _version(self, change: Changeset, version: Version) -> None:
+        outcome = ItemOutcome.NEW if interchange.apply(change, version) else ItemOutcome.KNOWN
+        stored = ungated.by_version(change.gate, version.version)
+        if stored and stored.state is VersionState.FORGOTTEN:
+            outcome = ItemOutcome.FORGOTTEN
+        self.counts.add(_RECORDS.get(version.kind, "other_records"), outcome)
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    with open_text(path) as file:
+        lines = source_json(path).stream_lines(file)
+        line, header = next(lines, (1, None))
+        if not isinstance(header, dict) or header.get("format") != "deltos":
+            raise BadSource(path, "this is not the first line of a Deltos export", line)
+        if header.get("version") not in range(1, interchange.FORMAT + 1):
+            raise BadSource(path, "this export is from a newer Deltos; upgrade to read it", line)
+        for line, body in lines:
+            if isinstance(body, dict) and body.get("type") == "end":
+                if extra := next(lines, None):
+                    raise BadSource(path, "there is more after the export's end", extra[0])
+                return
+            try:
+                entry = interchange.decode(body)
+            except InvalidInput as error:
+                raise BadSource(path, str(error), line) from error
+            yield entry
+    raise BadSource(path, "the export stops before its last line; is it complete?", line)

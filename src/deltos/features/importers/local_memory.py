@@ -6,9 +6,10 @@ from shlex import quote
 
 from ...model.people import ASSISTANT, EVERYONE, OWNER, PeerKind
 from ...model.records import Status
-from .plan import (
+from .items import (
     CountedWarning,
     ImportSource,
+    LeftOut,
     MessageKey,
     SourceCard,
     SourceFact,
@@ -35,6 +36,7 @@ _NEEDED = {
     "messages": "id session_id peer_id role content",
     "facts": "id subject_peer_id content status",
 }
+_READ = (*_NEEDED, "sessions", "session_peers", "cards", "summaries", "meta")
 _STATUSES = (Status.ACTIVE, Status.CANDIDATE, Status.SUPERSEDED, Status.RETRACTED)
 
 
@@ -78,6 +80,7 @@ class _LocalMemoryReader:
             yield self._card(row)
         for row in self._tables.rows("summaries"):
             yield self._summary(row)
+        yield from self._tables.unread(*_READ)
 
     def _links(self) -> Iterator[SourceItem]:
         links = {
@@ -91,9 +94,17 @@ class _LocalMemoryReader:
             for row in self._tables.rows("peer_aliases")
             if row.text("peer_id") in self._peers
         }
+        yield LeftOut(
+            "aliases of peers that the database lacks",
+            self._tables.count("peer_aliases") - len(links),
+        )
         last_speaker = links.pop(OWNER, None)
         # There an id outranks an alias. Here such an alias would merge two people.
         yield from (link for alias, link in links.items() if alias not in self._peers)
+        clashes = [
+            alias for alias, link in links.items() if alias in self._peers and alias != link.to
+        ]
+        yield LeftOut("aliases that are another peer's id", len(clashes))
         owners = self._owners(links, last_speaker)
         if owners:
             yield SourceLink(OWNER, owners[0], LABEL, verified=True, mutual=True)
@@ -188,7 +199,7 @@ class _LocalMemoryReader:
     def _summary(self, row: SourceRow) -> SourceItem:
         session = row.text("scope_id")
         if session not in self._sessions:
-            return CountedWarning("summaries of sessions that the database lacks, left out")
+            return LeftOut("summaries of sessions that the database lacks")
         span = sorted(row.number(f"covered_{end}_message_id", 0) for end in ("from", "to"))
         where = "session_id = ? AND id BETWEEN ? AND ? AND trim(content) <> ''"
         covered = [_origin(m)[1] for m in self._tables.rows("messages", where, session, *span)]

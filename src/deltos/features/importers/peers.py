@@ -1,29 +1,99 @@
-"""Importing people, their aliases, and who took part in which session."""
+"""Importing people: the operator's map of who is who, aliases, and the members of sessions."""
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
 from shlex import quote
+from typing import Self
 
 from ...memory.people import SETTINGS_SOURCE, register_speaker
-from ...model.people import ASSISTANT, OWNER, Alias, Audience, Peer, SessionInfo
+from ...model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, SessionInfo
 from ...model.settings import Settings
 from ...store import journal
 from ...store.changeset import Changeset
 from ...store.undo import IMPORT
 from ...text.folding import compose
-from .plan import (
-    ImportCounts,
-    ItemOutcome,
-    SourceAccount,
-    SourceLink,
-    SourcePerson,
-    SourceSession,
-)
+from .items import ImportCounts, ItemOutcome, SourceAccount, SourceLink, SourcePerson, SourceSession
+from .reading import SourceRow, read_json
 
 #: The actions that link an account to a peer of its own without anyone deciding so.
 _AUTOMATIC = frozenset({"turn", "undo"})
+_SECTIONS = ("peers", "patterns", "display_names", "kinds")
+
+
+@dataclass(frozen=True)
+class IdentityMap:
+    """The operator's file that says which peer each of a source's names means."""
+
+    peers: Mapping[str, str] = field(default_factory=dict)
+    #: Like `peers`, but a final `*` matches any ending. The first match wins.
+    patterns: Mapping[str, str] = field(default_factory=dict)
+    display_names: Mapping[str, str] = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path | None) -> Self:
+        if path is None:
+            return cls()
+        values = read_json(path)
+        entry = SourceRow(values, path)
+        if values and not any(section in entry for section in _SECTIONS):
+            raise entry.error(f"an identity map has the keys {', '.join(_SECTIONS)}")
+        absent = [section for section in _SECTIONS if section not in entry]
+        for key in values:  # A note is harmless. A misspelt section would be dropped unseen.
+            if meant := get_close_matches(key.lower(), absent, 1, cutoff=0.75):
+                raise entry.error(f"unknown key {key!r}; did you mean {meant[0]!r}?")
+        peers, patterns, names, kinds = (_names_in(entry, section) for section in _SECTIONS)
+        for peer, kind in kinds.items():
+            if kind.lower() not in tuple(PeerKind):
+                raise entry.error(f"the kind of {peer!r} must be one of {', '.join(PeerKind)}")
+        return cls(peers, patterns, names, kinds)
+
+    def peer_for(self, handle: str) -> str | None:
+        """Return the peer that the map gives `handle`, in whichever Unicode normal form."""
+        matches = (peer for pattern, peer in self.patterns.items() if _matches(pattern, handle))
+        return (
+            self.peers.get(handle)
+            or self._composed_peers.get(compose(handle))
+            or next(matches, None)
+        )
+
+    @cached_property
+    def _composed_peers(self) -> dict[str, str]:
+        return {compose(name): peer for name, peer in self.peers.items()}
+
+    def unmatched(self, people: Collection[SourcePerson]) -> list[str]:
+        """Return a warning for each entry that names none of `people`, as a misspelt one would."""
+        handles = {compose(person.handle) for person in people}
+        peers = {person.peer or person.handle for person in people}
+        unused = [name for name in self.peers if compose(name) not in handles]
+        unused += [p for p in self.patterns if not any(_matches(p, handle) for handle in handles)]
+        unused += [peer for peer in {**self.display_names, **self.kinds} if peer not in peers]
+        return [f"the identity map's {name!r} matches nobody in the source" for name in unused]
+
+    def applied_to(self, person: SourcePerson) -> SourcePerson:
+        if peer := self.peer_for(person.handle):
+            person = replace(person, peer=peer, chosen=True)
+        peer = person.peer or person.handle
+        return replace(
+            person,
+            name=self.display_names.get(peer, person.name),
+            kind=PeerKind(self.kinds.get(peer, person.kind).lower()),
+        )
+
+
+def _names_in(entry: SourceRow, section: str) -> dict[str, str]:
+    pairs = entry.mapping(section).items()
+    return {key.strip(): entry.wrap({key: value}).name(key) for key, value in pairs}
+
+
+def _matches(pattern: str, handle: str) -> bool:
+    pattern, handle = compose(pattern), compose(handle)
+    return pattern == handle or (pattern.endswith("*") and handle.startswith(pattern[:-1]))
 
 
 class PeerImporter:

@@ -1,18 +1,16 @@
-"""Reading another program's files without changing them: text, JSON, zip archives and SQLite.
+"""Reading another program's files without changing them: text, JSON, times and SQLite.
 
 Every fault in a source is raised as `BadSource`, with the file and the place in it.
 """
 
 import re
 import sqlite3
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from math import isfinite
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 from ...model.errors import InvalidInput
@@ -20,6 +18,8 @@ from ...model.refs import check_name
 from ...model.time import aware
 from ...text.decoding import decode, text_stream
 from ...text.json_reader import MAX_LINE_CHARS, JsonReader
+from ...text.secrets import remove_secrets
+from .items import LeftOut
 
 #: A reader may put a prefix before an id, and the store's limit is 512.
 MAX_ID_BYTES = 400
@@ -39,15 +39,7 @@ _FILLER = re.compile(
     r"\([^)]*\)|(?<=\d)(?:st|nd|rd|th)\b|\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|on|of|utc)\b"
 )
 
-MAX_MEMBERS = 200_000
-MAX_UNPACKED_BYTES = 16 << 30
-#: Real exports shrink to about a fifth. Only a file above `_SMALL` is held to this.
-MAX_RATIO = 200
-
-_MAX_UNCHECKED_BYTES = 16 << 20
-#: A large export is split, as in conversations-000.json. A browser adds " (1)" to a download.
-CONVERSATIONS = re.compile(r"conversations(?:-\d+)?(?: ?\(\d+\))?\.json", re.IGNORECASE)
-
+_WORD = re.compile(r"[\w.: -]{1,40}")
 _ROWS_PER_QUERY = 500
 _LOCK_TIMEOUT = 60.0  # in seconds
 
@@ -140,6 +132,12 @@ class SourceRow:
     def get(self, key: str) -> Any:
         return self._values.get(_folded_key(key))
 
+    def other_keys(self, known: Iterable[str]) -> list[str]:
+        """Return the keys besides `known` that have a value, folded as they are compared."""
+        asked = set(map(_folded_key, known))
+        held = (key for key, value in self._values.items() if value not in (None, "", [], {}))
+        return [key for key in held if key not in asked]
+
     def text(self, key: str) -> str:
         """Return a value as text: empty if it is missing, and a number as its digits."""
         value = self.get(key)
@@ -223,6 +221,11 @@ class SourceRow:
         if not isinstance(value, kind):
             raise self.error(f"{key!r} must be {_type_name(kind())}, not {_type_name(value)}")
         return value
+
+
+def quoted_word(word: str) -> str:
+    """Quote a source's name for a kind of thing, unless it is too odd to be one."""
+    return repr(word) if _WORD.fullmatch(word) and remove_secrets(word) == word else "'?'"
 
 
 @lru_cache(maxsize=512)
@@ -329,80 +332,6 @@ def _excerpt(value: object) -> str:
     return repr(value)[:60]
 
 
-def archive_rows(path: Path, wanted: re.Pattern[str] = CONVERSATIONS) -> Iterator[SourceRow]:
-    """Yield the objects of a service's data export: a zip, a folder, or one JSON file.
-
-    Only the files that are named like `wanted` are read. Nothing is unpacked to disk.
-    """
-    path, required = path.expanduser().absolute(), wanted is CONVERSATIONS
-    if path.is_dir():
-        files = sorted(each for each in path.iterdir() if wanted.fullmatch(each.name))
-        if required and not files:
-            raise BadSource(path, "this folder holds no conversations.json")
-    elif _is_zip(existing_file(path)):
-        yield from _zip_rows(path, wanted, required)
-        return
-    else:
-        files = [path] if required else []
-    for each in files:
-        with open_text(each) as file:
-            yield from _json_rows(file, each)
-
-
-def _is_zip(path: Path) -> bool:
-    if not path.is_file():
-        return False  # a pipe can be read only once
-    with path.open("rb") as file:
-        return file.read(2) == b"PK"
-
-
-def _zip_rows(path: Path, wanted: re.Pattern[str], required: bool) -> Iterator[SourceRow]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for member in _checked_members(archive, path, wanted, required):
-                where = f"{path}, {member.filename}"
-                with archive.open(member) as file, as_text(file, where) as text:
-                    yield from _json_rows(text, where)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
-        raise BadSource(path, f"the zip is damaged or incomplete ({error})") from error
-
-
-def _checked_members(
-    archive: zipfile.ZipFile, path: Path, wanted: re.Pattern[str], required: bool
-) -> list[zipfile.ZipInfo]:
-    everything = archive.infolist()
-    if len(everything) > MAX_MEMBERS:
-        raise BadSource(path, f"it holds more than the limit of {MAX_MEMBERS:,} files")
-    members = [
-        m for m in everything if wanted.fullmatch(PurePosixPath(m.filename.replace("\\", "/")).name)
-    ]
-    if required and not members:
-        nested = next((m.filename for m in everything if m.filename.lower().endswith(".zip")), None)
-        hint = f"; unpack it and try the zip inside, {nested!r}" if nested else ""
-        raise BadSource(path, f"this zip holds no conversations.json{hint}")
-    size = sum(member.file_size for member in members)
-    if size > MAX_UNPACKED_BYTES:
-        raise BadSource(
-            path, f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
-        )
-    packed = min(path.stat().st_size, sum(member.compress_size for member in members))
-    if size > max(_MAX_UNCHECKED_BYTES, MAX_RATIO * packed):
-        raise BadSource(path, f"it unpacks to more than {MAX_RATIO} times its size")
-    for member in members:
-        is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        if member.flag_bits & 1 or not is_plain:
-            cause = "is encrypted" if member.flag_bits & 1 else "is packed in an unusual way"
-            raise BadSource(path, f"{member.filename} {cause}; unpack it first")
-    return sorted(members, key=lambda member: member.filename)
-
-
-def _json_rows(file: IO[str], where: object) -> Iterator[SourceRow]:
-    for line, value in source_json(where).stream_array(file):
-        entry = SourceRow(value, where, line)
-        is_wrapper = isinstance(entry.get("conversations"), list)
-        yield from entry.entries("conversations") if is_wrapper else [entry]
-
-
 class SourceTables:
     """The tables of another program's SQLite file, read a page at a time.
 
@@ -442,6 +371,19 @@ class SourceTables:
 
     def values(self, query: str, *values: object) -> list[object]:
         return [row[0] for row in self._db.execute(query, values)]
+
+    def count(self, table: str, where: str = "1", *values: object) -> int:
+        query = f"SELECT count(*) FROM {table} WHERE {where}"
+        return int(self._db.execute(query, values).fetchone()[0])
+
+    def unread(self, *known: str) -> Iterator[LeftOut]:
+        """Count the rows of each table besides `known`. Search indexes do not count."""
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND (rootpage > 0) = ?"
+        indexes = ("sqlite_", *(f"{name}_" for name in self.values(query, False)))
+        for name in map(str, self.values(query, True)):
+            if name.lower() not in known and not name.startswith(indexes):
+                rows = self.count('"{}"'.format(name.replace('"', '""')))
+                yield LeftOut(f"rows of the table {quoted_word(name)}", rows)
 
 
 @contextmanager

@@ -7,13 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .plan import (
-    ImportCounts,
-    ImportPlan,
-    ItemOutcome,
-    SourceCard,
-    SourceFact,
-)
+from .items import ImportCounts, ItemOutcome, SourceCard, SourceFact
+from .plan import ImportPlan
 from .writer import AppliedImport
 
 PREVIEW_LIMIT = 25
@@ -35,6 +30,8 @@ class ImportReport:
     counts: dict[str, int]
     #: How much of it is new, known already, or forgotten and so left out.
     outcome: dict[str, dict[str, int]]
+    #: What else the source holds, by kind.
+    left_out: dict[str, int]
     warnings: list[str]
     #: An empty list for a preview.
     writes: dict[str, int] | list[None]
@@ -93,6 +90,7 @@ def build_report(
         target={"kind": "deltos-sqlite", "db_path": store},
         counts={name: sum(numbers.values()) for name, numbers in outcome.items()},
         outcome=outcome,
+        left_out=dict((+counts.left_out).most_common()),
         warnings=_warnings(counts),
         writes=_writes(outcome) if applied else [],
         backup_path=done.backup,

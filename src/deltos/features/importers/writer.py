@@ -27,10 +27,7 @@ from ...store.backup import back_up_automatically, dry_run
 from ...store.changeset import ChangeMeta, Changeset
 from ...text.folding import normalise
 from .dedup import MessageMatcher, outcome_by_name, outcome_of_fact
-from .peers import PeerImporter
-from .plan import (
-    UNTRACEABLE_SUMMARIES,
-    ImportPlan,
+from .items import (
     ItemOutcome,
     ProgressCallback,
     SourceCard,
@@ -39,6 +36,8 @@ from .plan import (
     SourceSession,
     SourceSummary,
 )
+from .peers import PeerImporter
+from .plan import UNTRACEABLE_SUMMARIES, ImportPlan
 
 Step = Callable[[Changeset], object]
 
@@ -148,7 +147,7 @@ class PlanWriter:
         if fact := facts.identical(gate, text, card.subject, audience, statuses=usable):
             return fact
         if facts.identical(gate, text, card.subject, None, statuses=[Status.RETRACTED]):
-            self.counts.count_warning("card lines left out, because their facts are retracted")
+            self.counts.leave_out("card lines whose facts are retracted")
             return None
         digest = change.tombstones.digest(card.subject, normalise(text))
         draft = _draft_of(
@@ -190,7 +189,7 @@ class PlanWriter:
         ):
             outcome = ItemOutcome.FORGOTTEN
         if outcome is ItemOutcome.NEW and summary.session in self._messages.split_sessions:
-            self.counts.count_warning(UNTRACEABLE_SUMMARIES)
+            self.counts.leave_out(UNTRACEABLE_SUMMARIES)
             return
         if outcome is ItemOutcome.NEW:
             self._put(change, draft)

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from ...features.importers.plan import (
+from ...features.importers.items import (
     CountedWarning,
     ImportSource,
+    LeftOut,
     SourceAccount,
     SourceItem,
     SourceMessage,
@@ -26,6 +27,7 @@ from ...features.importers.reading import (
     SourceTables,
     existing_file,
     open_tables,
+    quoted_word,
 )
 from ...model import time
 from ...model.people import ASSISTANT, PeerKind, Speaker
@@ -49,6 +51,12 @@ _SPOKEN = {
     "role": "role IN ('user', 'assistant')",
     "tool_calls": "coalesce(tool_calls, '') IN ('', '[]', 'null')",
     "observed": "NOT coalesce(observed, 0)",
+}
+#: What a row is, by its role, if it fails one of those tests.
+_UNSPOKEN = {
+    "assistant": "tool calls",
+    "tool": "tool results",
+    "user": "group messages that Hermes only overheard",
 }
 _STRUCTURED = "\x00json:"
 _NAME_PREFIX = re.compile(r"(?:^|\n)\[([^\]\n|]{1,80}?)(?: \| [^\]\n]{0,80})?\] ")
@@ -178,14 +186,17 @@ class _HistoryReader:
         for row in self._tables.rows("sessions", columns=columns):
             chat, inherited = self._chat(row)
             if not chat.is_primary:
-                yield CountedWarning("sessions of cron jobs and subagents, left out")
+                yield LeftOut("sessions of cron jobs and subagents")
                 continue
-            said = _originals(self._transcript(row, chat), inherited)
+            transcript = self._transcript(row, chat)
+            said = _originals(transcript, inherited)
+            yield from self._left_out(row, transcript, said)
             if row.get("id") in continued:
                 keys = [*inherited, *(each.key for each in said)]
                 self._parents[row.name("id")] = chat, keys, row.text("end_reason")
             if said and _is_being_answered(row, said[-1]):
                 said.pop()  # The provider stores it when the turn ends.
+                yield LeftOut("prompts that Hermes is still answering")
             if said:
                 yield from self._conversation(row, chat, said)
 
@@ -222,6 +233,23 @@ class _HistoryReader:
         where = f"session_id = ? AND {self._spoken}"
         found = self._tables.rows("messages", where, session.get("id"), columns=self._columns)
         return [said for row in found if (said := _parse_row(row, chat))]
+
+    def _left_out(
+        self, session: SourceRow, transcript: list[_HistoryRow], said: list[_HistoryRow]
+    ) -> Iterator[LeftOut]:
+        """Account for each of a session's rows that is not among `said`."""
+        where, id_ = "session_id = ?", session.get("id")
+        query = f"SELECT role FROM messages WHERE {where} AND NOT coalesce({self._spoken}, 0)"
+        for role in map(str, self._tables.values(query, id_)):
+            yield LeftOut(_UNSPOKEN.get(role) or f"rows with the role {quoted_word(role)}")
+        spoken = self._tables.count("messages", f"{where} AND {self._spoken}", id_)
+        yield LeftOut("rows that are empty or that Hermes wrote itself", spoken - len(transcript))
+        undone = sum(each.undone for each in transcript)
+        yield LeftOut("messages that were undone", undone)
+        yield LeftOut(
+            "summaries and copies made by compaction or branching",
+            len(transcript) - len(said) - undone,
+        )
 
     def _conversation(
         self, row: SourceRow, chat: ChatContext, said: list[_HistoryRow]

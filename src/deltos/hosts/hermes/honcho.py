@@ -12,8 +12,9 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...features.importers.plan import (
+from ...features.importers.items import (
     ImportSource,
+    LeftOut,
     SourceCard,
     SourceFact,
     SourceItem,
@@ -370,6 +371,8 @@ def _api_items(
             ):
                 lines = client.card(observer, subject)
                 yield workspace.card(observer, subject, lines, "honcho-api-card")
+            else:
+                yield LeftOut("pairs of peers who never met, whose cards were not asked for")
     yield from workspace.people()
 
 
@@ -431,9 +434,14 @@ def _export_items(path: Path, config: HonchoConfig, clean: TextCleaner) -> Itera
             workspace.join(row.name("session_name"), row.name("peer_name"))
         for row in rows("messages"):
             yield workspace.message(row, row.name("session_name"), row.name("peer_name"))
-        yield from (
-            _document(workspace, row) for row in rows("documents") if not row.get("deleted_at")
-        )
+        for row in rows("documents"):
+            yield (
+                LeftOut("deleted documents") if row.get("deleted_at") else _document(workspace, row)
+            )
+        for table in present:
+            elsewhere = tables.count(table, "workspace_name IS NOT ?", config.workspace)
+            yield LeftOut("rows of other workspaces", elsewhere)
+        yield from tables.unread(*present)
         for row in peers:
             yield from _cards(workspace, row)
     yield from workspace.people()

@@ -15,14 +15,9 @@ from typing import Annotated, Literal
 from pydantic import Field, SecretStr
 
 from ...features.importers import local_memory
-from ...features.importers.plan import (
-    IdentityMap,
-    ImportPlan,
-    ImportSource,
-    SourceFact,
-    SourceItem,
-    SourcePerson,
-)
+from ...features.importers.items import ImportSource, SourceFact, SourceItem, SourcePerson
+from ...features.importers.peers import IdentityMap
+from ...features.importers.plan import ImportPlan
 from ...features.importers.reading import SourceRow, existing_file, open_tables, parse_json
 from ...features.importers.report import CombinedReport, ImportReport
 from ...features.importers.writer import PlanWriter
@@ -267,6 +262,7 @@ def _holographic_items(path: Path) -> Iterator[SourceItem]:
                 interchangeable=True,
                 metadata={"tags": tags} if tags else {},
             )
+        yield from tables.unread("facts")
 
 
 def _honcho_file(home: Home) -> Path | None:

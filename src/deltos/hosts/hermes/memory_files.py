@@ -9,8 +9,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...features.importers.plan import (
+from ...features.importers.items import (
     ImportSource,
+    LeftOut,
     SourceCard,
     SourceFact,
     SourceItem,
@@ -125,6 +126,7 @@ def _entries(name: str, path: Path, names: MarkdownNames) -> Iterator[SourceItem
     entries, at = split_entries(storable(text)), _saved_at(path)
     if REPLACEMENT in text and not chosen_encoding():
         # A damaged copy of a forgotten entry would not be recognised as forgotten.
+        yield LeftOut("entries that are not UTF-8", sum(REPLACEMENT in entry for entry in entries))
         entries = [entry for entry in entries if REPLACEMENT not in entry]
         yield SourceWarning(
             f"{path} has bytes that are not UTF-8, and any entry that holds one was left out. "

@@ -578,6 +578,10 @@ def _import_source(result: ImportReport) -> None:
         names = [shorten(one_line(peer["id"]), 40) for peer in peers]
         more = ", …" * (result.counts["peers"] > len(peers))
         say(f"People: {', '.join(names)}{more}")
+    if result.left_out:
+        say("Left out:")
+        for kind, count in result.left_out.items():
+            say(f"{count:>9,}  {kind}")
     for warning in result.warnings:
         say(f"- {warning}", "yellow")
 
