@@ -79,11 +79,13 @@ def merged(name: str, cases: Sequence[Case]) -> Case:
 
 
 @contextmanager
-def loaded(case: Case, folder: Path, *, semantic: bool) -> Iterator[Memory]:
-    """The case in a store of its own under `folder`. One that is there already is used again."""
+def loaded(
+    case: Case, folder: Path, *, semantic: bool, model: str = DEFAULT_MODEL
+) -> Iterator[Memory]:
+    """Open the case in a store of its own under `folder`. One that is there is used again."""
     path = folder / case.name / "memory.db"
     is_new = not path.exists()
-    settings_file.update(path, {"semantic": "on" if semantic else "off"})
+    settings_file.update(path, {"semantic": "on" if semantic else "off", "embedding_model": model})
     with Memory.open(path) as memory:
         if is_new:
             lines = path.with_name("messages.jsonl")
@@ -96,34 +98,40 @@ def loaded(case: Case, folder: Path, *, semantic: bool) -> Iterator[Memory]:
 
 
 def embed(path: Path) -> None:
-    """What `deltos index` does, except that each text is embedded only once across runs."""
-    store = Store.open(path)
-    ModelRetriever(store, settings_file.load(path), wait=True, embedder=_remembering()).work()
+    """Do what `deltos index` does, except that each text is embedded only once across runs."""
+    store, settings = Store.open(path), settings_file.load(path)
+    embedder = _remembering(settings.embedding_model)
+    ModelRetriever(store, settings, wait=True, embedder=embedder).work()
     store.close()
 
 
 class RememberingEmbedder:
-    name = DEFAULT_MODEL
+    """A local model behind a cache of vectors by model and text, which processes may share."""
 
-    def __init__(self) -> None:
-        embedding_models.fetch(self.name)
+    def __init__(self, model: str = DEFAULT_MODEL) -> None:
+        embedding_models.fetch(model)
+        self.name = embedding_models.embedder_name(model, None)
+        self._model = model
+        self._query_prefix = embedding_models.read_config(model).query_prefix
         CACHE.mkdir(exist_ok=True)
-        self._db = sqlite3.connect(CACHE / "vectors.db")
-        self._db.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+        self._db = sqlite3.connect(CACHE / "vectors.db", timeout=60)
+        self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = OFF")
+        self._db.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
 
-    def embed(self, texts: Sequence[str], *, urgent: bool = False) -> Vectors:
-        with self._db:
-            return np.array([self._vector(text) for text in texts], np.float32)
-
-    def _vector(self, text: str) -> Vectors:
-        key = hashlib.sha256(f"{self.name}\0{text}".encode()).digest()[:16]
-        row = self._db.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone()
-        if row is None:
-            vector = embedder_for(self.name, None, wait=True).embed([text])[0]
-            row = (vector.astype(np.float16).tobytes(),)
-            self._db.execute("INSERT INTO vectors VALUES (?, ?)", (key, *row))
-        return np.frombuffer(row[0], np.float16).astype(np.float32)
+    def embed(self, texts: Sequence[str], *, urgent: bool = False, query: bool = False) -> Vectors:
+        prefix = self._query_prefix if query else ""
+        keys = [hashlib.sha256(f"{self.name}\0{prefix}{t}".encode()).digest()[:16] for t in texts]
+        lookup = "SELECT key, vector FROM vectors WHERE key = ?"
+        blobs = dict(row for key in keys for row in self._db.execute(lookup, (key,)))
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in blobs}:
+            model = embedder_for(self._model, None, wait=True)
+            vectors = model.embed(list(new.values()), query=query).astype(np.float16)
+            rows = [(key, vector.tobytes()) for key, vector in zip(new, vectors, strict=True)]
+            with self._db:  # The write lock is taken only now, when the model has run.
+                self._db.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+            blobs.update(rows)
+        return np.array([np.frombuffer(blobs[key], np.float16) for key in keys], np.float32)
 
 
 _remembering = cache(RememberingEmbedder)

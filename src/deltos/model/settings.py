@@ -6,6 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+#: The ONNX copy of sentence-transformers' model of that name, as fastembed lists it.
+MULTILINGUAL_MODEL = "Qdrant/paraphrase-multilingual-MiniLM-L12-v2-onnx-Q"
+#: The short names that the setting `embedding_model` takes.
+NAMED_MODELS = {"english": DEFAULT_MODEL, "multilingual": MULTILINGUAL_MODEL}
 
 
 class Section(BaseModel):
@@ -53,7 +57,8 @@ class CoreSettings(Section):
         "auto", description="Search by meaning; auto does so if the extra is installed"
     )
     embedding_model: str = Field(
-        DEFAULT_MODEL, description="A model's name on its hub, or a folder that holds it"
+        DEFAULT_MODEL,
+        description="english, multilingual, a model's name on its hub, or a folder that holds it",
     )
     embedding_url: str | None = Field(
         None,

@@ -8,14 +8,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ..model.errors import AuthorityMismatch, BadSettings, DeltosError, LedgerTampered, MissingExtra
-from ..model.people import OPERATOR
 from ..model.settings import Settings, without_password
 from ..retrieval import embedding_models
-from ..retrieval.dense import ModelRetriever
+from ..retrieval.dense import ModelRetriever, usable_cores
 from ..runtime import settings_file, tokens
 from ..runtime.tokens import Grant
 from ..store import backup as backups
-from ..store import integrity, vectors
+from ..store import integrity
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
@@ -154,7 +153,7 @@ class Indexed:
 
 @operation("index", Effect.WRITES)
 def index(ctx: RequestContext, params: IndexParams) -> Indexed:
-    """Fetch the embedding model if need be, and finish the embeddings that are pending."""
+    """Fetch the embedding model if need be, and embed what is pending, on all cores."""
     store, settings = ctx.engine.store(create=True), ctx.settings
     if params.rebuild:
         with store.write(ctx.change_meta("index")) as change:
@@ -169,20 +168,9 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
             raise missing
         return Indexed(None, 0, f"Words are indexed. {missing}")
     if not settings.embedding_url:
-        embedding_models.fetch(settings.embedding_model)
-    done = 0
-    total: int | None = None
-
-    def report(size: int) -> bool:
-        nonlocal done, total
-        done += size
-        if total is None:  # only now, since a change of model queues everything again
-            with store.read(OPERATOR) as gate:
-                total = done + vectors.backlog(gate)
-        ctx.progress("Embedding", done, max(done, total))
-        return True
-
-    return Indexed(settings.embedding_model, retriever.work(report))
+        embedding_models.prepare(settings.embedding_model)
+    embedded = retriever.work(workers=usable_cores(), progress=ctx.progress)
+    return Indexed(settings.embedding_model, embedded)
 
 
 # Settings and tokens

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +12,19 @@ from pydantic import Field
 
 from ..features.curation import approval
 from ..features.sync import conflicts, remotes
-from ..model.errors import BadSettings, DeltosError, StoreDamaged, Unavailable
+from ..model.errors import BadSettings, DeltosError, ModelUnavailable, StoreDamaged, Unavailable
 from ..model.records import Kind, Record, Status
 from ..model.release import VERSION
 from ..model.results import Concern, Finding
 from ..model.time import iso, unknown_zone
 from ..retrieval import embedding_models
-from ..retrieval.dense import is_installed
+from ..retrieval.dense import (
+    DimensionsChanged,
+    ModelRetriever,
+    is_installed,
+    is_mostly_not_english,
+    usable_cores,
+)
 from ..runtime import incidents
 from ..session import turns, undo
 from ..store import curation_state, integrity, sync_state, vectors
@@ -156,7 +163,9 @@ def semantic(ctx: RequestContext) -> Finding:
             [Concern(f"Search by meaning is off: {reason}.", "deltos index")],
         )
     concerns = []
-    if used and not used.startswith(settings.embedding_model):
+    if used and used != embedding_models.embedder_name(
+        settings.embedding_model, settings.embedding_url
+    ):
         concerns.append(
             Concern("The model has changed, so the vectors are being rebuilt.", "deltos index")
         )
@@ -310,7 +319,7 @@ class DoctorParams(Params):
     """The parameters of `doctor`."""
 
     fix: bool = Field(
-        False, description="Rebuild the indexes, and store or return any turns that are missing"
+        False, description="Rebuild faulty indexes, and store or return any turns that are missing"
     )
 
 
@@ -330,7 +339,8 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
     try:
         if params.fix:
             _repair(ctx, mended)
-        deep = _integrity_concerns(ctx)
+            _rebuild_resized_vectors(ctx, mended)
+        deep = _integrity_concerns(ctx) + _model_concerns(ctx)
         if lost := _wrongly_undone(ctx):
             message = (
                 f"{len(lost):,} turns were taken back as undone, though the host still has them."
@@ -355,6 +365,49 @@ def _integrity_concerns(ctx: RequestContext) -> list[Concern]:
         *(Concern(_sentence(fault), _SALVAGE) for fault in report.data),
         *(Concern(_sentence(fault), "deltos doctor --fix") for fault in report.index),
     ]
+
+
+def _model_retriever(ctx: RequestContext) -> ModelRetriever | None:
+    """Return the retriever if it has a model to try. `status` reports one that is not fetched."""
+    try:
+        retriever, settings = ctx.engine.retriever(), ctx.settings
+    except BadSettings:
+        return None
+    is_there = settings.embedding_url or embedding_models.is_present(settings.embedding_model)
+    return retriever if is_there and isinstance(retriever, ModelRetriever) else None
+
+
+def _model_concerns(ctx: RequestContext) -> list[Concern]:
+    """Try the embedding model, and see whether it suits the history's language."""
+    if (retriever := _model_retriever(ctx)) is None:
+        return []
+    try:
+        retriever.check()
+    except DimensionsChanged as error:
+        return [Concern(_sentence(str(error).partition("; `")[0]), "deltos doctor --fix")]
+    except ModelUnavailable as error:
+        remedy = None if ctx.settings.embedding_url else "deltos index"
+        return [Concern(f"Search is by words alone: {str(error).rstrip('.')}.", remedy)]
+    if "embedding_model" not in ctx.settings.model_fields_set:
+        with ctx.read() as gate:
+            if is_mostly_not_english(gate):
+                message = (
+                    "Most of the history is not in English, which is all that the embedding "
+                    "model knows. To keep it anyway, set `embedding_model` to english."
+                )
+                command = "deltos config embedding_model multilingual && deltos index"
+                return [Concern(message, command)]
+    return []
+
+
+def _rebuild_resized_vectors(ctx: RequestContext, mended: list[str]) -> None:
+    if retriever := _model_retriever(ctx):
+        with suppress(ModelUnavailable):  # The checks that follow report it.
+            try:
+                retriever.check()
+            except DimensionsChanged:
+                count = retriever.work(workers=usable_cores(), progress=ctx.progress)
+                mended.append(f"embedded {count:,} records again, at the model's new size")
 
 
 def _sentence(phrase: str) -> str:

@@ -1,9 +1,11 @@
 """Dense retrieval for one store. This module loads without the `semantic` extra."""
 
 import importlib.util
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Protocol
 
 from ..model.errors import ModelUnavailable
@@ -14,10 +16,12 @@ from ..store.gate import Gate
 from ..store.index_reader import IndexReader
 from ..store.store import Store
 from .embedding_models import embedder_for
+from .prompt import Language, read_prompt
 
 if TYPE_CHECKING:
-    from .embedders import Embedder
+    from .embedders import Embedder, Vectors
     from .query import Query
+    from .vector_indexer import Saved
     from .vectors import Calibration, Similarities, VectorCache
 
 
@@ -80,11 +84,61 @@ _COUNTED_BACKLOG = 10_000
 _QUICK_LOAD = 60_000
 #: After an endpoint fails, turns do not try it again for this many seconds.
 _PAUSE_AFTER_FAILURE = 30.0
+#: Background embedding stands still for this many seconds after a search begins.
+_YIELD_SECONDS = 0.15
+_SAMPLED_PROMPTS, _SAMPLED_CHARS = 300, 300
+#: Shorter messages do not show their language, and fewer do not show the history's.
+_TELLING_WORDS, _TELLING_PROMPTS = 4, 10
+
+_Report = Callable[[str, int, int], None]
 
 
 def is_installed(settings: Settings) -> bool:
+    """Say whether this Python has the packages that the chosen model needs."""
     needed = "numpy" if settings.embedding_url else "fastembed"
     return importlib.util.find_spec(needed) is not None
+
+
+def is_mostly_not_english(gate: Gate) -> bool:
+    """Say whether the store's people mostly write in a language that the default model lacks."""
+    votes = []
+    for text in vectors.sample_of_prompts(gate, _SAMPLED_PROMPTS, _SAMPLED_CHARS):
+        language = read_prompt(text).language
+        # A sentence with no function word of any known language is in an unknown one.
+        is_prose = sum(word.strip(".,?!").isalpha() for word in text.split()) >= _TELLING_WORDS
+        if is_prose or language is Language.OTHER:
+            votes.append(language is not Language.ENGLISH)
+    return len(votes) >= _TELLING_PROMPTS and 2 * sum(votes) > len(votes)
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+class DimensionsChanged(ModelUnavailable):
+    """The model keeps its name, but its vectors no longer have the size of the stored ones."""
+
+
+class _SizeCheckedEmbedder:
+    """An embedder that refuses to give vectors that cannot be compared with the stored ones."""
+
+    def __init__(self, embedder: "Embedder", stored: int) -> None:
+        self.name = embedder.name
+        self._embedder = embedder
+        self._stored = stored
+
+    def embed(
+        self, texts: Sequence[str], *, urgent: bool = False, query: bool = False
+    ) -> "Vectors":
+        found = self._embedder.embed(texts, urgent=urgent, query=query)
+        if self._stored not in (0, found.shape[1]):
+            raise DimensionsChanged(
+                f"the model now gives vectors of {found.shape[1]} dimensions, and the stored ones "
+                f"have {self._stored}; `deltos index` rebuilds them"
+            )
+        return found
 
 
 class ModelRetriever(DenseRetriever):
@@ -103,12 +157,16 @@ class ModelRetriever(DenseRetriever):
         self._embedder = embedder
         self._cache: VectorCache | None = None
         self._calibration: Calibration | None = None
+        self._calibrated_size = 0
         self._failed_at = -_PAUSE_AFTER_FAILURE
+        self._searched_at = -_YIELD_SECONDS
+        self._is_resized = False
         self._lock = threading.Lock()
         #: Set once the model is loaded and the statements are embedded, or that has failed.
         self.is_ready = threading.Event()
 
     def embedding(self, query: "Query", gate: Gate) -> QueryEmbedding | None:
+        self._searched_at = time.monotonic()
         if not query.prompt.words or time.monotonic() - self._failed_at < _PAUSE_AFTER_FAILURE:
             return None
         try:
@@ -126,9 +184,16 @@ class ModelRetriever(DenseRetriever):
 
         from .vectors import Calibration, EmbeddedQuery
 
+        size = vectors.dimensions(gate)
+        if size != self._calibrated_size:  # Another size means another model behind the name.
+            self._calibration, self._calibrated_size = None, size
+        embedder = _SizeCheckedEmbedder(embedder, size)
         try:
             self._calibration = self._calibration or Calibration.of(embedder)
             embedding = EmbeddedQuery(query, gate, embedder, cache, self._calibration)
+        except DimensionsChanged as error:
+            self._why_not, self._is_resized = str(error), True
+            return None
         except ModelUnavailable as error:
             self._why_not, self._failed_at = str(error), time.monotonic()
             return None
@@ -163,39 +228,70 @@ class ModelRetriever(DenseRetriever):
             return "searched by words alone: the vectors are still loading"
         return None
 
-    def work(self, go_on: Callable[[int], bool] = lambda _: True) -> int:
-        """Load what searches need, then embed until done or `go_on(records embedded)` is false."""
+    def check(self) -> None:
+        """Raise `ModelUnavailable` if the model fails, or does not fit the stored vectors."""
+        embedder = self._load(wait=True)
+        with self._store.read(OPERATOR) as gate:
+            size = vectors.dimensions(gate) if vectors.model_name(gate) == embedder.name else 0
+        _SizeCheckedEmbedder(embedder, size).embed(["a"])
+
+    def work(
+        self,
+        go_on: Callable[[int], bool] = lambda _: True,
+        *,
+        workers: int = 1,
+        progress: _Report | None = None,
+    ) -> int:
+        """Load what searches need, then embed until done or `go_on(records embedded)` is false.
+
+        Return the number of records embedded. One worker gives way to this retriever's searches.
+        """
         try:
-            return self._work(self._load(wait=True), go_on)
+            return self._work(self._load(wait=True), go_on, workers, progress)
         finally:
             self.is_ready.set()
 
-    def _work(self, embedder: "Embedder", go_on: Callable[[int], bool]) -> int:
-        from .vector_indexer import embed_batch, embed_statements
+    def _work(
+        self,
+        embedder: "Embedder",
+        go_on: Callable[[int], bool],
+        workers: int,
+        progress: _Report | None,
+    ) -> int:
+        from .vector_indexer import VectorIndexer
 
         if not self._wait:
             self._warm(embedder)
+        indexer = VectorIndexer(self._store, embedder, workers=workers, pause=self._give_way)
+        # In the background this runs after every turn, and must not cost a request each time.
+        check_size = self._wait or self._is_resized or progress is not None
+        report = _ProgressReporter(self._store, progress) if progress else None
         done = 0
         try:
-            while True:  # Statements go first, also those that arrive during a long backlog.
-                size = 0
-                if not embed_statements(self._store, embedder):
-                    if not (size := embed_batch(self._store, embedder)):
+            with closing(indexer.run(check_size=check_size)) as commits:
+                for saved in commits:
+                    done += saved.entries
+                    if saved.entries:
+                        self.is_ready.set()
+                    if report:
+                        report(saved)
+                    if not go_on(saved.entries):
                         break
-                    self.is_ready.set()
-                done += size
-                if not go_on(size):
-                    break
         except ModelUnavailable as error:
             self._why_not = str(error)
             raise
-        self._why_not = None
+        self._why_not, self._is_resized = None, False
         return done
+
+    def _give_way(self) -> None:
+        """Leave the core to a search that has just begun. A stream of them only slows the work."""
+        if (pause := self._searched_at + _YIELD_SECONDS - time.monotonic()) > 0:
+            time.sleep(pause)
 
     def _warm(self, embedder: "Embedder") -> None:
         with self._store.read(OPERATOR) as gate:
             if vectors.model_name(gate) == embedder.name and self._vectors().unread(gate) > 0:
-                self._vectors().refresh(gate, len(embedder.embed(["a"])[0]))
+                self._vectors().refresh(gate, vectors.dimensions(gate))
 
     def _load(self, wait: bool) -> "Embedder":
         return self._embedder or embedder_for(*self._model, wait=wait)
@@ -206,3 +302,29 @@ class ModelRetriever(DenseRetriever):
         with self._lock:
             self._cache = self._cache or VectorCache()
             return self._cache
+
+
+class _ProgressReporter:
+    """Reports statements and records apart, since their pace differs and with it the time left."""
+
+    def __init__(self, store: Store, progress: _Report) -> None:
+        self._store = store
+        self._progress = progress
+        self._counts: dict[str, tuple[int, int]] = {}
+
+    def __call__(self, saved: "Saved") -> None:
+        if saved.statements:
+            self._advance("Embedding statements", saved.statements, vectors.statement_backlog)
+        elif saved.entries:
+            self._advance("Embedding", saved.entries, vectors.backlog)
+        else:  # The batch was discarded, because everything has been queued again.
+            self._counts.clear()
+
+    def _advance(self, task: str, count: int, backlog: Callable[[Gate], int]) -> None:
+        done, total = self._counts.get(task, (0, 0))
+        done += count
+        if done > total:
+            with self._store.read(OPERATOR) as gate:
+                total = done + backlog(gate)
+        self._counts[task] = done, total
+        self._progress(task, done, total)

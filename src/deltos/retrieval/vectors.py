@@ -223,7 +223,7 @@ class EmbeddedQuery:
         self._terms = [term for _, term in heaviest]
         self._bits = np.array([1 << place for place, _ in heaviest])
         self._cosines: dict[int, float] = {}
-        self._vector: Vectors = embedder.embed([query.topic], urgent=True)[0]
+        self._vector: Vectors = embedder.embed([query.topic], urgent=True, query=True)[0]
         cache.refresh(gate, len(self._vector))
         self._words = self._word_vectors(embedder)
 

@@ -1,8 +1,10 @@
 """The stored vectors, and the queue of entries that have none yet. Vectors are bytes here."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from ..model.records import Kind
 from . import index, meta, rows
 from .gate import Gate
 from .index import STATEMENTS_PER_ENTRY
@@ -40,9 +42,21 @@ def generation(gate: Gate) -> str | None:
 
 
 def dimensions(gate: Gate) -> int:
-    """Return the size of the stored vectors, or 0 if no word has one."""
-    row = gate._db.execute("SELECT length(vector) FROM term_vectors LIMIT 1").fetchone()
-    return int(row[0]) if row else 0
+    """Return the size of the stored vectors, or 0 if there are none."""
+    db = gate._db
+    if row := db.execute("SELECT length(vector) FROM term_vectors LIMIT 1").fetchone():
+        return int(row[0])
+    if not (last_sketch(gate) or statements_after(gate, 0, 1)):
+        return 0
+    if recorded := meta.get(db, "dimensions"):
+        return int(recorded)
+    # Release 0.1 did not record it. A row holds one vector for each passage.
+    return math.gcd(*(n for (n,) in db.execute("SELECT length(passages) FROM vectors LIMIT 200")))
+
+
+def record_dimensions(writer: StateWriter, size: int) -> None:
+    """Record the size of the vectors that are being saved."""
+    meta.put(writer._db, "dimensions", str(size))
 
 
 def backlog(gate: Gate, limit: int = -1) -> int:
@@ -51,14 +65,43 @@ def backlog(gate: Gate, limit: int = -1) -> int:
     return int(gate._db.execute(query, (limit,)).fetchone()[0])
 
 
-def queued(gate: Gate, limit: int) -> list[Unembedded]:
+def queued(gate: Gate, limit: int, among: Iterable[int] | None = None) -> list[Unembedded]:
     """Return the newest entries that wait. Their text is for the embedder, not for a reader."""
     found = gate._db.execute(
-        """SELECT u.entry, v.text, v.role FROM unembedded u CROSS JOIN versions v ON v.id = u.entry
-           ORDER BY u.entry DESC LIMIT ?""",
-        (limit,),
+        f"""SELECT u.entry, v.text, v.role FROM unembedded u CROSS JOIN versions v ON v.id = u.entry
+            {"" if among is None else f"WHERE u.entry IN {LIST}"}
+            ORDER BY u.entry DESC LIMIT ?""",
+        (limit,) if among is None else (as_list(among), limit),
     )
     return list(map(Unembedded._make, found))
+
+
+def queued_facts(gate: Gate) -> list[int]:
+    """Return the ids of the facts and card lines that wait, the newest first."""
+    found = gate._db.execute(
+        """SELECT u.entry FROM unembedded u CROSS JOIN entries e ON e.id = u.entry
+           WHERE e.kind IN (?, ?) ORDER BY u.entry DESC""",
+        (Kind.FACT, Kind.CARD),
+    )
+    return [entry for (entry,) in found]
+
+
+def sample_of_prompts(gate: Gate, count: int, chars: int) -> list[str]:
+    """Return the starts of about `count` of people's messages, from all over the history.
+
+    Their text is for choosing a model, not for a reader.
+    """
+    query = """SELECT e.id, substr(v.text, 1, ?) FROM entries e CROSS JOIN versions v ON v.id = e.id
+               WHERE e.id >= ? AND v.role = 'user' ORDER BY e.id LIMIT 1"""
+    found: list[str] = []
+    last, newest = -1, gate.newest_id
+    for start in range(0, newest + 1, max(1, newest // count)):
+        if start > last:
+            if (row := gate._db.execute(query, (chars, start)).fetchone()) is None:
+                break
+            last = row[0]
+            found.append(row[1])
+    return found
 
 
 def last_sketch(gate: Gate) -> int:
@@ -73,11 +116,13 @@ def sketches_after(gate: Gate, last: int, limit: int) -> list[tuple[int, int, in
 
 
 def of_entries(gate: Gate, column: Column, ids: Iterable[int]) -> list[tuple[int, bytes]]:
+    """Return the id and one column of vectors for those entries that have any."""
     query = f"SELECT entry, {column} FROM vectors WHERE entry IN {LIST} AND length({column})"
     return gate._db.execute(query, (as_list(ids),)).fetchall()
 
 
 def of_terms(gate: Gate, terms: Iterable[str]) -> dict[str, bytes]:
+    """Return the vectors of those terms that have one."""
     query = f"SELECT term, vector FROM term_vectors WHERE term IN {LIST}"
     return dict(gate._db.execute(query, (as_list(terms),)))
 
@@ -122,7 +167,13 @@ class UnembeddedStatement(NamedTuple):
     cues: tuple[str, ...]
 
 
+def statement_backlog(gate: Gate) -> int:
+    """Count the statements and facts that wait for their vectors."""
+    return int(gate._db.execute("SELECT count(*) FROM statements WHERE NOT embedded").fetchone()[0])
+
+
 def queued_statements(gate: Gate, limit: int) -> list[UnembeddedStatement]:
+    """Return the newest statements and facts that wait, with their cues."""
     found = gate._db.execute(
         f"""SELECT s.id, substr(v.text, s.start + 1, s.stop - s.start), v.details
             FROM statements s CROSS JOIN versions v ON v.id = s.id / {STATEMENTS_PER_ENTRY}
@@ -155,5 +206,6 @@ def statements_after(gate: Gate, last: int, limit: int) -> list[tuple[int, int, 
 
 
 def of_statements(gate: Gate, ids: Iterable[int]) -> list[tuple[int, bytes]]:
+    """Return the id and the vectors of those statements that are embedded."""
     query = f"SELECT statement, vectors FROM statement_vectors WHERE statement IN {LIST}"
     return gate._db.execute(query, (as_list(ids),)).fetchall()
