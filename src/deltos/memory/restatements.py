@@ -7,6 +7,7 @@ from ..model.errors import SourceRevoked
 from ..model.records import Content, Kind, Record
 from ..retrieval.outdated import TopicTerms, topics_of
 from ..store import ungated
+from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.terms import terms
 
@@ -26,6 +27,10 @@ class RestatementGuard:
 
     def note_erased(self, gate: Gate, records: Sequence[Record]) -> None:
         self._erased = self._erased + _stated_by(gate, records)
+
+    def note_withheld(self, change: Changeset, message: Content) -> None:
+        """Treat a message that was off the record, and so never stored, like an erased one."""
+        self._erased = self._erased + topics_of(change.gate, message)
 
     def is_restatement(self, gate: Gate, text: str, *, session: str, prompt: str) -> bool:
         return _revives(gate, text, self._erased + _forgotten_in(gate, session), session, prompt)

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 #: The ONNX copy of sentence-transformers' model of that name, as fastembed lists it.
@@ -35,6 +35,14 @@ class CoreSettings(Section):
         "machine's",
     )
     save_messages: bool = Field(True, description="Store conversations, and not only facts")
+    exclude_chats: list[str] = Field(
+        default_factory=list,
+        description='Chats of which nothing is stored, such as ["telegram:-500", "slack:*"]',
+    )
+    exclude_patterns: list[str] = Field(
+        default_factory=list,
+        description="Regular expressions; a message that matches one is off the record",
+    )
     project_scope: Literal["global", "repository", "directory", "session"] = Field(
         "global", description="Where history recalled at the terminal may come from"
     )
@@ -70,6 +78,23 @@ class CoreSettings(Section):
     strict: bool = Field(
         False, description="Refuse to serve unless ledger and witness are both there and agree"
     )
+
+    @field_validator("exclude_chats", "exclude_patterns", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> object:
+        return [given] * bool(given.strip()) if isinstance(given, str) else given
+
+    @field_validator("exclude_patterns")
+    @classmethod
+    def _usable_patterns(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            try:
+                matches_all = re.search(pattern, "", re.IGNORECASE)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+            if matches_all:
+                raise ValueError(f"{pattern!r} matches even an empty message")
+        return patterns
 
 
 class CurationSettings(Section):

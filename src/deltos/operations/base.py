@@ -35,6 +35,7 @@ from ..store.store import Store
 from ..text.decoding import check_encoding, user_files
 
 if TYPE_CHECKING:
+    from ..retrieval.dense import DenseRetriever
     from ..session.session import Session
 
 
@@ -147,6 +148,9 @@ class RequestContext:
     def filters(self) -> Filters:
         return self.session.filters() if self.session else NO_FILTERS
 
+    def retriever(self) -> "DenseRetriever":
+        return self.session.retriever() if self.session else self.engine.retriever()
+
     def workspace(self, named: str | None) -> str:
         if named and self.viewer.workspace not in (None, named):
             raise Forbidden(f"this access is confined to the workspace {self.viewer.workspace!r}")
@@ -181,6 +185,9 @@ class RequestContext:
         """Return the journal's description of a change that this caller makes."""
         if self.read_only:
             raise Forbidden("this access is read-only")
+        is_off_record = self.by_model and self.session and self.session.is_off_record
+        if is_off_record and action not in ("forget", "erase"):
+            raise Forbidden("this turn is off the record, so nothing from it can be saved")
         actor = f"{self.actor} for {self.viewer.person}" if self.viewer.person else self.actor
         return ChangeMeta(actor, action, reason, viewer=self.viewer, dry_run=not apply)
 

@@ -27,6 +27,7 @@ from ..retrieval.dense import (
 )
 from ..runtime import incidents
 from ..session import turns, undo
+from ..session.off_record import OffRecordRules
 from ..store import curation_state, integrity, sync_state, vectors
 from ..store.backup import Salvaged, salvage
 from ..store.gate import Gate
@@ -142,6 +143,18 @@ def timezone(ctx: RequestContext) -> Finding:
         for source, name in found.unknown
     ]
     return Finding({"zone": str(found.zone), "source": found.source}, concerns)
+
+
+def off_record(ctx: RequestContext) -> Finding:
+    """Name the chats that people have switched off, and what the operator excludes."""
+    settings = ctx.settings
+    paused = OffRecordRules(ctx.engine.path, settings).paused()
+    facts = {
+        "switched_off": [f"{e.chat} for {e.speaker}" if e.speaker else e.chat for e in paused],
+        "excluded_chats": settings.exclude_chats,
+        "excluded_patterns": len(settings.exclude_patterns),
+    }
+    return Finding({name: value for name, value in facts.items() if value})
 
 
 def semantic(ctx: RequestContext) -> Finding:
@@ -269,6 +282,7 @@ _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": ledger(ctx)},
     lambda ctx: {"semantic": semantic(ctx)},
     lambda ctx: {"timezone": timezone(ctx)},
+    lambda ctx: {"off_record": off_record(ctx)},
 )
 
 

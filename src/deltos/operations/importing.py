@@ -22,6 +22,7 @@ from ..features.importers.report import (
 )
 from ..features.importers.writer import AppliedImport, PlanWriter, StepSequence, run_steps
 from ..model.people import OWNER
+from ..session.off_record import OffRecordRules
 from ..store.undo import IMPORT
 from .base import (
     Effect,
@@ -91,7 +92,7 @@ def import_source(
 ) -> ImportReport:
     """Plan, run and report an import. With `in_full`, a preview lists every row."""
     identities = IdentityMap.load(params.identity_map)
-    with closing(ImportPlan(source, identities, ctx.progress)) as plan:
+    with closing(plan_import(ctx, source, identities)) as plan:
         plan.counts.warnings.extend(identities.unmatched(plan.people.values()))
         done = run_import(ctx, params, source.label, [PlanWriter(plan, ctx.settings)])
         result = report_on(ctx, params, plan, done)
@@ -101,6 +102,12 @@ def import_source(
             result.warnings.append(f"--json lists the first {_MAX_LISTED:,} rows of each kind")
         rows: dict[str, Any] = preview_rows(plan, _MAX_LISTED)
         return FullImportPreview(**vars(result), **rows)
+
+
+def plan_import(ctx: RequestContext, source: ImportSource, identities: IdentityMap) -> ImportPlan:
+    """Read a source into a plan, without what is off the record. The caller closes it."""
+    rules = OffRecordRules(ctx.engine.path, ctx.settings)
+    return ImportPlan(source, identities, ctx.progress, rules)
 
 
 def run_import(

@@ -53,7 +53,7 @@ def recall(ctx: RequestContext, params: RecallParams) -> Recalled:
         until=params.until,
     )
     try:
-        retriever = ctx.engine.retriever()
+        retriever = ctx.retriever()
         with ctx.as_peer(params.peer).read(params.now) as gate:
             if params.about and ctx.viewer.is_operator:
                 gate.people.require(params.about)
@@ -111,7 +111,7 @@ class ContextParams(QueryParams):
 def context(ctx: RequestContext, params: ContextParams) -> Block:
     """Show what Hermes would be told on a first turn with this prompt."""
     try:
-        retriever = ctx.engine.retriever()
+        retriever = ctx.retriever()
         may_be_anywhere, ctx = ctx.viewer.is_operator, ctx.as_peer(params.peer)
         with ctx.read(params.now) as gate:
             if params.chat:

@@ -234,7 +234,7 @@ def typed_search(ctx: RequestContext, params: TypedSearchParams) -> typed.Found:
         with_refs=params.with_refs,
     )
     try:
-        retriever = ctx.engine.retriever()
+        retriever = ctx.retriever()
         with ctx.as_peer(params.peer).read(params.as_of) as gate:
             return typed.search(gate, params.query, retriever, limits)
     except Unavailable as error:

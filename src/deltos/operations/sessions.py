@@ -3,7 +3,7 @@
 Nothing is kept between calls except in the store, so each may come from another process.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -77,18 +77,20 @@ def context(ctx: RequestContext, params: SessionContextParams) -> Block:
     """
     try:
         session = _resume(ctx, params)
-        usual = ctx.settings.context_budget
-        reserved = usual - (params.budget or usual)
-        block = session.context(clean_message(params.prompt), reserved=reserved)
+        prompt, usual = clean_message(params.prompt), ctx.settings.context_budget
+        session.begin(prompt)
+        notice = session.off_record_notice()
+        reserved = usual - (params.budget or usual) + (len(notice) + 1 if notice else 0)
+        block = session.context(prompt, reserved=reserved)
         session.save()
     except Unavailable as error:
         return Block(status=SearchStatus.UNAVAILABLE, items=[], text="", reason=str(error))
-    return block
+    return replace(block, text=f"{notice}\n{block.text}".strip()) if notice else block
 
 
 @operation("session record", Effect.WRITES, for_viewers=True)
 def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
-    """Store a prompt and its reply, without secrets, reasoning or recalled context."""
+    """Store a prompt and its reply, without secrets, recalled context or what is off the record."""
     prompt, reply = clean_message(params.prompt), clean_message(params.reply)
     if not (prompt or reply):
         raise InvalidInput("there is nothing to record: the prompt and the reply have no text")

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 
 from ..memory.people import is_registered, register_speaker
 from ..model import time
-from ..model.errors import BadSettings, StoreBusy, Unavailable
+from ..model.errors import BadSettings, Forbidden, StoreBusy, Unavailable
 from ..model.people import OPERATOR, Audience, SessionInfo, Speaker, Viewer
 from ..model.records import Content, Kind, Record
 from ..model.refs import Ref, record_id
 from ..model.results import Block
+from ..model.settings import Settings
+from ..retrieval.dense import WORDS_ONLY, DenseRetriever
 from ..runtime.engine import Engine
 from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
@@ -24,10 +26,14 @@ from ..store.gate import Gate
 from ..store.impressions import Impression
 from ..store.index_reader import Filters
 from . import undo
+from .off_record import SWITCHES, ChatNames, OffRecordReason, OffRecordRules, notice
 from .turns import (
+    OFF_RECORD_MARK,
+    Interjection,
     Turn,
     join_session,
     replay_spool,
+    screen_turn,
     spool_turn,
     spooled_turns,
     store_evidence,
@@ -44,6 +50,8 @@ INLINE_TIMEOUT = 2.0
 #: A host may exit soon after its last turn, so one that has waited this long goes to the spool.
 _SPOOL_AFTER = 1.5
 _MAX_OPEN_TURNS = 8
+#: The key of the impression which notes that a conversation was told that memory is off in it.
+_TOLD_OFF_MARK = "memory is off"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,6 +79,10 @@ class Conversation:
     def viewer(self, speaker: Speaker | None = None) -> Viewer:
         return Viewer((speaker or self.speaker).handle, self.chat, self.workspace)
 
+    @property
+    def names(self) -> ChatNames:
+        return ChatNames.of(self.id, self.platform, self.external_id, self.chat)
+
     def info(self) -> SessionInfo:
         """Return the row that the store keeps for it, as of now."""
         now = time.now()
@@ -90,6 +102,14 @@ class Conversation:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class _TypedPrompt:
+    """What an open turn's prompt was before it was screened. It is never written anywhere."""
+
+    typed: str
+    reason: OffRecordReason | None
+
+
 class Session:
     """The live state of one conversation. Its methods take text that is already cleaned."""
 
@@ -101,6 +121,16 @@ class Session:
         self._lock = threading.Lock()
         self._turns_begun = 0
         self._open: list[Turn] = []
+        #: The prompts of the open turns, by the turns' names.
+        self._prompts: dict[str, _TypedPrompt] = {}
+        #: Turns that got no reply, and wait to be stored with the next one.
+        self._interrupted: list[Turn] = []
+        #: The open turns whose prompts `record_unanswered` has stored.
+        self._stored_early: set[str] = set()
+        #: Words that were off the record, and that the guard has yet to be given.
+        self._withheld: list[Content] = []
+        #: Whether any words were, since this object was made.
+        self.has_withheld = False
         #: The name of the turn that began last, whether or not it was stored.
         self._latest_turn: str | None = None
         self._unsaved: list[Impression] = []
@@ -133,13 +163,56 @@ class Session:
         if spooled_turns(store.path):
             engine.background.start("spool", lambda: replay_spool(store, engine.settings))
 
-    def begin(self, prompt: str, speaker: Speaker | None = None) -> None:
-        """Open a turn, so that a fact which a tool saves during it can rest on its prompt."""
+    def begin(self, prompt: str, speaker: Speaker | None = None) -> str:
+        """Open a turn, so that a fact which a tool saves during it can rest on its prompt.
+
+        Returns the part of the prompt that is on the record.
+        """
+        self.speaker = speaker or self.conversation.speaker
+        turn, reason = self._screened(self._new_turn(prompt))
         with self._lock:
-            self.speaker = speaker or self.conversation.speaker
             self._turns_begun += 1
-            self._open = [*self._open[1 - _MAX_OPEN_TURNS :], self._new_turn(prompt)]
-            self._latest_turn = self._open[-1].name
+            self._interrupted += self._open[: 1 - _MAX_OPEN_TURNS]
+            self._open = [*self._open[1 - _MAX_OPEN_TURNS :], turn]
+            self._prompts[turn.name] = _TypedPrompt(prompt, reason)
+            self._prompts = {each.name: self._prompts[each.name] for each in self._open}
+            self._latest_turn = turn.name
+        return turn.said
+
+    @property
+    def is_off_record(self) -> bool:
+        """Whether any of the turn in progress is off the record."""
+        with self._lock:
+            return any(turn.off_record for turn in self._open[-1:])
+
+    def off_record_notice(self, host: str = "this application") -> str:
+        """Return what the person is to be told of the turn in progress, if it is off the record.
+
+        That a whole chat is off the record is told once in each conversation.
+        """
+        with self._lock:
+            reason = self._prompts[self._open[-1].name].reason if self._open else None
+        if reason is None:
+            return ""
+        if reason.is_lasting and self._has_mark(_TOLD_OFF_MARK):
+            return ""
+        if reason.is_lasting or reason is OffRecordReason.SWITCHED_OFF:
+            self._mark(self.id, _TOLD_OFF_MARK)
+        return notice(reason, self.conversation.names, host)
+
+    @property
+    def rules(self) -> OffRecordRules:
+        """The rules for what is off the record. Broken settings leave a person's own in force."""
+        try:
+            settings = self.engine.settings
+        except BadSettings:
+            settings = Settings.model_validate({})
+        return OffRecordRules(self.engine.path, settings)
+
+    def retriever(self) -> DenseRetriever:
+        """Return the engine's retriever, unless it would send words off the record to a server."""
+        is_remote = self.engine.settings.embedding_url
+        return WORDS_ONLY if is_remote and self.is_off_record else self.engine.retriever()
 
     def wants_history(self, prompt: str) -> bool:
         """Say whether past messages are searched on this turn, by the setting `context_cadence`."""
@@ -157,14 +230,14 @@ class Session:
         from ..retrieval.context import ContextRequest, compose  # A host may load us to list us.
 
         engine = self.engine
-        store, retriever = engine.store(create=True), engine.retriever()
+        store, retriever = engine.store(create=True), self.retriever()
         engine.await_model()
         with store.read(self.viewer) as gate:
             in_prompt = self.id, impressions.compacted_through(gate, self.id)
             request = ContextRequest(
                 budget=engine.settings.context_budget - reserved,
                 session=self.id,
-                shown=self._shown(gate),
+                shown=self.shown(gate),
                 previous_prompt=self.previous_prompt(gate),
                 filters=replace(self.filters(), in_prompt=in_prompt),
                 with_history=self.wants_history(prompt),
@@ -180,41 +253,66 @@ class Session:
         reply: str,
         speaker: Speaker | None = None,
         conversation: Conversation | None = None,
+        interjections: Sequence[Interjection] = (),
     ) -> Turn:
-        """Close the open turn that these words end. Earlier open ones were interrupted."""
+        """Close the open turn that these words end, and return what may be stored of it.
+
+        Earlier open ones were interrupted. `record` stores their prompts too.
+        """
         with self._lock:
-            matching = [i for i, turn in enumerate(self._open) if turn.said == prompt]
-            unspoken = [i for i, turn in enumerate(self._open) if not turn.said]
-            place = next(iter(matching or unspoken), len(self._open) - 1)
-            turn = self._open[place] if self._open else self._new_turn(prompt)
+            typed = [self._prompts[turn.name].typed for turn in self._open]
+            places = (typed.index(text) for text in (prompt, "") if text in typed)
+            place = next(places, len(typed) - 1)
+            begun = self._open[place] if typed else None
+            # A host may send a prompt again after a failure, or join it to the next one.
+            self._interrupted += (
+                turn
+                for turn in self._open[:place]
+                if not (turn.name in self._stored_early or _is_within(turn.said, prompt))
+            )
             del self._open[: place + 1]
+        turn = begun or self._new_turn(prompt)
         conversation, speaker = conversation or self.conversation, speaker or turn.speaker
         viewer, info = conversation.viewer(speaker), conversation.info()
-        return replace(turn, said=prompt, reply=reply, speaker=speaker, viewer=viewer, session=info)
+        turn = replace(turn, speaker=speaker, viewer=viewer, session=info)
+        if begun is None or typed[place] != prompt:
+            turn, _ = self._screened(replace(turn, said=prompt))
+        if turn.off_record and not turn.said:
+            self._withhold(turn, [each.text for each in interjections if each.role == "user"])
+            return turn
+        whole = replace(turn, reply=reply, interjections=tuple(interjections))
+        screened, withheld = screen_turn(whole, self.rules)
+        if screened.off_record:
+            self._withhold(turn, withheld)
+        if screened.off_record and not turn.off_record:
+            # An import may see the prompt and not the interjection, so it needs a fingerprint.
+            return replace(screened, reply=reply, reply_withheld=True)
+        return screened
 
     def record(self, turn: Turn) -> None:
         """Store a finished turn. When this returns or raises, it is in the store or the spool."""
-        try:
-            settings = self.engine.settings
-            if not settings.save_messages:
-                turn = replace(turn, said="", reply="")
-            store = self.engine.store(create=True)
-            with store.read(OPERATOR) as gate:
-                restates = self.guard.is_restatement(
-                    gate, turn.reply, session=turn.session.id, prompt=turn.said
-                )
-            turn = replace(turn, reply_withheld=restates)
-            if not spooled_turns(store.path):
-                with self._writing("turn", timeout=_SPOOL_AFTER) as change:
-                    store_turn(change, turn, settings)
-                return
-        except StoreBusy:
-            pass
-        except (Unavailable, BadSettings):
-            self._spool(turn)
-            raise
-        self._spool(turn)
-        replay_spool(self.engine.store(), self.engine.settings)
+        with self._lock:
+            earlier, self._interrupted = self._interrupted, []
+        self._store([*_distinct(earlier), turn])
+
+    def record_unanswered(self) -> None:
+        """Store the prompts that have no reply, since the conversation may end before the next.
+
+        They stay open, because a reply may still be on its way.
+        """
+        with self._lock:
+            waiting = [turn for turn in self._open if turn.name not in self._stored_early]
+            turns, self._interrupted = [*self._interrupted, *waiting], []
+            self._stored_early = {turn.name for turn in self._open}
+        if self.conversation.is_recorded and (distinct := _distinct(turns)):
+            self._store(distinct)
+        elif self.conversation.is_recorded:
+            self._update_guard()
+
+    def discard_unanswered(self) -> None:
+        """Drop the latest turn if it is still open, since the user has undone it."""
+        with self._lock:
+            self._open = [turn for turn in self._open if turn.name != self._latest_turn]
 
     def stored_turns(self, session: str | None = None) -> list[TurnText]:
         """Return the turns that an undo could take back, of this session or an earlier one."""
@@ -242,6 +340,12 @@ class Session:
         old, new = self.id, conversation.id
         try:
             if self.conversation.is_recorded and new != old:
+                if same_prompt and self.rules.is_paused(
+                    self.conversation.names, self.speaker.handle
+                ):
+                    self.rules.switch(conversation.names, self.speaker.handle, time.now(), off=True)
+                if not same_prompt:
+                    self.record_unanswered()
                 with self._writing("switch") as change:
                     change.people.end_session(old)
                     if same_prompt:
@@ -272,7 +376,7 @@ class Session:
         versions = {ref.version for ref in refs}
         with self.engine.store().read(self.viewer) as gate:
             after = gate.newest_id
-            known = {each.item for each in self._shown(gate) if not each.noticed}
+            known = {each.item for each in self.shown(gate) if not each.noticed}
         self._remember(Impression(self.id, item, after, live=False) for item in versions - known)
         if correction:
             self._corrections_shown.update(dict.fromkeys(versions, correction))
@@ -282,12 +386,19 @@ class Session:
         from ..retrieval.items import notices_due
 
         with self.engine.store().read(self.viewer) as gate:
-            due = notices_due(gate, self._shown(gate), self._corrections_shown)
+            due = notices_due(gate, self.shown(gate), self._corrections_shown)
             told = [notice.ref.version for notice in due[:take]]
             self._remember(
                 Impression(self.id, item, gate.newest_id, live=False, noticed=True) for item in told
             )
         return due
+
+    def shown(self, gate: Gate) -> list[Impression]:
+        """Return what the conversation has been shown, whether or not that is saved yet."""
+        latest = {each.item: each for each in impressions.in_session(gate, self.id)}
+        with self._lock:
+            latest.update({each.item: each for each in self._unsaved if each.session == self.id})
+        return list(latest.values())
 
     # For the operations that a tool runs during a turn
 
@@ -324,6 +435,7 @@ class Session:
             return []
         with self._lock:
             turn = self._open[-1] if self._open else self._new_turn("")
+            impressions.save(change, self._unsaved)  # One of them may keep the title out.
         return store_evidence(change, turn, self.engine.settings)
 
     def withhold(self, change: Changeset) -> list[Record]:
@@ -340,13 +452,88 @@ class Session:
         """Raise if `content` says what was forgotten, and the person has not said it anew."""
         with self._lock:
             prompt = "".join(turn.said for turn in self._open[-1:] if not turn.withheld)
+            withheld = list(self._withheld)
+        for message in withheld:  # Their turn was interrupted, and nothing was written since.
+            self.guard.note_withheld(change, message)
+        if self.rules.storable(content.text) != content.text:
+            raise Forbidden("this is marked private, or the operator excludes it; leave it out")
         self.guard.check_fact(change.gate, content, session=self.id, prompt=prompt)
 
-    def _shown(self, gate: Gate) -> list[Impression]:
-        latest = {each.item: each for each in impressions.in_session(gate, self.id)}
+    def repeats_withheld(self, gate: Gate, text: str) -> bool:
+        """Say whether `text` gives away words that were off the record in this conversation."""
+        return self.has_withheld and self.guard.is_restatement(
+            gate, text, session=self.id, prompt=""
+        )
+
+    def _screened(self, turn: Turn) -> tuple[Turn, OffRecordReason | None]:
+        """Take out of a turn's prompt what is off the record, and obey it if it is a switch."""
+        rules, chat, speaker = self.rules, turn.chat, turn.speaker.handle
+        screened = rules.screen(turn.said, chat, speaker)
+        if screened.reason is None:
+            return turn, None
+        if screened.reason in SWITCHES and self.conversation.is_recorded:
+            is_off = screened.reason is OffRecordReason.SWITCHED_OFF
+            rules.switch(chat, speaker, turn.at, off=is_off)
+        self._withhold(turn, [screened.withheld])
+        return replace(turn, said=screened.kept, off_record=True), screened.reason
+
+    def _withhold(self, turn: Turn, texts: Iterable[str]) -> None:
+        """Keep words for the guard, which gets them with the next write."""
+        self._mark(turn.session.id, OFF_RECORD_MARK)
         with self._lock:
-            latest.update({each.item: each for each in self._unsaved if each.session == self.id})
-        return list(latest.values())
+            self._withheld += (turn.said_as(text) for text in texts if text)
+            self.has_withheld = True
+
+    def _update_guard(self, timeout: float = INLINE_TIMEOUT) -> None:
+        """Give the guard the words that were off the record since the last write, if any."""
+        if self._withheld:
+            with self._writing("turn", timeout=timeout):
+                pass
+
+    def _mark(self, session: str, key: str) -> None:
+        self._remember([Impression(session, key, 0, live=False, noticed=True)])
+
+    def _has_mark(self, key: str) -> bool:
+        with suppress(Unavailable), self.engine.store().read(self.viewer) as gate:
+            return any(each.item == key for each in self.shown(gate))
+        return False
+
+    def _store(self, turns: list[Turn]) -> None:
+        """Store turns in order, or spool them. Only the last can have a reply."""
+        is_guarded = not self.has_withheld
+        try:
+            settings = self.engine.settings
+            if not settings.save_messages:
+                turns = [replace(each, said="", reply="", interjections=()) for each in turns]
+            store = self.engine.store(create=True)
+            self._update_guard(_SPOOL_AFTER)
+            with store.read(OPERATOR) as gate:
+                turns[-1] = self._guarded(gate, turns[-1])
+            is_guarded = True
+            if not spooled_turns(store.path):
+                with self._writing("turn", timeout=_SPOOL_AFTER) as change:
+                    for turn in turns:
+                        store_turn(change, turn, settings)
+                return
+        except StoreBusy:
+            pass
+        except (Unavailable, BadSettings):
+            self._spool(turns, with_answers=is_guarded)
+            raise
+        self._spool(turns, with_answers=is_guarded)
+        replay_spool(self.engine.store(), self.engine.settings)
+
+    def _guarded(self, gate: Gate, turn: Turn) -> Turn:
+        """Mark the reply as withheld if the assistant has restated something forgotten."""
+        asked = [each.text for each in turn.interjections if each.role == "assistant"]
+        said = [each.text for each in turn.interjections if each.role == "user"]
+        restates = self.guard.is_restatement(
+            gate,
+            "\n".join([*asked, turn.reply]),
+            session=turn.session.id,
+            prompt="\n".join([turn.said, *said]),
+        )
+        return replace(turn, reply_withheld=True) if restates else turn
 
     def _remember(self, shown: Iterable[Impression]) -> None:
         with self._lock:
@@ -356,21 +543,26 @@ class Session:
     def _writing(
         self, action: str, reason: str | None = None, timeout: float = INLINE_TIMEOUT
     ) -> Iterator[Changeset]:
-        """Open a changeset that also saves the impressions that wait."""
+        """Open a changeset that also saves the impressions and withheld words that wait."""
         with self._lock:
-            shown = list(self._unsaved)
+            shown, withheld = list(self._unsaved), list(self._withheld)
         store = self.engine.store(create=True)
         with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
             impressions.save(change, shown)
+            for message in withheld:
+                self.guard.note_withheld(change, message)
             yield change
         saved = set(map(id, shown))
         with self._lock:
             self._unsaved = [each for each in self._unsaved if id(each) not in saved]
+            self._withheld = [each for each in self._withheld if each not in withheld]
 
-    def _spool(self, turn: Turn) -> None:
-        if not turn.withheld:  # Words that are being forgotten go into no file.
-            kept = replace(turn, reply="") if turn.reply_withheld else turn
-            spool_turn(self.engine.path.resolve(), kept)
+    def _spool(self, turns: Iterable[Turn], *, with_answers: bool) -> None:
+        """Spool turns. What is being forgotten, or may restate that, goes into no file."""
+        for turn in turns:
+            kept = turn if with_answers and not turn.reply_withheld else turn.without_answer()
+            if not turn.withheld and (kept.said or not kept.off_record):
+                spool_turn(self.engine.path.resolve(), kept)
 
     def _new_turn(self, prompt: str) -> Turn:
         return Turn(
@@ -382,3 +574,14 @@ class Session:
             said=prompt,
             source=self.conversation.source,
         )
+
+
+def _is_within(earlier: str, prompt: str) -> bool:
+    """Say whether `earlier` is empty, or stands in `prompt` as whole lines."""
+    return not earlier or f"\n{earlier}\n" in f"\n{prompt}\n"
+
+
+def _distinct(unanswered: Iterable[Turn]) -> list[Turn]:
+    """Return the turns with a prompt. One that was sent again after a failure counts once."""
+    first: dict[str, Turn] = {}
+    return [turn for turn in unanswered if turn.said and first.setdefault(turn.said, turn) is turn]

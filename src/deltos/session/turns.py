@@ -1,9 +1,10 @@
 """Storing one turn, or spooling it to disk while the store is locked or unavailable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,9 +13,24 @@ from ..model.people import ASSISTANT, SessionInfo, Speaker, Viewer
 from ..model.records import LIVE_SOURCE, Draft, Kind, Record
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.settings import Settings
+from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.files import side_file, write_atomically
 from ..store.store import Store
+from .off_record import ChatNames, OffRecordRules
+
+#: Stands between the name of a turn and the number of one of its interjections.
+INTERJECTION = "-more"
+#: The key of the impression that marks a conversation as having had a turn off the record.
+OFF_RECORD_MARK = "off the record"
+
+
+@dataclass(frozen=True, slots=True)
+class Interjection:
+    """What was said between a prompt and its reply: a correction, a question or its answer."""
+
+    role: Literal["user", "assistant"]
+    text: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,13 +53,48 @@ class Turn:
     reply_withheld: bool = False
     #: The host that captured it. Turns that release 0.1 spooled lack this key.
     source: str = LIVE_SOURCE
+    interjections: tuple[Interjection, ...] = ()
+    #: Some or all of it is off the record. That part is gone from it, with all that answered it.
+    off_record: bool = False
+
+    @property
+    def chat(self) -> ChatNames:
+        info = self.session
+        return ChatNames.of(info.id, info.platform, info.external_id, self.viewer.chat)
+
+    def said_as(self, text: str) -> Draft:
+        """Return `text` as a message from this turn's speaker."""
+        return _said(replace(self, said=text))
+
+    def without_answer(self) -> "Turn":
+        """Return the person's words alone, without anything that the assistant said or did."""
+        own = tuple(each for each in self.interjections if each.role == "user")
+        return replace(self, reply="", interjections=own)
+
+
+def screen_turn(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
+    """Return `turn` without what is off the record, and the person's words that were taken out."""
+    chat = turn.chat
+    screened = [rules.screen_message(turn.said, chat)]
+    added = []
+    for each in turn.interjections:
+        if each.role == "user":
+            screened.append(rules.screen_message(each.text, chat))
+        text = screened[-1].kept if each.role == "user" else rules.storable(each.text)
+        added += [Interjection(each.role, text)] * bool(text)
+    reply = rules.storable(turn.reply)
+    turn = replace(turn, said=screened[0].kept, reply=reply, interjections=tuple(added))
+    if turn.off_record or any(each.reason for each in screened):
+        turn = replace(turn.without_answer(), off_record=True)
+    return turn, [each.withheld for each in screened if each.withheld]
 
 
 def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
     join_session(change, turn, settings)
     if not settings.save_messages:
         return
-    drafts = [draft for draft in (_said(turn), _reply(turn, change.now)) if draft.text]
+    messages = _said(turn), *_interjections(turn), _reply(turn, change.now)
+    drafts = [draft for draft in messages if draft.text]
     if turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name):
         change.forget_unstored(drafts)
         return
@@ -68,7 +119,11 @@ def join_session(change: Changeset, turn: Turn, settings: Settings) -> None:
     register_speaker(change, turn.speaker, turn.viewer, settings)
     people, audience = change.people, turn.viewer.audience
     people.ensure(ASSISTANT)
-    people.open_session(turn.session)
+    info = turn.session
+    # A host words its titles after the messages, those that were off the record among them.
+    if info.title and impressions.has_mark(change.gate, info.id, OFF_RECORD_MARK):
+        info = replace(info, title=None)
+    people.open_session(info)
     people.join(turn.session.id, turn.speaker.handle, audience)
     people.join(turn.session.id, ASSISTANT, audience, role="assistant")
 
@@ -82,6 +137,14 @@ def _store_once(change: Changeset, draft: Draft) -> Record | None:
 
 def _said(turn: Turn) -> Draft:
     return _message(turn, turn.name, turn.said, turn.speaker.handle, "user", turn.at)
+
+
+def _interjections(turn: Turn) -> list[Draft]:
+    return [
+        _message(turn, f"{turn.name}{INTERJECTION}{place}", each.text, author, each.role, turn.at)
+        for place, each in enumerate(turn.interjections, 1)
+        for author in [turn.speaker.handle if each.role == "user" else ASSISTANT]
+    ]
 
 
 def _reply(turn: Turn, now: datetime) -> Draft:
@@ -124,6 +187,8 @@ def replay_spool(store: Store, settings: Settings) -> None:
         except ValidationError:
             path.replace(path.with_suffix(".unreadable"))
             continue
+        # It may have been spooled because the settings, with their exclusions, were unreadable.
+        turn, _ = screen_turn(turn, OffRecordRules(store.path, settings))
         with store.write(ChangeMeta("capture", "turn")) as change:
             store_turn(change, turn, settings)
         path.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from ..store import impressions, journal
 from ..store.changeset import Changeset
 from ..store.gate import Gate, Selection
 from ..text.folding import normalise
+from .turns import INTERJECTION
 
 #: The most turns that one undo can take back.
 MAX_UNDO_TURNS = 60
@@ -160,8 +161,13 @@ def _was_retried(gate: Gate, turns: Sequence[TurnText]) -> bool:
 
 def _paired(messages: Iterable[Record]) -> list[TurnText]:
     by_name = {message.name: message for message in messages}
+    added = defaultdict(list)
+    for name in [name for name in by_name if INTERJECTION in name]:
+        added[name.partition(INTERJECTION)[0]].append(by_name.pop(name))
     return [
-        TurnText.of(m.text, reply.text, (m, reply)) if reply else TurnText.of(m.text, "", (m,))
+        TurnText.of(
+            m.text, reply.text if reply else "", (m, *added[m.name], *filter(None, [reply]))
+        )
         for m in by_name.values()
         if m.role == "user"
         for reply in [by_name.get(f"{m.name}-reply")]

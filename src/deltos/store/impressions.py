@@ -35,6 +35,12 @@ def of_items(gate: Gate, items: Iterable[str]) -> list[Impression]:
     return _select(gate, f"item IN {LIST}", as_list(items))
 
 
+def has_mark(gate: Gate, session: str, key: str) -> bool:
+    """Say whether a conversation has an impression with this key."""
+    query = "SELECT 1 FROM showings WHERE session = ? AND item = ?"
+    return gate._db.execute(query, (session, key)).fetchone() is not None
+
+
 def compacted_through(gate: Gate, session: str) -> int:
     """Return the id up to which a session's messages have left its prompt, or 0."""
     row = gate._db.execute("SELECT after FROM compactions WHERE session = ?", (session,)).fetchone()

@@ -44,7 +44,8 @@ def without_block(text: str) -> str:
     """Return `text` without anything that it quotes from an injected block."""
     if "[" not in text and "## " not in text and "Speaking now" not in text:
         return text
-    return _QUOTED.sub("", text)
+    is_block = TITLE in text or _OLD_TITLE in text or any(each in text for each in Heading)
+    return _QUOTED.sub(lambda m: m[0] if not is_block and _TYPED_TAG.search(m[0]) else "", text)
 
 
 def _label(text: str, limit: int = 120) -> str:
@@ -52,6 +53,8 @@ def _label(text: str, limit: int = 120) -> str:
 
 
 _REF = r"\[[0-9a-z]{8}\]"
+#: A word or a number in brackets, such as "[approved]". Hardly any ref looks like one.
+_TYPED_TAG = re.compile(r'" (?:\(.*\) )?\[(?:\d{8}|(?![a-z]*[^aeiouy\W]{4})[a-z]{8})\]\n?$')
 _QUOTED = re.compile(
     "(?:> )?(?:"
     + "|".join(

@@ -13,6 +13,12 @@ CUT_MARK = " […cut here]"
 _HIDDEN_TAG = re.compile(
     r"<\s{0,3}(/?)\s{0,3}(memory-context|think|thinking|reasoning)\s{0,3}>", re.IGNORECASE
 )
+#: Some messengers escape angle brackets. A tag alone between backticks is only mentioned.
+_PRIVATE_TAG = re.compile(
+    r"`</?private>`|((?:<|&lt;)\s{0,3}(/?)\s{0,3}private\s{0,3}(?:>|&gt;))", re.IGNORECASE
+)
+#: What stands where a private span was.
+OMISSION = "[…]"
 
 
 def text_of(content: object) -> str:
@@ -32,8 +38,42 @@ def clean_message(text: str) -> str:
     """Drop reasoning, recalled context and secrets from `text`, and cut it to the size limit."""
     text = without_block(_without_hidden(storable(text))).strip()
     # Secrets go before the cut, which could otherwise leave half of one unrecognised.
-    text = remove_secrets(text[: 2 * MAX_MESSAGE_CHARS])
+    text = mask_secrets(text[: 2 * MAX_MESSAGE_CHARS])
     return text[:MAX_MESSAGE_CHARS] + CUT_MARK if len(text) > MAX_MESSAGE_CHARS else text
+
+
+def mask_secrets(text: str) -> str:
+    """Remove secrets and keep each `<private>` tag, which after a label would pass for one."""
+    pieces: list[str] = []
+    start = 0
+    for tag in _PRIVATE_TAG.finditer(text):
+        pieces += remove_secrets(text[start : tag.start()]), tag[0]
+        start = tag.end()
+    return "".join([*pieces, remove_secrets(text[start:])])
+
+
+def split_private(text: str) -> tuple[str, list[str]]:
+    """Return `text` without its `<private>` spans, and their contents.
+
+    Spans may nest, and one that is not closed runs to the end.
+    """
+    kept, spans, start, depth = [], [], 0, 0
+    for tag in _PRIVATE_TAG.finditer(text):
+        if not tag[1] or (tag[2] and not depth):
+            continue
+        depth += -1 if tag[2] else 1
+        if depth == 0:
+            spans.append(text[start : tag.start()])
+            start = tag.end()
+        elif depth == 1 and not tag[2]:
+            kept.append(text[start : tag.start()])
+            start = tag.end()
+    if not kept:
+        return text, []
+    spans += [text[start:]] * bool(depth)
+    kept.append("" if depth else text[start:])
+    has_words = any(char.isalnum() for piece in kept for char in piece)
+    return OMISSION.join(kept).strip() if has_words else "", spans
 
 
 def _without_hidden(text: str) -> str:

@@ -95,7 +95,8 @@ def test_a_damaged_header_is_named_and_the_file_and_the_turn_are_kept(chats, cli
     home.store.write_bytes(damaged)
 
     chat = chats.terminal()
-    assert chat.say("The oars are in the loft") == ""
+    assert "memory is not working" in chat.say("The oars are in the loft")
+    assert chat.say("Are you there?") == ""
     error, status = chat.tool("memory_search", query="boat")["error"], cli("status")
 
     assert "damaged" in error and "deltos restore" in error

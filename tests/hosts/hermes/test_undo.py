@@ -49,7 +49,7 @@ def test_a_repeated_prompt_that_was_interrupted_takes_nothing_back(
 
     chat.say("Book the van")
 
-    assert prompts(memory) == [*said, "Book the van"]
+    assert prompts(memory) == [*said, word, "Book the van"]
 
 
 def test_a_yes_that_confirms_a_forgetting_takes_back_no_turn_since_an_earlier_yes(chats, memory):

@@ -5,7 +5,7 @@ import pickle
 import sqlite3
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,15 +13,16 @@ from ...model.errors import Unavailable
 from ...model.people import PeerKind
 from ...model.records import Details
 from ...model.time import from_micros, to_micros
+from ...session.off_record import ChatNames, OffRecordRules, TranscriptScreen, screen_words
 from ...store.validation import sanitised_details
 from ...text.folding import storable
-from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS
-from ...text.secrets import remove_secrets
+from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS, mask_secrets
 from .items import (
     CountedWarning,
     ImportCounts,
     ImportSource,
     LeftOut,
+    MessageKey,
     ProgressCallback,
     SourceAccount,
     SourceCard,
@@ -66,14 +67,23 @@ class ImportPlan:
     """
 
     def __init__(
-        self, source: ImportSource, identities: IdentityMap, progress: ProgressCallback
+        self,
+        source: ImportSource,
+        identities: IdentityMap,
+        progress: ProgressCallback,
+        rules: OffRecordRules,
     ) -> None:
         self.source = source
         self.people: dict[str, SourcePerson] = {}
         self.accounts: dict[str, SourceAccount] = {}
         self.links: dict[str, SourceLink] = {}
         self.counts = ImportCounts()
+        #: By session: when words were said off the record, and which. They stay in memory only.
+        self.withheld: dict[str, list[tuple[datetime, str]]] = {}
         self._identities = identities
+        self._rules = rules
+        #: The sessions with a message whose own words put it off the record.
+        self._to_screen: set[str] = set()
         self._db = sqlite3.connect("", isolation_level=None)
         try:
             self._db.executescript(_SCHEMA)
@@ -84,6 +94,7 @@ class ImportPlan:
             self._db.execute(
                 "INSERT OR IGNORE INTO conversations SELECT DISTINCT session, NULL FROM messages"
             )
+            self._drop_off_record()
         except BaseException as error:
             self.close()
             if isinstance(error, sqlite3.OperationalError):
@@ -199,10 +210,10 @@ class ImportPlan:
             case SourceSession():
                 self._add_conversation(item)
             case SourceCard():
-                if lines := tuple(filter(None, map(self._clean_text, item.lines))):
+                if lines := tuple(filter(None, map(self._clean_knowledge, item.lines))):
                     self._add_item(replace(item, lines=lines))
             case SourceFact() | SourceSummary():
-                if text := self._clean_text(item.text):
+                if text := self._clean_knowledge(item.text):
                     self._add_item(replace(item, text=text))
                 else:
                     self.counts.leave_out("empty facts or summaries")
@@ -216,7 +227,7 @@ class ImportPlan:
     def _add_conversation(self, given: SourceSession) -> None:
         checked = replace(
             given,
-            title=given.title and self._clean_text(given.title),
+            title=given.title and (self._clean_knowledge(given.title) or None),
             platform=given.platform and self._clean_text(given.platform),
             external_id=given.external_id and storable(given.external_id),
             metadata=_clean_metadata(given.metadata),
@@ -236,6 +247,8 @@ class ImportPlan:
         if not text:
             self.counts.leave_out("messages without text")
             return
+        if self._rules.storable(text) != text or (m.role == "user" and screen_words(text).reason):
+            self._to_screen.add(m.session)
         metadata = json.dumps(_clean_metadata(m.metadata)) if m.metadata else None
         row = m.session, m.id, m.author, m.role, to_micros(m.at), text, m.line, metadata
         added = self._db.execute("INSERT OR IGNORE INTO messages VALUES (?,?,?,?,?,?,?,?)", row)
@@ -250,10 +263,55 @@ class ImportPlan:
             raise BadSource(self.source.where, cause + first, m.line)
         self.counts.leave_out("second copies of messages")
 
+    def _drop_off_record(self) -> None:
+        """Take out what is off the record, with the titles, facts and summaries that tell it."""
+        dropped: set[MessageKey] = set()
+        for session, value in self._db.execute("SELECT * FROM conversations").fetchall():
+            given = pickle.loads(value) if value else SourceSession(id=session)
+            chat = ChatNames.of(session, given.platform, given.external_id, given.audience)
+            is_excluded = self._rules.excludes_chat(chat)
+            if not (is_excluded or session in self._to_screen or self._rules.was_ever_paused(chat)):
+                continue
+            ids = self._screen_session(session, chat)
+            dropped.update((session, id_) for id_ in ids)
+            if ids or is_excluded:
+                self.withheld.setdefault(session, [])
+                self._add_conversation(replace(given, title=None, metadata={}))
+        if not self.withheld:
+            return
+        self.counts.leave_out("messages that are off the record, whole or in part", len(dropped))
+        for rowid, value in self._db.execute("SELECT rowid, value FROM knowledge").fetchall():
+            item = pickle.loads(value)
+            evidence = item.evidence if isinstance(item, SourceFact) else ()
+            is_untraced = not (evidence or isinstance(item, SourceCard))
+            if dropped.intersection(evidence) or (is_untraced and item.session in self.withheld):
+                self._db.execute("DELETE FROM knowledge WHERE rowid = ?", (rowid,))
+                self.counts.leave_out("facts or summaries of what is off the record")
+
+    def _screen_session(self, session: str, chat: ChatNames) -> list[str]:
+        """Cut or drop one session's messages as live capture would, and return their ids."""
+        query = """SELECT rowid, id, author, role, at, text FROM messages WHERE session = ?
+                   ORDER BY at, rowid"""
+        transcript = TranscriptScreen(self._rules, chat)
+        changed = []
+        for rowid, id_, author, role, at, text in self._db.execute(query, (session,)).fetchall():
+            screened = transcript.screen(text, author, role, from_micros(at))
+            if screened.withheld:
+                self.withheld.setdefault(session, []).append((from_micros(at), screened.withheld))
+            if screened.kept != text:
+                changed.append(id_)
+                update = "UPDATE messages SET text = ?, metadata = NULL WHERE rowid = ?"
+                self._db.execute(update, (screened.kept, rowid))
+        self._db.execute("DELETE FROM messages WHERE session = ? AND text = ''", (session,))
+        return changed
+
+    def _clean_knowledge(self, given: str) -> str:
+        return self._rules.storable(self._clean_text(given))
+
     def _clean_text(self, given: str) -> str:
         # Secrets go before the cut, which could otherwise leave half of one unrecognised.
         whole = storable(given.strip()[: 2 * MAX_MESSAGE_CHARS])
-        text = remove_secrets(whole)
+        text = mask_secrets(whole)
         if text != whole:
             self.counts.count_warning("texts with a secret removed")
         if len(text) > MAX_MESSAGE_CHARS and text[MAX_MESSAGE_CHARS:] != CUT_MARK:

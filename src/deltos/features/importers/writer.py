@@ -1,5 +1,6 @@
 """Turning a plan into changesets. Each step only adds, and does nothing the second time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...memory import cards, facts
+from ...memory.restatements import RestatementGuard
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, PeerKind
 from ...model.records import (
     MAX_PARENTS,
@@ -54,6 +56,10 @@ class PlanWriter:
         #: One object for each audience, however many sessions have it.
         self._shared: dict[Audience, Audience] = {}
         self._messages = MessageMatcher(plan)
+        #: For each session with words off the record: its guard, and the words not yet given to it.
+        self._guards = {
+            session: (RestatementGuard(), deque(said)) for session, said in plan.withheld.items()
+        }
 
     def __len__(self) -> int:
         plan = self._plan
@@ -97,9 +103,20 @@ class PlanWriter:
             details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
         )
         outcome = self._messages.outcome(change, draft, (message.session, message.id))
+        if outcome is ItemOutcome.NEW and self._repeats_withheld(change, draft):
+            self.counts.leave_out("replies that repeat what is off the record")
+            return
         if outcome is ItemOutcome.NEW:
             change.put(draft)
         self.counts.add("messages", outcome)
+
+    def _repeats_withheld(self, change: Changeset, reply: Draft) -> bool:
+        if reply.role == "user" or not reply.session or reply.session not in self._guards:
+            return False
+        guard, waiting = self._guards[reply.session]
+        while waiting and waiting[0][0] <= reply.at:
+            guard.note_withheld(change, replace(reply, text=waiting.popleft()[1], role="user"))
+        return guard.is_restatement(change.gate, reply.text, session=reply.session, prompt="")
 
     def _fact(self, fact: SourceFact, change: Changeset) -> None:
         audience = fact.audience or _audience_for(change, fact.subject, fact.observer)

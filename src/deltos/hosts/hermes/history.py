@@ -18,8 +18,8 @@ from ...session.undo import MAX_UNDO_TURNS, HostHistory, TurnText
 from ...store.database import connect
 from ...store.gate import Gate
 from ...text.folding import normalise
-from ...text.messages import text_of
-from .envelopes import clean, is_summary
+from ...text.messages import split_private, text_of
+from .envelopes import clean, is_steer, is_summary
 
 #: Hermes also has turns that were never stored, so its history is read further back.
 RECENT_TURNS = 4 * MAX_UNDO_TURNS
@@ -41,6 +41,7 @@ class UndoDetector:
     def on_signal(self) -> None:
         """Follow a signalled `/undo`. Without state.db to say how far, it was one turn."""
         session = self._session
+        session.discard_unanswered()
         known = read_history(self._database, session.id)
         undone = undo.marked_undone(session.stored_turns(), known) if known else session.last_turn()
         session.rewind(undone, _SIGNAL)
@@ -152,8 +153,9 @@ def _turns(newest_first: Iterable[tuple[object, object]]) -> Iterator[TurnText]:
     for role, content in newest_first:
         if role == "assistant":
             reply = reply or text_of(content)
-        elif role == "user":
-            yield TurnText.of(clean(content, "user"), clean(reply[:_REPLY_CHARS], "assistant"))
+        elif role == "user" and not is_steer(content):
+            prompt, _ = split_private(clean(content, "user"))
+            yield TurnText.of(prompt, clean(reply[:_REPLY_CHARS], "assistant"))
             reply = ""
 
 

@@ -29,6 +29,7 @@ from ...operations.importing import (
     FromFileParams,
     ImportParams,
     import_source,
+    plan_import,
     report_on,
     run_import,
 )
@@ -81,7 +82,7 @@ def import_auto(ctx: RequestContext, params: AutoParams) -> CombinedReport:
             if name in params.skip:
                 continue
             try:
-                plans[name] = ImportPlan(source(), identities, ctx.progress)
+                plans[name] = plan_import(ctx, source(), identities)
             except DeltosError as error:
                 raise InvalidInput(f"{error}. To go on without it, add --skip {name}") from error
             stack.callback(plans[name].close)

@@ -5,6 +5,7 @@ conversation made a change, and which entry a new one replaces.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from ...memory import facts
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Viewer
 from ...model.records import MIRROR_SOURCE, Details, Draft, Kind, Record, Status
-from ...runtime.engine import Engine
+from ...session.session import Session
 from ...store import impressions
 from ...store.changeset import ChangeMeta, Changeset
 from ...store.gate import Gate
@@ -40,6 +41,7 @@ class MemoryWrite:
     viewer: Viewer
     session: str
     at: datetime
+    off_record: bool = False
 
 
 def split_entries(text: str) -> list[str]:
@@ -74,9 +76,13 @@ def after_report(gate: Gate, file: str, report: MemoryWrite) -> list[str]:
 
 
 def follow(
-    change: Changeset, file: str, entries: list[str], report: MemoryWrite | None = None
+    change: Changeset,
+    file: str,
+    entries: list[str],
+    report: MemoryWrite | None = None,
+    is_off_record: Callable[[Gate, str], bool] = lambda gate, entry: False,
 ) -> None:
-    """Make the mirror of `file` hold `entries`."""
+    """Make the mirror of `file` hold `entries`, except those that are off the record."""
     present = impressions.mirrored_entries(change.gate, file)
     wanted = {change.tombstones.digest(entry): entry for entry in entries}
     missing = {key: name for key, name in present.items() if key not in wanted}
@@ -98,9 +104,13 @@ def follow(
         own = report if report and report.content == entry else None
         if key in present:
             if own:
-                _refile(change, present[key], _draft(change, file, entry, own), own.at)
+                _refile(change, present[key], _draft(change, file, entry, own), own)
             continue
         draft = _draft(change, file, entry, own)
+        if (own and own.off_record) or is_off_record(change.gate, entry):
+            change.forget_unstored([replace(draft, session=None)])  # for imports of the file
+            impressions.set_mirrored(change, file, key, None, present=True)
+            continue
         # An entry that left the file and came back is said anew. One that was forgotten,
         # and is met again only because this store is an older copy, is not.
         said_anew = own or impressions.was_mirrored(change.gate, file, key)
@@ -119,11 +129,14 @@ def follow(
         change.revise(record, status=Status.SUPERSEDED)
 
 
-def _refile(change: Changeset, name: str | None, draft: Draft, reported: datetime) -> None:
+def _refile(change: Changeset, name: str | None, draft: Draft, report: MemoryWrite) -> None:
     """Give an entry that was just mirrored without a report to the conversation that wrote it."""
     record = change.gate.current(name or "")
-    if record and record.session is None and record.written > reported - _REPORT_DELAY:
-        change.put(replace(draft, name=record.name), expected=record.version)
+    if record and record.session is None and record.written > report.at - _REPORT_DELAY:
+        if report.off_record:
+            change.withdraw([record], erase=True)
+        else:
+            change.put(replace(draft, name=record.name), expected=record.version)
 
 
 def _leave(change: Changeset, file: str, key: str, name: str | None) -> Record | None:
@@ -171,8 +184,9 @@ _MIRRORING = ChangeMeta("capture", "mirror")
 class BuiltinMemory:
     """Keeps the mirror in step with one home's memory files during a conversation."""
 
-    def __init__(self, engine: Engine, home: Home) -> None:
-        self._engine = engine
+    def __init__(self, session: Session, home: Home) -> None:
+        self._session = session
+        self._engine = session.engine
         self._home = home
         self._stamps: dict[str, object] = {}
         #: Reported writes that the store was too busy to take.
@@ -215,8 +229,12 @@ class BuiltinMemory:
             in_step = is_in_step(gate, file, entries)
         if report or not in_step:
             with store.write(_MIRRORING, timeout=timeout) as change:
-                follow(change, file, entries, report)
+                follow(change, file, entries, report, self._is_off_record)
         self._stamps[file] = stamp
+
+    def _is_off_record(self, gate: Gate, entry: str) -> bool:
+        session = self._session
+        return session.rules.storable(entry) != entry or session.repeats_withheld(gate, entry)
 
     def _stamp(self, file: str) -> object:
         try:

@@ -25,7 +25,7 @@ from ...text.secrets import remove_secrets
 from ...tools import hermes as tools
 from ...tools.base import ToolFailure
 from . import hooks, platforms
-from .envelopes import clean, is_from_host
+from .envelopes import clean, read_turn, with_masking_warning
 from .history import UndoDetector
 from .home import HermesHost, Home
 from .hooks import SessionHooks
@@ -53,6 +53,11 @@ _ABOUT_TOOLS = (
     "Call memory_search before you say that you do not remember something. Use memory_conclude "
     "when someone states a lasting fact or preference or corrects one, and for a lesson from a "
     "task. Use memory_forget when asked to forget something, and do not repeat it afterwards."
+)
+_OUTAGE = (
+    "From Deltos. Tell the person, once and briefly: long-term memory is not working at the "
+    "moment, so nothing from earlier conversations can be recalled. `hermes deltos status` tells "
+    "whoever runs this assistant why."
 )
 
 
@@ -124,6 +129,7 @@ class DeltosProvider(MemoryProvider):
         self._running: _Running | None = None
         self._injected = 0
         self._remarks: list[str] = []
+        self._told_of_outage = False
 
     @property
     def name(self) -> str:
@@ -159,7 +165,10 @@ class DeltosProvider(MemoryProvider):
             str(session_id or "default"), profile, title and str(title)
         )
         session = Session(engine, conversation)
-        undo, builtin = UndoDetector(session, self._home.history), BuiltinMemory(engine, self._home)
+        undo, builtin = (
+            UndoDetector(session, self._home.history),
+            BuiltinMemory(session, self._home),
+        )
         self._running = _Running(session, chat, undo, builtin)
         builtin.snapshot()
         session.start()
@@ -190,26 +199,40 @@ class DeltosProvider(MemoryProvider):
             or platforms.gateway_author(chat)
             or chat.speaker
         )
-        said = clean(message, "user", speaker.name)
-        running.session.begin(said, speaker)
+        said = running.session.begin(clean(message, "user", speaker.name), speaker)
         if chat.is_primary:
             with suppress(StoreBusy):
                 running.builtin.follow(timeout=0.2)
             self._remarks = self._run_hooks(lambda feature: feature.on_prompt, said)
 
-    @_hook("")
     def prefetch(self, query: str, *, session_id: str = "", **_: Any) -> str:
         self._injected = 0
         remarks, self._remarks = self._remarks, []
-        if not (running := self._running) or self._settings().recall_mode == "tools":
+        with self.caught("prefetch"):
+            if running := self._capturing():
+                remarks += filter(None, [running.session.off_record_notice("Hermes")])
+            try:
+                return self._recall(query, remarks)
+            except (Unavailable, BadSettings) as error:
+                if running and not (isinstance(error, StoreBusy) or self._told_of_outage):
+                    self._told_of_outage = True
+                    remarks.append(_OUTAGE)
+                raise
+        return "\n".join(remarks)
+
+    def _recall(self, query: str, remarks: list[str]) -> str:
+        if not (running := self._running):
             return "\n".join(remarks)
         session = running.session
+        if self._settings().recall_mode == "tools":
+            session.engine.store(create=True)  # so that an outage is told in this mode too
+            return "\n".join(remarks)
         prompt = clean(query, "user", session.speaker.name)
-        if session.wants_history(prompt):
+        if session.wants_history(prompt) and not session.is_off_record:  # They may ask a server.
             self._run_hooks(lambda feature: feature.before_recall, prompt)
         reserved = sum(len(remark) + 1 for remark in remarks)
         block = session.context(prompt, reserved=reserved, held=running.builtin.held)
-        self._injected = len(block.items)
+        self._injected, self._told_of_outage = len(block.items), False
         return "\n".join(filter(None, [*remarks, block.text]))
 
     @_hook(None)
@@ -234,12 +257,13 @@ class DeltosProvider(MemoryProvider):
             return
         session, named = running.session, turn_author or {}
         author = running.chat.author(named.get("id"), named.get("name"))
-        said = clean(user_content, "user", (author or session.speaker).name)
-        reply = "" if is_from_host(user_content) else clean(assistant_content, "assistant")
+        read = read_turn(
+            user_content, assistant_content, messages, (author or session.speaker).name
+        )
         # The turn may belong to the session before a switch.
         is_elsewhere = session_id and session_id != session.id
         conversation = running.conversation(session_id, keeps_title=False) if is_elsewhere else None
-        turn = session.finish(said, reply, author, conversation)
+        turn = session.finish(read.prompt, read.reply, author, conversation, read.interjections)
         running.is_compressing = False
         if messages and isinstance(messages, list | tuple):
             with self.caught("sync_turn"), suppress(StoreBusy):
@@ -269,9 +293,10 @@ class DeltosProvider(MemoryProvider):
             session, given = running.session, metadata or {}
             old = given.get("previous_content") or given.get("old_text")
             new, old = (remove_secrets(storable(text_of(text))).strip() for text in (content, old))
-            running.builtin.report(
-                target, MemoryWrite(action, new, old, session.viewer, session.id, time.now())
+            write = MemoryWrite(
+                action, new, old, session.viewer, session.id, time.now(), session.is_off_record
             )
+            running.builtin.report(target, write)
             with suppress(StoreBusy):
                 running.builtin.follow(INLINE_TIMEOUT)
 
@@ -316,15 +341,20 @@ class DeltosProvider(MemoryProvider):
         """
         if running := self._capturing():
             with suppress(StoreBusy):
+                if not running.is_compressing:
+                    running.session.record_unanswered()
                 running.session.end()
             if not running.is_compressing:
                 self._run_hooks(lambda feature: feature.at_end)
 
     @_hook(None)
     def shutdown(self) -> None:
-        """Close only idle connections, since a last `sync_turn` may still be running."""
+        """Store an interrupted prompt, and close idle connections. `sync_turn` may still run."""
         if running := self._running:
-            running.session.engine.release()
+            try:
+                running.session.record_unanswered()
+            finally:
+                running.session.engine.release()
 
     # Tools and settings
 
@@ -338,7 +368,8 @@ class DeltosProvider(MemoryProvider):
         try:
             if self._running is None:
                 raise Unavailable("memory has not been started; see `deltos status`")
-            return tools.answer(_request(self._running.session), tool_name, args)
+            answer = tools.answer(_request(self._running.session), tool_name, args)
+            return with_masking_warning(answer, args)
         except Exception as error:
             return tools.error_json(ToolFailure.report(self._home.store, tool_name, error))
 
