@@ -1,4 +1,7 @@
-"""A recording stand-in for RushDB's HTTP API, and for an embedding service, on loopback."""
+"""A recording stand-in for RushDB's HTTP API, and for an embedding service, on loopback.
+
+Its rules for indexes follow `platform/core/src/core/ai/ai.service.ts` in rush-db/rushdb.
+"""
 
 import json
 import re
@@ -13,6 +16,8 @@ class RushStub:
     def __init__(self):
         self.records = []
         self.indexes = []
+        #: Of the server's own embedding model, or `None` if it has none.
+        self.dimensions = 8
         #: Each as (path, body).
         self.requests = []
         #: Given the path and the body, it may return a (status, answer) to use instead.
@@ -41,21 +46,50 @@ class RushStub:
         with self._lock:
             match path.removeprefix("/api/v1"):
                 case "/records":
+                    for each in body.get("vectors", ()):
+                        named = each | {"sourceType": "external", "dimensions": len(each["vector"])}
+                        if self._signature(named, body["label"]) not in self.indexes:
+                            return 404, {"message": "No external embedding index found"}
                     data = self._upsert(body)
                 case "/records/delete":
                     doomed = self._matching(body["labels"], body["where"])
                     self.records = [record for record in self.records if record not in doomed]
                     data = {"message": "deleted"}
                 case "/ai/search":
+                    if self._signature(body, body["labels"][0]) not in self.indexes:
+                        return 404, {"message": "No embedding index found"}
                     data = self._search(body)
+                case "/ai/indexes" if body:
+                    return self._create_index(body)
                 case "/ai/indexes":
-                    self.indexes += [body | {"sourceType": "external"}] if body else []
                     data = self.indexes
                 case "/embeddings":
                     data = [{"index": 0, "embedding": [0.5] * body["dimensions"]}]
                 case _:
                     return 404, {"message": "no such route"}
         return 200, {"success": True, "data": data}
+
+    def _signature(self, body, label):
+        return {
+            "label": label,
+            "propertyName": body["propertyName"],
+            "sourceType": "external" if body.get("external") else body.get("sourceType", "managed"),
+            "similarityFunction": body.get("similarityFunction", "cosine"),
+            "dimensions": body.get("dimensions")
+            or len(body.get("queryVector", ()))
+            or self.dimensions,
+        }
+
+    def _create_index(self, body):
+        index = self._signature(body, body["label"])
+        if not index["dimensions"]:
+            return 422, {"message": "dimensions must be an integer between 1 and 4096"}
+        if not any(index["propertyName"] in record for record in self.records):
+            return 404, {"message": "Property does not exist in this project"}
+        if index in self.indexes:
+            return 409, {"message": "already exists"}
+        self.indexes.append(index)
+        return 201, {"success": True, "data": index}
 
     def _matching(self, labels, where):
         return [r for r in self.records if r["__label"] in labels and where.items() <= r.items()]

@@ -30,7 +30,6 @@ def one_line_failure(run, code=1):
         "postgresql://ann:s3/cr3t@127.0.0.1:{port}/db",
         "postgresql://ann:53/cr3t@127.0.0.1:{port}/db",
         "postgresql://ann:s3%cr3t@127.0.0.1:{port}/db",
-        "postgresql://ann:s3cr3t@127.0.0.1:{port}/db?colour=green",
         "postgresql://ann:s3cr3t@127.0.0.1:port/db",
         "postgresql://ann:s3cr3t@[::1/db",
     ],
@@ -40,6 +39,18 @@ def test_a_malformed_url_is_named_without_its_password(cli, home, url):
     run = cli("sync", "--postgres", url, "--json")
     assert run.code and "not a PostgreSQL URL" in run.err
     assert "cr3t" not in run.out + run.err + without_password(url)
+
+
+def test_an_unknown_parameter_is_named(cli, home):
+    url = f"postgresql://ann:s3cr3t@127.0.0.1:{free_port()}/db?sslmode=require&colour=green"
+    run = cli("sync", "--postgres", url, "--json")
+    assert run.code and "'colour'" in run.err and "cr3t" not in run.out + run.err
+
+
+def test_hints_for_other_clients_pools_are_ignored(laptop):
+    for hints in ("pgbouncer=true", "supa=base-pooler.x&connect_timeout=20&connection_limit=1"):
+        laptop.memory.remember(f"Connects with {hints}")
+        assert laptop.sync(postgres=laptop.url + "?&"["?" in laptop.url] + hints)["sent"]
 
 
 @pytest.mark.parametrize(

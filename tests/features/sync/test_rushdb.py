@@ -147,16 +147,40 @@ class TestRecords:
         for word in ("Annabel", "telegram", "title", "tool output", "madeUp", "typed", "stamps"):
             assert word not in str(rushdb.requests)
 
-    def test_an_embedding_service_supplies_the_vectors(self, chats, rushdb, live, monkeypatch):
+    def test_an_embedding_service_supplies_the_vectors(
+        self, chats, memory, rushdb, live, monkeypatch
+    ):
         given = {"API_KEY": KEY, "MODEL": "tiny", "DIMENSIONS": "3", "BASE_URL": rushdb.url}
         for name, value in given.items():
             monkeypatch.setenv(f"RUSHDB_EMBEDDING_{name}", value)
         chat = chats.direct("1001")
         chat.say(HERON)
         flush(chat)
-        assert {index["label"] for index in rushdb.indexes} == {"EPISODE", "MEMORY_FACT"}
-        assert rushdb.sent_to("/records")[0]["vectors"][0]["vector"] == [0.5] * 3
-        assert rushdb.sent_to("/ai/search")[0]["queryVector"] == [0.5] * 3
+        assert [(i["label"], i["sourceType"]) for i in rushdb.indexes] == [("EPISODE", "external")]
+        assert rushdb.sent_to("/records")[-1]["vectors"][0]["vector"] == [0.5] * 3
+        assert len(rushdb.records) == 1
+
+        rushdb.records.append(
+            rushdb.records[0] | {"eventId": "e2", "deltosRef": None, "userText": "I own a kayak"}
+        )
+        assert "kayak" in chats.direct("1001").begin("Do I own a kayak?")
+        assert memory.run("status")["incidents"] == []
+
+    def test_the_server_is_asked_for_an_index_of_its_own(self, chats, memory, rushdb, live):
+        chat = chats.direct("1001")
+        chat.say(HERON)
+        flush(chat)
+        chat.begin("Where is the heron?")
+        assert [(i["label"], i["sourceType"]) for i in rushdb.indexes] == [("EPISODE", "managed")]
+        assert memory.run("status")["incidents"] == []
+
+    def test_a_server_that_cannot_embed_still_gets_copies(self, chats, memory, rushdb, live):
+        rushdb.dimensions = None
+        chat = chats.direct("1001")
+        chat.say(HERON)
+        flush(chat)
+        assert said(rushdb) == [HERON]
+        assert "RUSHDB_EMBEDDING_" in str(memory.run("status")["incidents"])
 
 
 class TestRemovals:

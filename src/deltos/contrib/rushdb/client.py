@@ -4,6 +4,7 @@ import hashlib
 import json
 import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -169,6 +170,10 @@ class RetryableError(RemoteFailure):
     """The server failed on this record, which may be the fault of either."""
 
 
+class _NotFound(RemoteFailure):
+    """The server lacks the route, or the index or property that a request names."""
+
+
 class RushClient:
     """A connection to RushDB, for use in a `with` block.
 
@@ -178,7 +183,8 @@ class RushClient:
     def __init__(self, account: RushAccount, seconds: float = WRITE_SECONDS) -> None:
         self._account = account
         self._seconds = seconds
-        self._has_indexes = False
+        #: The labels whose index has been seen to.
+        self._indexed: set[RushLabel] = set()
         self._http = httpx.Client(timeout=seconds, verify=_certificates())
 
     def __enter__(self) -> Self:
@@ -194,7 +200,10 @@ class RushClient:
         options = {"returnResult": True, "suggestTypes": True, "mergeStrategy": "append"}
         body: Json = {"label": label, "data": record.data, "options": options | {"mergeBy": keys}}
         if embedding:
-            self._ensure_indexes(embedding)
+            if label not in self._indexed and not self._ensure_index(label):
+                # An index needs a record with its property, and a vector needs an index.
+                self._call("POST", "/records", body)
+                self._ensure_index(label)
             vector = self._embed(embedding, record.data[label.searched_field])
             body["vectors"] = [
                 {
@@ -204,6 +213,10 @@ class RushClient:
                 }
             ]
         self._call("POST", "/records", body)
+        if label not in self._indexed:
+            with suppress(RemoteFailure):  # The copy is made. A search reports what is wrong.
+                self._ensure_index(label)
+        self._indexed.add(label)
 
     def delete(self, key: CopyKey) -> None:
         where = {RushLabel(key.label).id_field: key.id, PARTICIPANT: key.participant}
@@ -212,35 +225,56 @@ class RushClient:
     def query(self, prompt: str) -> Json:
         """Turn a prompt into the query that `search` takes, embedding it if need be."""
         if embedding := self._account.embedding:
-            return {"queryVector": self._embed(embedding, prompt)}
+            # Without these, the server looks for an index that it embeds for itself.
+            index = {"sourceType": "external", "similarityFunction": _SIMILARITY}
+            return {"queryVector": self._embed(embedding, prompt)} | index
         return {"query": truncate(prompt, MAX_QUERY)}
 
     def search(self, scope: RushScope, label: RushLabel, query: Json) -> list[object]:
         """Return the hits as they came, unchecked."""
         where = scope.fields | ({"active": True} if label is RushLabel.FACT else {})
-        body = {"labels": [label], "propertyName": label.searched_field, "where": where}
-        return self._listing(self._call("POST", "/ai/search", body | {"limit": MAX_HITS} | query))[
-            :MAX_HITS
-        ]
-
-    def _ensure_indexes(self, embedding: EmbeddingService) -> None:
-        if self._has_indexes:
-            return
+        body: Json = {"labels": [label], "propertyName": label.searched_field, "where": where}
+        body |= {"limit": MAX_HITS} | query
         try:
-            present = {
-                (index.get("label"), index.get("propertyName"))
-                for index in self._listing(self._call("GET", "/ai/indexes"))
-                if isinstance(index, dict) and index.get("sourceType") == "external"
-                if str(index.get("dimensions")) == str(embedding.dimensions)
-            }
-            for label in RushLabel:
-                if (label, label.searched_field) not in present:
-                    index = {"label": label, "propertyName": label.searched_field, "external": True}
-                    shape = {"dimensions": embedding.dimensions, "similarityFunction": _SIMILARITY}
-                    self._call("POST", "/ai/indexes", index | shape)
+            answer = self._call("POST", "/ai/search", body)
+        except _NotFound:
+            if not self._ensure_index(label):
+                return []
+            answer = self._call("POST", "/ai/search", body)
+        return self._listing(answer)[:MAX_HITS]
+
+    def _ensure_index(self, label: RushLabel) -> bool:
+        """Create the index that a search needs. Return false if there is nothing to index yet."""
+        wanted: Json = {
+            "label": label,
+            "propertyName": label.searched_field,
+            "sourceType": "managed",
+            "similarityFunction": _SIMILARITY,
+        }
+        if embedding := self._account.embedding:
+            wanted |= {"sourceType": "external", "dimensions": embedding.dimensions}
+        try:
+            if not self._has_index(wanted):
+                try:
+                    self._call("POST", "/ai/indexes", wanted)
+                except _NotFound:
+                    return False
+                except RecordRejected:
+                    if not self._has_index(wanted):  # Another client may just have made it.
+                        raise
         except (RecordRejected, RetryableError) as error:  # no fault of the record that is waiting
-            raise RemoteFailure(f"{error}, for its embedding indexes") from None
-        self._has_indexes = True
+            advice = (
+                "" if embedding else "; if it cannot embed, set the RUSHDB_EMBEDDING_ variables"
+            )
+            raise RemoteFailure(f"{error}, for its embedding indexes{advice}") from None
+        self._indexed.add(label)
+        return True
+
+    def _has_index(self, wanted: Json) -> bool:
+        return any(
+            isinstance(index, dict) and all(str(index.get(k)) == str(v) for k, v in wanted.items())
+            for index in self._listing(self._call("GET", "/ai/indexes"))
+        )
 
     def _embed(self, embedding: EmbeddingService, text: str) -> list[float]:
         who = f"the embedding service at {embedding.url}"
@@ -307,7 +341,8 @@ def _require_success(who: str, status: int) -> None:
         raise RetryableError(f"{who} failed (HTTP 500)")
     if status >= 300:
         advice = "; check the URL" if status < 400 or status in (404, 405) else ""
-        raise RemoteFailure(f"{who} answered HTTP {status}{advice}")
+        failure = _NotFound if status == 404 else RemoteFailure
+        raise failure(f"{who} answered HTTP {status}{advice}")
 
 
 @cache

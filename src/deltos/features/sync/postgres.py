@@ -39,6 +39,15 @@ _LIMITS = """SELECT set_config('idle_in_transaction_session_timeout', '30s', tru
                     set_config('statement_timeout', '55s', true)"""
 
 
+def _url_fault(remote: PostgresRemote) -> InvalidInput:
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    if unknown := [name[:40] for name in remote.parameters if name not in known]:
+        return InvalidInput(
+            f"PostgreSQL has no connection parameter {unknown[0]!r}; take it out of the URL"
+        )
+    return InvalidInput(BAD_POSTGRES_URL)
+
+
 class PostgresConnection:
     """A connection that cannot hang, and whose every failure is a plain `RemoteFailure`.
 
@@ -51,7 +60,7 @@ class PostgresConnection:
         try:
             given = conninfo_to_dict(remote.url)
         except (psycopg.Error, UnicodeError):
-            raise InvalidInput(BAD_POSTGRES_URL) from None  # libpq's own message quotes the URL
+            raise _url_fault(remote) from None  # libpq's own message quotes the URL
         options: dict[str, Any] = {"application_name": "deltos"}
         if "PGCONNECT_TIMEOUT" not in os.environ:
             options["connect_timeout"] = CONNECT_SECONDS

@@ -152,6 +152,8 @@ _URL = re.compile(
     re.VERBOSE,
 )
 _MAX_URL = 4096
+#: Hosting services put these in their URLs for other clients' connection pools. libpq refuses them.
+_POOL_HINTS = ("pgbouncer", "supa", "connection_limit", "pool_timeout", "statement_cache_size")
 BAD_POSTGRES_URL = (
     "that is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with "
     "any @, / or % in the password as %40, %2F or %25"
@@ -167,6 +169,8 @@ class PostgresRemote:
     #: The hosts and the database, without the user.
     server: str
     namespace: str
+    #: The names of the parameters in `url`.
+    parameters: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
     def parse(cls, url: str, namespace: str) -> Self:
@@ -178,7 +182,12 @@ class PostgresRemote:
         hosts = parts["hosts"] or ":".join(filter(None, map(query.get, ("host", "port"))))
         database = parts["database"] or query.get("dbname", "")
         password = unquote(parts["password"] or "") or query.get("password", "")
-        return cls(url, password, f"{hosts}/{database}", check_name(namespace, "the namespace"))
+        pairs = parts["query"].split("&") if parts["query"] else []
+        kept = {name: pair for pair in pairs if (name := pair.split("=")[0]) not in _POOL_HINTS}
+        if pairs:
+            url = url[: parts.start("query") - 1] + "?" * bool(kept) + "&".join(kept.values())
+        namespace = check_name(namespace, "the namespace")
+        return cls(url, password, f"{hosts}/{database}", namespace, tuple(kept))
 
     @classmethod
     def of(
