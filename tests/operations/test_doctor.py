@@ -48,10 +48,35 @@ def test_a_damaged_index_is_found_and_rebuilt(cli, home, damage):
 
 def test_an_unsafe_file_system_is_named(cli, home, tmp_path, monkeypatch):
     cli("install", "--activate")
-    (tmp_path / "mounts").write_text(f"disk / ext4 rw 0 0\nshed:/export {home.root} nfs4 rw 0 0\n")
     monkeypatch.setattr(health, "MOUNTS", tmp_path / "mounts")
+    for kind in ("nfs4", "virtiofs", "fakeowner", "fuse.grpcfuse"):
+        health.MOUNTS.write_text(f"disk / ext4 rw 0 0\nshed:/export {home.root} {kind} rw 0 0\n")
 
-    assert "on nfs4" in cli("doctor").out
+        assert f"on {kind}" in cli("doctor").out
+
+
+@pytest.mark.parametrize(
+    ("folder", "named"),
+    [("Library/CloudStorage/Box-Box", "CloudStorage"), ("notes/.stfolder/..", "Syncthing")],
+)
+def test_a_synced_folder_is_named_even_behind_a_link(tmp_path, folder, named):
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    (tmp_path / "link").symlink_to((tmp_path / folder).resolve())
+
+    with Memory.open(tmp_path / "link" / "memory.db") as memory:
+        memory.remember("Keeps bees")
+        assert named in str(memory.run("status")["concerns"])
+
+
+def test_an_sqlite_with_the_wal_reset_bug_is_noted_and_is_no_fault(cli, monkeypatch):
+    cli("install", "--activate")
+    affected = [(3, 40, 1), (3, 44, 5), (3, 45, 9), (3, 50, 6), (3, 51, 2)]
+    for version in [*affected, (3, 44, 6), (3, 50, 7), (3, 51, 3), (3, 53, 0)]:
+        monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
+        diagnosis = cli.json("doctor")
+
+        assert diagnosis["ok"]
+        assert ("WAL-reset" in str(diagnosis["notes"])) == (version in affected)
 
 
 @pytest.mark.parametrize("where", ["header", "first page", "middle"])

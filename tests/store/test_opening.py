@@ -110,3 +110,33 @@ def test_readers_that_always_overlap_do_not_let_the_wal_grow(store, monkeypatch)
     finally:
         stop.set()
         reader.join()
+
+
+def test_with_the_wal_reset_bug_nobody_can_write_during_a_checkpoint(tmp_path, monkeypatch):
+    path, could_write, connect = tmp_path / "memory.db", [], database.connect
+    make_database(path, "PRAGMA journal_mode = WAL", "CREATE TABLE notes (text)")
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(sqlite3.connect(path, timeout=0)) as other:
+                try:
+                    could_write.append(bool(other.execute("BEGIN IMMEDIATE")))
+                except sqlite3.OperationalError:
+                    could_write.append(False)
+
+    def watched(*arguments):
+        db = connect(*arguments)
+        db.set_trace_callback(try_to_write)
+        return db
+
+    monkeypatch.setattr(database, "connect", watched)
+    monkeypatch.setattr(database, "CHECKPOINT_BYTES", 100_000)
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 2))
+    with closing(database.Database(path)) as pool:
+        for _ in range(40):
+            with pool.writing() as db:
+                db.execute("INSERT INTO notes VALUES (zeroblob(20000))")
+                assert db.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+            assert Path(f"{path}-wal").stat().st_size < 150_000
+
+    assert 5 < len(could_write) < 20 and not any(could_write)

@@ -1,10 +1,12 @@
 """`status` and `doctor`: whether memory is well, and what mends it if not."""
 
+import os
 import shlex
+import sqlite3
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,17 +38,28 @@ from .base import Effect, Params, Positional, RequestContext, operation
 
 MOUNTS = Path("/proc/mounts")
 
-#: SQLite's locks are unreliable on these.
-_SHARED = ("nfs", "cifs", "smb", "9p", "vboxsf", "fuse.sshfs", "fuse.rclone", "fuse.s3fs", "drvfs")
-#: These copy a database and its WAL at different moments.
-_SYNCED = ("dropbox", "onedrive", "google drive", "mobile documents", "nextcloud")
+#: SQLite's locks or its shared memory are unreliable on these.
+_SHARED = (
+    # Over a network
+    *("nfs", "cifs", "smb", "afs", "ceph", "lustre", "davfs", "fuse.glusterfs", "fuse.ceph"),
+    *("fuse.sshfs", "fuse.rclone", "fuse.s3fs", "fuse.gcsfuse", "fuse.gvfsd"),
+    # Between a container or virtual machine and its host
+    *("9p", "drvfs", "virtiofs", "fakeowner", "fuse.grpcfuse", "fuse.osxfs"),
+    *("vboxsf", "prl_fs", "fuse.vmhgfs"),
+)
+#: The folders of programs that copy a database and its WAL at different moments.
+_SYNCED = (
+    *("dropbox", "onedrive", "google drive", "googledrive", "my drive", "nextcloud", "owncloud"),
+    *("mobile documents", "icloud drive", "iclouddrive", "cloudstorage", "box sync", "pcloud"),
+)
+#: What such programs leave in a folder of any name.
+_SYNC_MARKS = {".stfolder": "Syncthing", ".dropbox.cache": "Dropbox", ".sync/ID": "Resilio Sync"}
 
 
 def disk(ctx: RequestContext) -> Finding:
     """Check that the store lies on a disk that is safe for SQLite, and is private."""
-    path, concerns = ctx.store.path, []
-    synced = next((part for part in path.parts if part.lower().startswith(_SYNCED)), None)
-    if unsafe := synced or _shared_file_system(path):
+    path, concerns = ctx.store.path.resolve(), []
+    if unsafe := _synced_folder(path) or _shared_file_system(path):
         message = (
             f"The store is on {unsafe}, where SQLite files get damaged. Move it to a local disk."
         )
@@ -60,13 +73,23 @@ def disk(ctx: RequestContext) -> Finding:
     return Finding(concerns=concerns)
 
 
+def _synced_folder(path: Path) -> str | None:
+    for folder in path.parents:
+        if folder.name.lower().startswith(_SYNCED):
+            return folder.name
+        for mark, program in _SYNC_MARKS.items():
+            if os.access(folder / mark, os.F_OK):
+                return f"a folder that {program} copies"
+    return None
+
+
 def _shared_file_system(path: Path) -> str | None:
     try:
         mounts = [line.split() for line in MOUNTS.read_text(errors="replace").splitlines()]
     except OSError:
         return None
     kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
-    kind = next((kinds[folder] for folder in path.parents if folder in kinds), "")
+    kind = next((kinds[folder] for folder in (path, *path.parents) if folder in kinds), "")
     return kind if kind.startswith(_SHARED) else None
 
 
@@ -89,7 +112,7 @@ def store_file(ctx: RequestContext) -> Finding:
         )
     size = ctx.store.path.stat().st_size
     facts = {"release": VERSION, "format": FORMAT, "bytes": size, "journal_mode": journal_mode}
-    return Finding(facts, concerns)
+    return Finding(facts | {"sqlite": sqlite3.sqlite_version}, concerns)
 
 
 def counts(ctx: RequestContext) -> Finding:
@@ -344,6 +367,8 @@ class Diagnosis:
     ok: bool
     concerns: list[Concern]
     mended: list[str]
+    #: What is worth knowing, and no fault.
+    notes: list[str] = field(default_factory=list)
 
 
 @operation("doctor", Effect.WRITES, failed=lambda diagnosis: not diagnosis.ok)
@@ -370,7 +395,7 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
         Concern(f"{each.during} failed at {each.at}: {each.message}", "deltos status --clear")
         for each in report["incidents"]
     ]
-    return Diagnosis(not concerns, concerns, mended)
+    return Diagnosis(not concerns, concerns, mended, integrity.sqlite_notes())
 
 
 def _integrity_concerns(ctx: RequestContext) -> list[Concern]:

@@ -18,12 +18,23 @@ LOCK_TIMEOUT = 60.0
 LARGEST_WAL = 32 << 20
 _READERS_TIMEOUT = 0.5
 _IDLE_CONNECTIONS = 2
-_PRAGMAS = (
-    "secure_delete = ON",
-    "journal_size_limit = 16777216",
-    "wal_autocheckpoint = 4000",  # so that bulk work does not checkpoint after every changeset
-    "cache_size = -16000",
-)
+#: The WAL is cut back to this size when it restarts, so a larger one is due for a checkpoint.
+CHECKPOINT_BYTES = 16 << 20
+_CHECKPOINT_TIMEOUT = 0.05
+_PRAGMAS = ("secure_delete = ON", "cache_size = -16000")
+
+
+def has_wal_reset_bug() -> bool:
+    """Say whether this SQLite can lose pages if one connection writes while another checkpoints.
+
+    See https://sqlite.org/wal.html#walresetbug.
+    """
+    version = sqlite3.sqlite_version_info
+    backports: dict[tuple[int, int], tuple[int, int, int]] = {
+        (3, 44): (3, 44, 6),
+        (3, 50): (3, 50, 7),
+    }
+    return version < backports.get(version[:2], (3, 51, 3))
 
 
 def connect(path: Path, options: str = "mode=rw") -> Connection:
@@ -78,7 +89,25 @@ class Database:
             yield db
             db.commit()
             with suppress(OSError, sqlite3.OperationalError):  # the write itself has succeeded
+                self._checkpoint_alone(db)
                 self._bound_wal(db)
+
+    def _checkpoint_alone(self, db: Connection) -> None:
+        """Take the place of SQLite's automatic checkpoint where it has the WAL-reset bug.
+
+        That one runs after the write lock is released. Here `db` holds the lock meanwhile, so
+        nobody can restart the WAL under it. If the lock is busy, its holder does this instead.
+        """
+        if has_wal_reset_bug() and self._wal.stat().st_size > CHECKPOINT_BYTES:
+            _lock_for_writing(db, _CHECKPOINT_TIMEOUT)
+            try:
+                other, file = self._take()
+                try:
+                    other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                finally:
+                    self._give_back(other, file)
+            finally:
+                db.rollback()
 
     def _bound_wal(self, db: Connection) -> None:
         """Empty the WAL once it is too large.
@@ -103,6 +132,9 @@ class Database:
         try:
             for pragma in _PRAGMAS:
                 db.execute(f"PRAGMA {pragma}")
+            db.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
+            # Enough pages that bulk work does not checkpoint after every changeset.
+            db.execute(f"PRAGMA wal_autocheckpoint = {0 if has_wal_reset_bug() else 4000}")
             if db.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
                 db.execute("PRAGMA synchronous = NORMAL")
         except BaseException:

@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from ..model.events import Verb
 from ..model.records import DISMISSAL_SOURCE, Kind, Status
 from . import index, ledger, meta
+from .database import has_wal_reset_bug
 from .gate import Gate
 from .state import StateWriter
 from .store import Store
@@ -151,3 +152,12 @@ def _ledger_problems(store: Store, db: Connection) -> Iterator[str]:
             yield f"{copy.path} was altered at line {copy.broken_at}"
         elif copy.links != published:
             yield f"{copy.path} differs from the store's copy of the ledger"
+
+
+def sqlite_notes() -> list[str]:
+    """Return what the operator should know about this Python's SQLite."""
+    note = (
+        f"This Python's SQLite, {sqlite3.sqlite_version}, has the WAL-reset bug that 3.51.3 fixes. "
+        "Deltos works around it, but other programs should not write to the store."
+    )
+    return [note] if has_wal_reset_bug() else []

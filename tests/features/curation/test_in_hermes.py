@@ -72,8 +72,13 @@ def test_a_job_is_replaced_and_removed_and_status_follows(scheduler, home, chats
     assert (job["schedule"], job["mode"]) == ("every 360m", "report-only")
     assert job["deliver"] == "telegram:1001"
     assert "gateway is not running" in concerns(scheduler)
-    (home.root / "cron" / "ticker_heartbeat").write_text(str(time.time()))
-    assert "maintenance" not in concerns(scheduler)
+    for beat, is_running in (
+        ("", False),
+        (f"{time.time()} 4242\n", True),
+        (str(time.time()), True),
+    ):
+        (home.root / "cron" / "ticker_heartbeat").write_text(beat)
+        assert ("maintenance" not in concerns(scheduler)) == is_running
     assert scheduler.json("schedule", "remove")["jobs"] == []
     assert list((home.root / "scripts").iterdir()) == []
     scheduler.json("config", "maintain_every_turns", "5")

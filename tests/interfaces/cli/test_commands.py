@@ -160,3 +160,10 @@ def test_a_console_that_lacks_a_character_does_not_crash(cli, flags):
     )
 
     assert (b"\\u017b\\u00f3\\u0142w" if flags else b"?\xf3?w") in done.stdout
+
+
+def test_a_search_of_facts_that_finds_none_points_to_recall(cli, chats):
+    chats.terminal().say("I baked a pavlova")
+
+    assert "deltos recall" in cli("search", "pavlova").out
+    assert cli.json("search", "pavlova") == []

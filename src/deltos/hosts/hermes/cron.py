@@ -72,8 +72,9 @@ def jobs(home: Home) -> list[Job]:
 
 def gateway_is_running(home: Home) -> bool:
     try:
-        beat = float((home.root / "cron" / "ticker_heartbeat").read_bytes())
-    except (OSError, ValueError):
+        # Newer gateways write their process id after the time.
+        beat = float((home.root / "cron" / "ticker_heartbeat").read_bytes().split()[0])
+    except (OSError, ValueError, IndexError):
         return False
     return clock.time() - beat < _SILENT_SECONDS
 

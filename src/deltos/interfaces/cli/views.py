@@ -48,6 +48,7 @@ View = Callable[[Any], None]
 _MAX_LINES = 12
 _MAX_PEERS = 8
 _MAX_DEAD_LETTERS = 20
+_WHEN_EMPTY = {"search": "No fact has those words. `deltos recall` searches messages too."}
 _HEADLINES = {
     "ok": ("All is well.", "bold green"),
     "attention": ("Working, but something needs attention.", "bold yellow"),
@@ -58,7 +59,7 @@ _HEADLINES = {
 def show(command: str, result: object) -> None:
     """Print what `command` returned, and say so if it was only a preview."""
     if result == []:
-        say("(none)")
+        say(_WHEN_EMPTY.get(command, "(none)"))
     else:
         view_for(command)(result)
     if getattr(result, "mode", None) == "dry-run":
@@ -503,6 +504,8 @@ def _diagnosis(diagnosis: Diagnosis) -> None:
     if diagnosis.ok:
         say(*_HEADLINES["ok"])
     _concerns(diagnosis.concerns)
+    for line in diagnosis.notes:
+        note(line)
 
 
 def _concerns(concerns: list[Concern]) -> None:
