@@ -46,7 +46,7 @@ class NewFact:
     author: str
     observer: str | None = None
     category: str = "note"
-    confidence: float = 1.0
+    confidence: float | None = 1.0
     source: str = "manual"
     status: Status = Status.ACTIVE
     evidence: Sequence[Record] = ()
@@ -379,6 +379,7 @@ def _draft(change: Changeset, claim: NewFact, status: Status) -> Draft:
         details=Details(
             category=claim.category,
             confidence=claim.confidence,
+            unrated=claim.confidence is None,
             valid_from=claim.valid_from,
             valid_until=claim.valid_until,
             applies_to=clean_cues(claim.applies_to),

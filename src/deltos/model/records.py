@@ -117,6 +117,8 @@ class Details:
 
     category: str | None = None  # of a fact: note, preference, identity…
     confidence: float | None = None  # as declared; never ranked on
+    #: Whoever proposed the fact said that they could give no confidence.
+    unrated: bool = False
     valid_from: datetime | None = None  # inclusive
     valid_until: datetime | None = None  # exclusive
     observed_at: datetime | None = None

@@ -115,7 +115,7 @@ class FactRow:
     scope_id: str | None = None
     kind: str
     content: str
-    confidence: float
+    confidence: float | None
     status: str
     source: str
     evidence_message_ids: list[int]
@@ -133,7 +133,7 @@ class FactRow:
             observer_peer_id=gate.people.person(fact.observer or ASSISTANT),
             kind=fact.details.category or "note",
             content=fact.text,
-            confidence=1.0 if confidence is None else confidence,
+            confidence=1.0 if confidence is None and not fact.details.unrated else confidence,
             status=fact.status,
             source=fact.source,
             evidence_message_ids=[message.id for message in gate.evidence(fact)],

@@ -283,3 +283,19 @@ def test_an_updated_fact_ends_and_a_repeated_one_is_only_superseded(cli, desk, m
     past = memory.recall("Where did I live before?").items[0]
     assert past.text == "Lives in Porto"
     assert past.correction.startswith("no longer true")
+
+
+def test_a_null_confidence_is_not_given_and_earns_no_promotion(cli, desk):
+    new = [
+        {"content": "Keeps bees", "status": "candidate", "confidence": None},
+        {"content": "Rows on Sundays", "status": "candidate", "kind": None},
+    ]
+    desk.applied({**IDS, "new_facts": new})
+
+    listed = cli.json("facts", "--status", "candidate")
+    assert {f["content"]: f["confidence"] for f in listed} == {
+        "Keeps bees": None,
+        "Rows on Sundays": 1.0,
+    }
+    cli.json("consolidate", "--peer", "user", "--observer", "ai", "--promote-candidates", "--apply")
+    assert desk.facts() == ["Rows on Sundays"]

@@ -417,7 +417,8 @@ def consolidate_by_rule(
 
 
 def is_confident(fact: Record) -> bool:
-    return confidence_of(fact) >= _MIN_CONFIDENCE and not is_low_trust(fact)
+    is_rated_high = not fact.details.unrated and confidence_of(fact) >= _MIN_CONFIDENCE
+    return is_rated_high and not is_low_trust(fact)
 
 
 def is_promotable(change: Changeset, fact: Record) -> bool:

@@ -144,7 +144,7 @@ def brief_fact(gate: Gate, fact: Record) -> Row:
         "id": fact.name,
         "content": one_line(fact.text),
         "kind": fact.details.category or "note",
-        "confidence": confidence_of(fact),
+        "confidence": None if fact.details.unrated else confidence_of(fact),
         "source": fact.source,
         "created_at": f"{gate.local(fact.at):%Y-%m-%d %H:%M}",
     }

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, TypeVar
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -100,7 +101,7 @@ class PatchPart(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_remarks(cls, given: object) -> object:
-        """Drop nulls and remarks such as `reason`, and refuse any other unknown key."""
+        """Drop remarks such as `reason` and nulls that mean nothing, and refuse unknown keys."""
         if not isinstance(given, dict):
             return given
         known = [field.alias or name for name, field in cls.model_fields.items()]
@@ -109,7 +110,9 @@ class PatchPart(BaseModel):
             close = get_close_matches(unknown[0], known, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(known)}"
             raise ValueError(f"unknown key {unknown[0][:60]!r}; {hint}")
-        return {key: value for key, value in kept.items() if value is not None}
+        fields = cls.model_fields
+        nullable = [name for name in fields if NoneType in get_args(fields[name].annotation)]
+        return {key: value for key, value in kept.items() if value is not None or key in nullable}
 
 
 class Patch(PatchPart):
@@ -136,7 +139,7 @@ class ProposedFact(ProposedText):
     """A fact that a consolidation patch adds."""
 
     kind: Id = "note"
-    confidence: Confidence = 1.0
+    confidence: Confidence | None = 1.0
     source: Id = "agent-consolidation"
     status: Literal["active", "candidate"] = "active"
     evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
@@ -190,7 +193,7 @@ class CandidateFact(PatchPart):
     content: Words
     evidence_message_ids: list[MessageId] = Field([], max_length=MAX_PARENTS)
     kind: Id = "note"
-    confidence: Confidence = 1.0
+    confidence: Confidence | None = 1.0
     source: Id = "agent-reflection"
     applies_to: Cues = ()
     importance: Importance = None
@@ -218,6 +221,9 @@ class LearnedFact(CandidateFact):
     """A fact that learning draws from messages, with the known facts that it outdates."""
 
     replaces: Annotated[list[FactId], Bounded] = []
+
+    #: The model is told to give none for what was plainly said, and may do so with a null.
+    confidence: Confidence = 1.0
 
 
 class LearningAnswer(PatchPart):
