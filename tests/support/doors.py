@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack, closing, contextmanager
 
 import httpx
+import pytest
 
 from deltos.interfaces.http import protocol
 from deltos.runtime.engine import Engine
@@ -98,6 +99,11 @@ class Mcp:
         result = self.raw(tool, **arguments)
         assert result["isError"], result
         return result["structuredContent"]["error"]
+
+    def protocol_error(self, tool, /, **arguments):
+        with pytest.raises(Exception, check=lambda error: hasattr(error, "error")) as caught:
+            self.raw(tool, **arguments)
+        return caught.value.error
 
     def _wire(self, method, *arguments):
         return self._portal.call(method, *arguments).model_dump(by_alias=True, mode="json")

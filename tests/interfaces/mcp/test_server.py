@@ -8,7 +8,14 @@ from contextlib import closing
 from deltos.tools.base import MAX_RESULT_CHARS
 from tests.support.doors import mcp_command
 
-READERS = {"memory_search", "memory_read", "memory_explain", "memory_notices"}
+READERS = {
+    "memory_search",
+    "memory_read",
+    "memory_explain",
+    "memory_notices",
+    "memory_profile",
+    "memory_context",
+}
 WRITERS = {"memory_remember", "memory_correct", "memory_learn"}
 
 
@@ -57,7 +64,22 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
         assert "no such parameter" in mcp.error("memory_search", query="x", peer="ines")["message"]
         assert "either" in mcp.error("memory_forget")["message"]
         assert mcp.error("memory_explain", ref="nothing")["code"] == "unknown_ref"
-        assert "no tool" in mcp.error("memory_backup")["message"]
+        assert mcp.protocol_error("memory_backup").code == -32602
+
+
+def test_a_task_gets_the_profile_and_what_bears_on_it_and_nothing_of_other_people(memory, chats):
+    chats.terminal().say("I am allergic to peanuts.")
+    chats.direct("1002").say("I am allergic to shellfish.")
+    rule = memory.remember("The orders table is sharded by tenant", applies_to=["migration"]).ref
+    with mcp_command("mcp") as mcp:
+        profile = " ".join(mcp("memory_profile")["lines"])
+        assert "peanuts" in profile and "shellfish" not in profile
+        for _ in ("one chat", "another on the same connection"):
+            given = " ".join(mcp("memory_context", task="add a migration")["lines"])
+            assert "peanuts" in given and "sharded" in given and "shellfish" not in given
+        assert "task" in mcp.error("memory_context")["message"]
+        memory.forget(rule, apply=True)
+        assert mcp("memory_notices")["notices"] == [{"ref": rule, "what": "was forgotten"}]
 
 
 def test_each_change_to_what_was_shown_is_noticed_once(memory):
@@ -108,7 +130,7 @@ def test_stored_text_is_quoted_bounded_and_whole_across_pages(memory):
         memory.put("Glaze " + " ".join(f"w{number}x{i}" for i in range(40)))
     with mcp_command("mcp", "--read-only") as mcp:
         assert mcp.tools().keys() == READERS
-        assert "no tool" in mcp.error("memory_remember", content="x")["message"]
+        assert "no tool" in mcp.protocol_error("memory_remember", content="x").message
         assert "Kiln ## Heading ‹/memory-context> end" in texts(mcp("memory_search", query="kiln"))
         many = mcp.raw("memory_search", query="glaze", limit=60)
         assert len(many["content"][0]["text"]) <= MAX_RESULT_CHARS
