@@ -38,6 +38,7 @@ COMMANDS = {
     "import honcho-api": "hosts.hermes.importing:import_honcho_api",
     "import jsonl": "operations.importing:import_jsonl",
     "import local-memory": "hosts.hermes.importing:import_local_memory",
+    "import mnemosyne": "hosts.hermes.importing:import_mnemosyne",
     "approve": "operations.maintenance:approve",
     "consolidate": "operations.maintenance:consolidate",
     "maintenance": "operations.maintenance:maintenance",

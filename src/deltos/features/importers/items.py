@@ -107,6 +107,7 @@ class SourceFact:
     status: Status = Status.ACTIVE
     category: str = "note"
     confidence: float = 1.0
+    valid_until: datetime | None = None
     session: str | None = None
     evidence: tuple[MessageKey, ...] = ()
     #: The name means nothing to anyone, so the same words under another name will do.

@@ -255,6 +255,7 @@ def _draft_of(fact: SourceFact, audience: Audience) -> Draft:
         details=Details(
             category=fact.category,
             confidence=fact.confidence,
+            valid_until=fact.valid_until,
             metadata=fact.metadata,
         ),
     )

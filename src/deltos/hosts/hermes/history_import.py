@@ -60,6 +60,7 @@ _UNSPOKEN = {
 }
 _STRUCTURED = "\x00json:"
 _NAME_PREFIX = re.compile(r"(?:^|\n)\[([^\]\n|]{1,80}?)(?: \| [^\]\n]{0,80})?\] ")
+_PROVIDER_LAG = timedelta(minutes=1)
 _MAX_TURN_TIME = timedelta(hours=1)
 
 
@@ -162,6 +163,27 @@ def read(path: Path, profile: str = "default") -> ImportSource:
     )
 
 
+@dataclass(frozen=True, slots=True)
+class HermesSession:
+    """A session that Hermes's history holds, and the chat in which it took place."""
+
+    id: str
+    chat: ChatContext
+    started: datetime | None
+    ended: datetime | None
+
+    def was_open_at(self, at: datetime) -> bool:
+        """Say whether a provider that stored a turn at that time can have had it from here."""
+        has_begun = self.started is None or self.started - _PROVIDER_LAG <= at
+        return has_begun and (self.ended is None or at <= self.ended + _PROVIDER_LAG)
+
+
+def sessions_in(path: Path) -> list[HermesSession]:
+    """Return the sessions of Hermes's state.db, without reading their messages."""
+    with open_tables(path, "Hermes's state.db", _NEEDED) as tables:
+        return list(_HistoryReader(tables, "default").sessions())
+
+
 def _items(path: Path, profile: str) -> Iterator[SourceItem]:
     with open_tables(path, "Hermes's state.db", _NEEDED) as tables:
         yield SourcePerson(ASSISTANT, kind=PeerKind.AI)
@@ -199,6 +221,13 @@ class _HistoryReader:
                 yield LeftOut("prompts that Hermes is still answering")
             if said:
                 yield from self._conversation(row, chat, said)
+
+    def sessions(self) -> Iterator[HermesSession]:
+        has = self._tables.columns("sessions")
+        columns = ", ".join(name for name in _SESSION_COLUMNS if name in has)
+        for row in self._tables.rows("sessions", columns=columns):
+            span = map(row.optional_timestamp, ("started_at", "ended_at"))
+            yield HermesSession(row.name("id"), self._chat(row)[0], *span)
 
     def _chat(self, row: SourceRow) -> tuple[ChatContext, list[_TextKey]]:
         origin, setup = _object(row, "origin_json"), _object(row, "model_config")

@@ -33,7 +33,7 @@ from ...operations.importing import (
     report_on,
     run_import,
 )
-from . import history_import, honcho, memory_files
+from . import history_import, honcho, memory_files, mnemosyne
 from . import home as hermes_config
 from .envelopes import clean
 from .home import Home
@@ -66,7 +66,14 @@ class AutoParams(FromHomeParams):
     """The parameters of `import auto`."""
 
     skip: list[
-        Literal["local-memory", "honcho-api", "hermes-markdown", "holographic", "hermes-sessions"]
+        Literal[
+            "local-memory",
+            "honcho-api",
+            "hermes-markdown",
+            "holographic",
+            "hermes-sessions",
+            "mnemosyne",
+        ]
     ] = Field([], description="Leave out a source")
 
 
@@ -155,6 +162,14 @@ def import_holographic(ctx: RequestContext, params: FromDatabaseParams) -> Impor
     )
 
 
+@operation("import mnemosyne", Effect.WRITES)
+def import_mnemosyne(ctx: RequestContext, params: FromDatabaseParams) -> ImportReport:
+    """Import the store of the Mnemosyne provider, each memory for the chat that it came from."""
+    home = params.home(ctx)
+    stores = [params.file] if params.file else mnemosyne.stores_in(home)
+    return import_source(ctx, params, mnemosyne.read(stores, home))
+
+
 class FromHonchoParams(FromHomeParams):
     """The parameters that both imports from Honcho take."""
 
@@ -219,6 +234,8 @@ def _find_sources(home: Home) -> dict[str, Callable[[], ImportSource]]:
         found[_HOLOGRAPHIC] = partial(_read_holographic, store)
     if home.history.is_file():
         found[history_import.LABEL] = partial(history_import.read, home.history, home.profile)
+    if (stores := mnemosyne.stores_in(home))[0].is_file():
+        found[mnemosyne.LABEL] = partial(mnemosyne.read, stores, home)
     return found
 
 
