@@ -195,7 +195,7 @@ def test_the_built_in_memory_is_not_mirrored_or_imported(chats, memory, home):
 def test_a_chat_stays_off_across_conversations_until_it_is_switched_on(chats, memory, cli):
     chat = chats.direct("1001")
     chat.say("I keep bees")
-    assert "memory is now off" in chat.say("Memory off.")
+    assert "Memory is now off" in chat.say("Memory off.")
     assert "From Deltos" not in chat.say("I keep a quokka")
     later = chats.direct("1001")
     reminded = later.say("Do I keep bees?")
@@ -204,7 +204,7 @@ def test_a_chat_stays_off_across_conversations_until_it_is_switched_on(chats, me
     chats.direct("1002").say("I keep goats")
     assert cli.json("status")["off_record"] == {"switched_off": ["telegram:1001"]}
 
-    assert "memory is on" in later.say("memory on")
+    assert "Memory is on" in later.say("memory on")
     later.say("I keep hens")
 
     assert stored(memory)[::2] == ["I keep bees", "I keep goats", "I keep hens"]

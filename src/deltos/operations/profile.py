@@ -1,4 +1,4 @@
-"""Showing a person's profile, and pinning, unpinning and dismissing its lines."""
+"""Showing a person's profile, and pinning, dismissing and sharing its lines."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ..memory import facts
 from ..model.errors import Forbidden, InvalidInput
+from ..model.people import EVERYONE, Audience
 from ..model.records import DISMISSAL_SOURCE, Details, Draft, Kind, Parent, Record, Status
 from ..model.refs import Ref
 from ..store.changeset import Changeset
@@ -129,6 +130,34 @@ def dismiss(ctx: RequestContext, params: LineParams) -> ProfileChange:
                 _dismiss_span(change, record, span)
             lines = [replace(record, text=record.text[start:stop]) for start, stop in spans]
     return _changed(change, lines)
+
+
+@operation("profile share", Effect.WRITES, for_viewers=True)
+def share_line(ctx: RequestContext, params: LineParams) -> ProfileChange:
+    """Let everyone know one line. Words of a message become a fact, and the rest stays private."""
+    if ctx.by_model:
+        raise Forbidden("only a person can share a memory")
+    with ctx.write("share") as change:
+        record = _line_of(ctx, change.gate, params)
+        if record.kind is Kind.MESSAGE:
+            span, *others = _spans(change.gate, record, params.words)
+            if others:
+                raise InvalidInput("that message says several things; add the words to share")
+            record = _fact_from(ctx, change, record, span)
+        shared = facts.share(change, record, EVERYONE)
+    return _changed(change, [shared])
+
+
+@operation("profile unshare", Effect.WRITES, for_viewers=True)
+def unshare_line(ctx: RequestContext, params: LineParams) -> ProfileChange:
+    """Take a line that everyone may know back to the person whom it is about."""
+    with ctx.write("share") as change:
+        record = _line_of(ctx, change.gate, params)
+        shared = [f for f in _facts_of(change.gate, record, params.words) if f.audience == EVERYONE]
+        if not shared:
+            raise InvalidInput(f"{record.ref.short} is not shared with everyone")
+        own = [facts.share(change, f, Audience.person(f.subject or f.author)) for f in shared]
+    return _changed(change, own)
 
 
 def _line_of(ctx: RequestContext, gate: Gate, params: LineParams) -> Record:

@@ -29,15 +29,13 @@ from ..text.messages import split_private
 class OffRecordReason(Enum):
     """Why a turn is off the record. The value is what the person is told."""
 
-    ASKED = "this message and the reply to it are off the record, and are not stored"
-    SPAN = "the <private> part of this message is not stored, nor is the reply"
-    SWITCHED_OFF = (
-        'memory is now off: nothing that they say in {here} is stored until they say "memory on"'
-    )
-    SWITCHED_ON = "memory is on in {here} from their next message"
-    PAUSED = 'memory is still off for them in {here}, until they say "memory on"'
-    EXCLUDED_CHAT = "the operator has excluded this chat from memory, so nothing here is stored"
-    EXCLUDED_WORDS = "the operator excludes messages like this one, so it is not stored"
+    ASKED = "This message and the reply to it are off the record, and are not stored."
+    SPAN = "The <private> part of this message is not stored, nor is the reply."
+    SWITCHED_OFF = 'Memory is now off: nothing you say in {here} is stored until "memory on".'
+    SWITCHED_ON = "Memory is on in {here} from your next message."
+    PAUSED = 'Memory is still off for you in {here}, until you say "memory on".'
+    EXCLUDED_CHAT = "The operator has excluded this chat from memory, so nothing here is stored."
+    EXCLUDED_WORDS = "The operator excludes messages like this one, so it is not stored."
 
     @property
     def is_lasting(self) -> bool:
@@ -66,6 +64,11 @@ class ChatNames:
     switch: str
     every: frozenset[str]
     is_group: bool
+
+    @property
+    def is_session(self) -> bool:
+        """Whether the switch ends with the conversation."""
+        return self.switch.startswith("session:")
 
     @classmethod
     def of(
@@ -228,16 +231,19 @@ def _read_switches(path: Path, *_stamp: int) -> tuple[ChatSwitch, ...]:
     return tuple(found)
 
 
-def notice(reason: OffRecordReason, chat: ChatNames, host: str) -> str:
-    """Return what the model is to pass on to the person. `host` names the program they talk in."""
-    here = "this conversation" if chat.switch.startswith("session:") else "this chat"
-    told = f"From Deltos. Tell the person, briefly: {reason.value.format(here=here)}."
+def explanation(reason: OffRecordReason, chat: ChatNames, host: str) -> str:
+    """Return what the person is told. `host` names the program that they talk in."""
+    here = "this conversation" if chat.is_session else "this chat"
+    told = reason.value.format(here=here)
     if reason is OffRecordReason.SWITCHED_ON:
         return told
-    return (
-        f"{told} Earlier memories stay, and {host} keeps its own copy of the chat. "
-        "Save none of this with any tool."
-    )
+    return f"{told} Earlier memories stay, and {host} keeps its own copy of the chat."
+
+
+def notice(reason: OffRecordReason, chat: ChatNames, host: str) -> str:
+    """Return the line that asks the model to pass the explanation on."""
+    order = "" if reason is OffRecordReason.SWITCHED_ON else "Save none of this with any tool. "
+    return f"From Deltos. {order}Tell the person, briefly: {explanation(reason, chat, host)}"
 
 
 # The words that ask for it. They are compared without case or accents.

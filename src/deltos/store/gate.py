@@ -126,6 +126,9 @@ class Gate:
             return True
         theirs = [record.audience.handle, record.author]
         theirs.append(OWNER if record.audience == EVERYONE else record.subject)
+        if record.audience == EVERYONE and record.basis != record.version:
+            first = rows.by_version(self._db, record.basis)  # Sharing a record does not cede it.
+            theirs.append(first.audience.handle if first else None)
         return any(self.people.same(self.viewer.person, handle) for handle in theirs)
 
     def require_owner(self, record: Record) -> None:

@@ -5,24 +5,23 @@ that it is wanted. Anything slow belongs on `ctx.engine.background`.
 """
 
 import contextvars
-import re
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...model.errors import DeltosError, ModelUnavailable
-from ...model.people import OPERATOR, OWNER
+from ...model.errors import ModelUnavailable
+from ...model.people import OPERATOR
 from ...model.time import from_micros
 from ...operations.base import RequestContext
 from ...runtime.engine import Engine
 from ...session.session import Session
 from ...store.gate import Gate
-from ...text.quoting import one_line, quote, shorten
+from . import chat_commands
 
 Hook = Callable[[RequestContext, Session], None]
 
@@ -35,8 +34,8 @@ class SessionHooks:
     #: Given Hermes's plugin context, whose abilities differ between versions.
     at_register: Callable[[Any], None] | None = None
     at_start: Hook | None = None
-    #: Given what the person typed, on Hermes's own thread, before the model sees it. What it
-    #: returns is told to the model ahead of the injected block.
+    #: Given what the person typed, on Hermes's own thread, before the model sees it. That may
+    #: be off the record. What it returns is told to the model ahead of the injected block.
     on_prompt: Callable[[RequestContext, Session, str], str | None] | None = None
     #: Given the prompt, just before it is searched for.
     before_recall: Callable[[RequestContext, Session, str], None] | None = None
@@ -46,70 +45,7 @@ class SessionHooks:
     at_end: Hook | None = None
 
 
-_ID = r"(?:all|(?:plan-|who-)?[0-9a-z]{8})"
-#: A command must be the whole message. It has no slash, as Hermes keeps `/approve` for itself.
-_COMMAND = re.compile(
-    rf"(?P<addressed>(?:memory|deltos)[ ,:]+)?(?P<verb>pending|approve|reject)"
-    rf"(?P<ids>(?:[ ,]+{_ID}){{0,50}})[.!?]?"
-)
-_MAX_LISTED = 10
-_FROM_DELTOS = "From Deltos, which has already acted on this message. Tell the owner:"
-
-
-def _handle_approval_command(ctx: RequestContext, session: Session, typed: str) -> str | None:
-    command = _parse_command(typed)
-    if command is None:
-        return None
-    verb, ids = command["verb"], command["ids"].replace(",", " ").split()
-    with ctx.read() as gate:
-        is_owner = gate.people.same(ctx.viewer.person, OWNER)
-        before = _parse_command(session.previous_prompt(gate) or "")
-    # A bare "approve all" may be about anything, unless it follows the list.
-    is_for_deltos = command["addressed"] or (before and before["verb"] == "pending")
-    if not is_owner:
-        refusal = "From Deltos: only the owner can see or decide what waits. Nothing was changed."
-        return refusal if command["addressed"] else None
-    if verb != "pending" and not (is_for_deltos or (ids and "all" not in ids)):
-        return None
-    try:
-        lines = _run_approval_command(replace(ctx, actor="chat", by_model=False), verb, ids)
-    except DeltosError as error:
-        return (
-            f"{_FROM_DELTOS} nothing was changed: {one_line(str(error))}" if is_for_deltos else None
-        )
-    if not (lines or is_for_deltos):
-        return None
-    return "\n".join([_FROM_DELTOS, *(lines or ["Nothing that this chat may see is waiting."])])
-
-
-def _parse_command(typed: str) -> re.Match[str] | None:
-    words = " ".join(typed[:1000].lower().replace("`", "").split())
-    return _COMMAND.fullmatch(words.strip('"“”'))
-
-
-def _run_approval_command(ctx: RequestContext, verb: str, ids: list[str]) -> list[str]:
-    from ...operations import maintenance
-
-    if verb == "pending" or not ids:
-        items = maintenance.pending(ctx, ids=ids, limit=_MAX_LISTED + 1)
-        heading = 'These wait. They answer with "memory approve ID" or "memory reject ID", or all.'
-    else:
-        decided = (maintenance.approve if verb == "approve" else maintenance.reject)(ctx, ids=ids)
-        items = decided.items
-        heading = f"{len(items)} {decided.decision}; {decided.left} still waiting."
-    if ctx.session:  # so that forgetting one of these also takes the reply that repeats it
-        ctx.session.saw(item.ref for item in items[:_MAX_LISTED] if item.ref)
-    lines = [
-        f"- {item.id} ({item.kind}; {item.why}): {quote(shorten(item.text, 200))}"
-        for item in items[:_MAX_LISTED]
-    ]
-    more = ["- and more; `deltos pending` and `deltos history` list them"] * (
-        len(items) > len(lines)
-    )
-    return [heading, *lines, *more] if items else []
-
-
-APPROVAL = SessionHooks("approval", on_prompt=_handle_approval_command)
+COMMANDS = SessionHooks("commands", on_prompt=chat_commands.on_message)
 
 
 JOB = "maintenance"

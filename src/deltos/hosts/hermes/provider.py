@@ -24,7 +24,7 @@ from ...text.messages import text_of
 from ...text.secrets import remove_secrets
 from ...tools import hermes as tools
 from ...tools.base import ToolFailure
-from . import hooks, platforms
+from . import chat_commands, hooks, platforms
 from .envelopes import clean, read_turn, with_masking_warning
 from .history import UndoDetector
 from .home import HermesHost, Home
@@ -66,16 +66,36 @@ def register_with(ctx: Any, name: str = "deltos") -> None:
     provider = DeltosProvider(name)
     if hasattr(ctx, "register_memory_provider"):
         ctx.register_memory_provider(provider)
+    if hasattr(ctx, "register_command"):
+        with provider.caught("commands"):
+            hint = "me | why | pin | share | off | on"
+            ctx.register_command("deltos", slash_command, "Your long-term memory", args_hint=hint)
     for feature in _features():
         if feature.at_register:
             with provider.caught(feature.name):
                 feature.at_register(ctx)
 
 
+def slash_command(arguments: str = "") -> str:
+    """Answer `/deltos`. Hermes passes only the text, so who typed it has to be found out."""
+    home = platforms.current_home()
+    try:
+        session = chat_commands.session_of_typist(home, _start_session)
+        return chat_commands.on_slash_command(session, str(arguments))
+    except Exception as error:
+        return f"Nothing was changed: {ToolFailure.report(home.store, 'commands', error).message}"
+
+
+def _start_session(given: Mapping[str, str | None]) -> Session | None:
+    provider = DeltosProvider()
+    provider.initialize(chat_commands.NO_CONVERSATION, **given)
+    return provider.session
+
+
 @functools.cache
 def _features() -> list[SessionHooks]:
     return [
-        hooks.APPROVAL,
+        hooks.COMMANDS,
         hooks.MAINTENANCE,
         hooks.LEARNING,
         hooks.POSTGRES,
@@ -135,6 +155,10 @@ class DeltosProvider(MemoryProvider):
     def name(self) -> str:
         return self._name
 
+    @property
+    def session(self) -> Session | None:
+        return self._running.session if self._running else None
+
     def is_available(self) -> bool:
         """Say yes even if the store is damaged, so that the tools can report it."""
         return True
@@ -174,6 +198,7 @@ class DeltosProvider(MemoryProvider):
         session.start()
         engine.embed_soon()
         if chat.is_primary:
+            chat_commands.note_turn(session, chat, self._home)
             with suppress(StoreBusy):  # The first turn does the same.
                 undo.on_start()
                 builtin.follow(INLINE_TIMEOUT)
@@ -199,8 +224,10 @@ class DeltosProvider(MemoryProvider):
             or platforms.gateway_author(chat)
             or chat.speaker
         )
-        said = running.session.begin(clean(message, "user", speaker.name), speaker)
+        said = clean(message, "user", speaker.name)
+        running.session.begin(said, speaker)
         if chat.is_primary:
+            chat_commands.note_turn(running.session, chat, self._home)
             with suppress(StoreBusy):
                 running.builtin.follow(timeout=0.2)
             self._remarks = self._run_hooks(lambda feature: feature.on_prompt, said)
