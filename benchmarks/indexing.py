@@ -49,8 +49,9 @@ def passage_vectors(store: Path) -> dict[str, bytes]:
         return dict(db.execute("SELECT text, passages FROM vectors JOIN versions ON id = entry"))
 
 
-def share_until_statements(path: Path) -> float:
-    """Return the share of a run that passes until statements and facts can be searched."""
+def shares_until_statements(path: Path) -> tuple[float, float]:
+    """Return the shares of a run that pass until statements are embedded, and are searched."""
+    embedding_models.prepare(DEFAULT_MODEL)
     start, commits = time.perf_counter(), []
     with closing(Store.open(path)) as store:
         ModelRetriever(store, Settings(), wait=True).work(
@@ -58,7 +59,9 @@ def share_until_statements(path: Path) -> float:
             progress=lambda task, *_: commits.append((task, time.perf_counter() - start)),
         )
     # A search uses vectors from the first commit of records on, which follows the statements.
-    return next(at for task, at in commits if task == "Embedding") / commits[-1][1]
+    first = [task for task, _ in commits].index("Embedding")
+    whole = commits[-1][1]
+    return (commits[first - 1][1] if first else 0) / whole, commits[first][1] / whole
 
 
 def main() -> None:
@@ -87,7 +90,7 @@ def main() -> None:
                 store = imported(checkout, f"{name} {number}")
                 runs[name].append(deltos(checkout, store, "index"))
                 vectors[name] = passage_vectors(store)
-        share = share_until_statements(imported(HERE, "order"))
+        embedded, searched = shares_until_statements(imported(HERE, "order"))
     ours, theirs = (list(map(statistics.median, zip(*r, strict=True))) for r in runs.values())
     print(f"{len(case.messages):,} messages, {usable_cores()} cores")
     print_table(
@@ -100,7 +103,7 @@ def main() -> None:
     new, old = vectors.values()
     same = sum(new.get(text) == blob for text, blob in old.items())
     print(f"\nTexts whose passages have identical vectors: {same:,} of {len(old):,}")
-    print(f"Statements and facts are searchable after {share:.1%} of the run")
+    print(f"Statements are embedded after {embedded:.1%} of the run, searched after {searched:.1%}")
 
 
 if __name__ == "__main__":
