@@ -144,6 +144,15 @@ def test_a_turn_off_the_record_recalls_is_announced_and_leaves_no_trace(
     assert files_holding("quokka", tmp_path) == []
 
 
+def test_a_message_that_was_joined_or_interrupted_stays_off_the_record(chats, memory):
+    chat = chats.terminal()
+    chat.say(f"Hello\nOff the record: {SECRET}", "A new job, then.")
+    chat.begin(f"Off the record: {SECRET}")
+    chat.say("On Monday, I mean", "A new job on Monday, then.")
+
+    assert stored(memory) == ["Hello", "On Monday, I mean"]
+
+
 def test_forgetting_still_works_off_the_record(chats, memory):
     ref = memory.remember("Owns a narrowboat").ref
     chat = chats.terminal()
@@ -305,6 +314,8 @@ def test_an_import_applies_the_same_rules(memory, tmp_path):
         ("assistant", "Nice."),
         ("user", "memory on"),
         ("user", "The wombat is late"),
+        ("user", "Very late"),
+        ("assistant", "What a slow animal."),
         ("user", "I keep hens"),
         ("assistant", "Lovely."),
     ]
@@ -312,7 +323,13 @@ def test_an_import_applies_the_same_rules(memory, tmp_path):
     for _ in range(2):
         report = import_lines(memory, tmp_path, *messages)
 
-    assert stored(memory) == ["What should I wear?", "Book a train […]", "I keep hens", "Lovely."]
+    assert stored(memory) == [
+        "What should I wear?",
+        "Book a train […]",
+        "Very late",
+        "I keep hens",
+        "Lovely.",
+    ]
     assert "off the record" in str(report)
 
 

@@ -7,7 +7,6 @@ day only in a zone, which is the user's.
 import os
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from pathlib import Path
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -89,7 +88,7 @@ def machine_zone_name() -> str:
     name = os.environ.get("TZ")
     if name is None:
         with suppress(OSError):
-            name = Path("/etc/localtime").readlink().as_posix()
+            name = os.readlink("/etc/localtime")  # noqa: PTH115 (every read and write asks)
     return (name or _SYSTEM_ZONE).removeprefix(":").rpartition("zoneinfo/")[2]
 
 

@@ -114,6 +114,7 @@ class Engine:
         self.background = Background(partial(incidents.record, self.path))
         self._lock = threading.RLock()
         self._store: Store | None = None
+        self._settings_file = settings_file.path_for(self.path)
         self._settings: tuple[object, Settings] | None = None
         self._retriever: tuple[Settings, DenseRetriever] | None = None
         self._zone: tuple[object, UserZone] | None = None
@@ -125,7 +126,7 @@ class Engine:
     def settings(self) -> Settings:
         """The settings as config.json has them now."""
         try:
-            status = settings_file.path_for(self.path).stat()
+            status = self._settings_file.stat()
             stamp: object = status.st_mtime_ns, status.st_size, status.st_ino
         except OSError:
             stamp = None

@@ -2,7 +2,7 @@
 
 A message is off the record if it starts by saying so, if its writer has switched the chat off,
 or if the operator excludes its chat or its wording. A `<private>` span takes only a part of it.
-In each case the replies go too, until the next message from a person.
+In each case the replies go too.
 """
 
 import json
@@ -14,6 +14,7 @@ from datetime import datetime
 from enum import Enum
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -191,13 +192,14 @@ class TranscriptScreen:
         self._rules, self._chat = rules, chat
         #: Those who have said `memory off` in it, and not yet `memory on`.
         self._switched_off: set[str] = set()
-        self._is_answering_off_record = False
+        self._is_answering_off_record = self._was_answered = False
 
     def screen(self, text: str, author: str, role: str, at: datetime) -> ScreenedText:
         # A source may not know who wrote in a group, so anyone's switch counts. What the others
         # said meanwhile was captured live.
         rules, chat = self._rules, self._chat
         if role != "user":
+            self._was_answered = True
             is_off = rules.excludes_chat(chat) or rules.is_paused(chat, None, at)
             return ScreenedText(
                 "" if is_off or self._is_answering_off_record else rules.storable(text)
@@ -209,7 +211,9 @@ class TranscriptScreen:
             self._switched_off.discard(author)
         elif author in self._switched_off:
             screened = ScreenedText("", text, OffRecordReason.PAUSED)
-        self._is_answering_off_record = screened.reason is not None
+        is_unanswered = self._is_answering_off_record and not self._was_answered
+        self._is_answering_off_record = is_unanswered or screened.reason is not None
+        self._was_answered = False
         return screened
 
 
@@ -284,7 +288,8 @@ _SWITCH = re.compile(
     r"|(?:turn|switch) (?:(?P<also_off>off) memory|memory (?:(?P<off_last>off)|on)|on memory)"
     r"|(?:(?:ok(?:ay)?,? )?(?:we'?re )?back )?on the record(?: again)?"
 )
-_OPENING_CHARS = 200
+_OPENING_CHARS, _JOINED_LINES = 200, 8
+_LINE_BREAKS = re.compile(r"\n\s*")
 
 
 @cache
@@ -301,7 +306,7 @@ def _opening() -> re.Pattern[str]:
 
 def screen_words(text: str) -> ScreenedText:
     """Split a person's message by what it says itself, whatever the chat and the settings."""
-    start = fold(text[:_OPENING_CHARS]).replace("’", "'")
+    start = _folded_start(text)
     if switch := _SWITCH.fullmatch(" ".join(start.split()).strip('`"“”.!')):
         is_off = switch.lastgroup is not None
         reason = OffRecordReason.SWITCHED_OFF if is_off else OffRecordReason.SWITCHED_ON
@@ -311,8 +316,19 @@ def screen_words(text: str) -> ScreenedText:
         if asked["idiom"] and len(text) <= _OPENING_CHARS and not any(map(str.isalnum, rest)):
             return ScreenedText("", "", OffRecordReason.SWITCHED_OFF)
         return ScreenedText("", _after_opening(text, start), OffRecordReason.ASKED)
+    # Messengers join messages that are sent in quick succession, a line for each.
+    for line in islice(_LINE_BREAKS.finditer(text), _JOINED_LINES):
+        start = _folded_start(text[line.end() :])
+        if (asked := _opening().match(start)) and asked["idiom"]:
+            kept, spans = split_private(text[: line.start()])
+            withheld = "\n".join([*spans, _after_opening(text[line.end() :], start)])
+            return ScreenedText(kept, withheld, OffRecordReason.ASKED)
     kept, spans = split_private(text)
     return ScreenedText(kept, "\n".join(spans), OffRecordReason.SPAN if spans else None)
+
+
+def _folded_start(text: str) -> str:
+    return fold(text[:_OPENING_CHARS]).replace("’", "'")
 
 
 def _after_opening(text: str, folded: str) -> str:

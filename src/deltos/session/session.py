@@ -25,6 +25,7 @@ from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
 from ..store.impressions import Impression
 from ..store.index_reader import Filters
+from ..store.store import Store
 from . import undo
 from .off_record import SWITCHES, ChatNames, OffRecordReason, OffRecordRules, notice
 from .turns import (
@@ -33,7 +34,7 @@ from .turns import (
     Turn,
     join_session,
     replay_spool,
-    screen_turn,
+    screen_answer,
     spool_turn,
     spooled_turns,
     store_evidence,
@@ -270,18 +271,27 @@ class Session:
                 for turn in self._open[:place]
                 if not (turn.name in self._stored_early or _is_within(turn.said, prompt))
             )
+            # The reply answers the interrupted messages too.
+            is_off_record = any(turn.off_record for turn in self._open[: place + 1])
             del self._open[: place + 1]
         turn = begun or self._new_turn(prompt)
         conversation, speaker = conversation or self.conversation, speaker or turn.speaker
-        viewer, info = conversation.viewer(speaker), conversation.info()
-        turn = replace(turn, speaker=speaker, viewer=viewer, session=info)
-        if begun is None or typed[place] != prompt:
-            turn, _ = self._screened(replace(turn, said=prompt))
+        is_screened = begun is not None and typed[place] == prompt
+        turn = replace(
+            turn,
+            said=turn.said if is_screened else prompt,
+            speaker=speaker,
+            viewer=conversation.viewer(speaker),
+            session=conversation.info(),
+            off_record=is_off_record,
+        )
+        if not is_screened:
+            turn, _ = self._screened(turn)
         if turn.off_record and not turn.said:
             self._withhold(turn, [each.text for each in interjections if each.role == "user"])
             return turn
         whole = replace(turn, reply=reply, interjections=tuple(interjections))
-        screened, withheld = screen_turn(whole, self.rules)
+        screened, withheld = screen_answer(whole, self.rules)
         if screened.off_record:
             self._withhold(turn, withheld)
         if screened.off_record and not turn.off_record:
@@ -500,27 +510,23 @@ class Session:
 
     def _store(self, turns: list[Turn]) -> None:
         """Store turns in order, or spool them. Only the last can have a reply."""
-        is_guarded = not self.has_withheld
         try:
             settings = self.engine.settings
             if not settings.save_messages:
                 turns = [replace(each, said="", reply="", interjections=()) for each in turns]
             store = self.engine.store(create=True)
-            self._update_guard(_SPOOL_AFTER)
-            with store.read(OPERATOR) as gate:
-                turns[-1] = self._guarded(gate, turns[-1])
-            is_guarded = True
             if not spooled_turns(store.path):
-                with self._writing("turn", timeout=_SPOOL_AFTER) as change:
-                    for turn in turns:
+                with self._writing("turn", timeout=_SPOOL_AFTER, store=store) as change:
+                    for turn in (*turns[:-1], self._guarded(change.gate, turns[-1])):
                         store_turn(change, turn, settings)
                 return
+            self._update_guard(_SPOOL_AFTER)
         except StoreBusy:
             pass
         except (Unavailable, BadSettings):
-            self._spool(turns, with_answers=is_guarded)
+            self._spool(turns)
             raise
-        self._spool(turns, with_answers=is_guarded)
+        self._spool(turns)
         replay_spool(self.engine.store(), self.engine.settings)
 
     def _guarded(self, gate: Gate, turn: Turn) -> Turn:
@@ -541,14 +547,19 @@ class Session:
 
     @contextmanager
     def _writing(
-        self, action: str, reason: str | None = None, timeout: float = INLINE_TIMEOUT
+        self,
+        action: str,
+        reason: str | None = None,
+        timeout: float = INLINE_TIMEOUT,
+        store: Store | None = None,
     ) -> Iterator[Changeset]:
         """Open a changeset that also saves the impressions and withheld words that wait."""
         with self._lock:
             shown, withheld = list(self._unsaved), list(self._withheld)
-        store = self.engine.store(create=True)
+        store = store or self.engine.store(create=True)
         with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
-            impressions.save(change, shown)
+            if shown:
+                impressions.save(change, shown)
             for message in withheld:
                 self.guard.note_withheld(change, message)
             yield change
@@ -557,10 +568,14 @@ class Session:
             self._unsaved = [each for each in self._unsaved if id(each) not in saved]
             self._withheld = [each for each in self._withheld if each not in withheld]
 
-    def _spool(self, turns: Iterable[Turn], *, with_answers: bool) -> None:
+    def _spool(self, turns: list[Turn]) -> None:
         """Spool turns. What is being forgotten, or may restate that, goes into no file."""
+        is_guarded = not self.has_withheld
+        with suppress(Unavailable, BadSettings), self.engine.store().read(OPERATOR) as gate:
+            turns = [*turns[:-1], self._guarded(gate, turns[-1])]
+            is_guarded = not self._withheld
         for turn in turns:
-            kept = turn if with_answers and not turn.reply_withheld else turn.without_answer()
+            kept = turn if is_guarded and not turn.reply_withheld else turn.without_answer()
             if not turn.withheld and (kept.said or not kept.off_record):
                 spool_turn(self.engine.path.resolve(), kept)
 

@@ -72,18 +72,20 @@ class Turn:
         return replace(self, reply="", interjections=own)
 
 
-def screen_turn(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
-    """Return `turn` without what is off the record, and the person's words that were taken out."""
-    chat = turn.chat
-    screened = [rules.screen_message(turn.said, chat)]
-    added = []
+def screen_answer(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
+    """Apply the rules to what followed a turn's prompt, which has been screened already.
+
+    Returns what may be stored, and the person's words that were taken out.
+    """
+    screened, added = [], []
     for each in turn.interjections:
         if each.role == "user":
-            screened.append(rules.screen_message(each.text, chat))
+            screened.append(rules.screen_message(each.text, turn.chat))
         text = screened[-1].kept if each.role == "user" else rules.storable(each.text)
         added += [Interjection(each.role, text)] * bool(text)
     reply = rules.storable(turn.reply)
-    turn = replace(turn, said=screened[0].kept, reply=reply, interjections=tuple(added))
+    if (reply, tuple(added)) != (turn.reply, turn.interjections):
+        turn = replace(turn, reply=reply, interjections=tuple(added))
     if turn.off_record or any(each.reason for each in screened):
         turn = replace(turn.without_answer(), off_record=True)
     return turn, [each.withheld for each in screened if each.withheld]
@@ -188,7 +190,10 @@ def replay_spool(store: Store, settings: Settings) -> None:
             path.replace(path.with_suffix(".unreadable"))
             continue
         # It may have been spooled because the settings, with their exclusions, were unreadable.
-        turn, _ = screen_turn(turn, OffRecordRules(store.path, settings))
+        rules = OffRecordRules(store.path, settings)
+        if (said := rules.screen_message(turn.said, turn.chat)).reason:
+            turn = replace(turn, said=said.kept, off_record=True)
+        turn, _ = screen_answer(turn, rules)
         with store.write(ChangeMeta("capture", "turn")) as change:
             store_turn(change, turn, settings)
         path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -31,6 +32,7 @@ def backups_folder(store: Path) -> Path:
     return store.parent / "backups" / store.name
 
 
+@lru_cache(maxsize=64)  # Every turn asks, and paths are slow to build.
 def side_file(store: Path, purpose: str) -> Path:
     """Return a path beside the store, for what must be written when the store cannot be."""
     return store.with_name(f"{store.name}.{purpose}")

@@ -126,3 +126,43 @@ def test_hermes_installs_the_plugin_from_a_git_url(hermes, model, home, tmp_path
     hermes("-z", "The boat is called Marmalade.")
 
     assert "Marmalade" in hermes("deltos", "recall", "boat").stdout
+
+
+def test_a_real_agent_keeps_what_was_typed_and_nothing_off_the_record(hermes, model, cli):
+    model.script = [
+        ("clarify", {"question": "For how many?"}),
+        "Booked.",
+        ("memory_conclude", {"content": "Interviews at Quokka Labs"}),
+        "Good luck.",
+        400,
+    ]
+
+    hermes.python(
+        textwrap.dedent(f"""
+            from run_agent import AIAgent
+
+            def answer(*asked):
+                agent.steer("No fish")
+                return "Four of us"
+
+            agent = AIAgent(
+                model="fake", provider="custom", base_url={model.url!r}, api_key="x",
+                enabled_toolsets=["memory", "clarify"], quiet_mode=True, platform="cli",
+                clarify_callback=answer,
+            )
+            history = []
+            for text in ("Book a table", "Off the record: Quokka", "My passport expires in June"):
+                history = agent.run_conversation(text, conversation_history=history)["messages"]
+            agent.shutdown_memory_provider(history)
+        """)
+    )
+
+    assert [message["content"] for message in cli.json("messages")] == [
+        "Book a table",
+        "For how many?",
+        "Four of us",
+        "No fish",
+        "Booked.",
+        "My passport expires in June",
+    ]
+    assert "Hermes keeps its own copy" in str(model.requests) and cli.json("facts") == []

@@ -155,6 +155,7 @@ class HermesHost(ShellAwareHost):
 
     def __init__(self, home: Home) -> None:
         self.home = home
+        self._config_file = home.config
         self._timezone: tuple[object, str | None] = None, None
 
     @property
@@ -168,7 +169,7 @@ class HermesHost(ShellAwareHost):
         if inherited and self.home == Home.default():
             return inherited
         try:
-            status = self.home.config.stat()
+            status = self._config_file.stat()
         except OSError:
             return inherited
         stamp = status.st_mtime_ns, status.st_size, status.st_ino

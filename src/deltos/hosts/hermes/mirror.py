@@ -187,6 +187,7 @@ class BuiltinMemory:
     def __init__(self, session: Session, home: Home) -> None:
         self._session = session
         self._engine = session.engine
+        self._paths = {file: home.memories / file for file in FILES.values()}
         self._home = home
         self._stamps: dict[str, object] = {}
         #: Reported writes that the store was too busy to take.
@@ -202,7 +203,7 @@ class BuiltinMemory:
         self.held = frozenset(
             normalise(entry)
             for target, file in FILES.items()
-            for entry in read_entries(self._home.memories / file) or ()
+            for entry in read_entries(self._paths[file]) or ()
             if memory_flag(self._home, _SWITCHES[target], default=True)
         )
 
@@ -222,7 +223,7 @@ class BuiltinMemory:
 
     def _follow(self, file: str, report: MemoryWrite | None, timeout: float) -> None:
         store, stamp = self._engine.store(create=True), self._stamp(file)
-        entries = read_entries(self._home.memories / file)
+        entries = read_entries(self._paths[file])
         with store.read(OPERATOR) as gate:
             if entries is None:
                 entries = after_report(gate, file, report) if report else []
@@ -238,7 +239,7 @@ class BuiltinMemory:
 
     def _stamp(self, file: str) -> object:
         try:
-            status = (self._home.memories / file).stat()
+            status = self._paths[file].stat()
         except OSError:
             return None
         return status.st_mtime_ns, status.st_size, status.st_ino

@@ -450,10 +450,12 @@ class DeltosProvider(MemoryProvider):
         """Call one hook of every feature, and return what they want the model to be told."""
         assert self._running
         session, remarks = self._running.session, []
+        request = None
         for feature in _features():
             if hook := hook_of(feature):
                 with self.caught(feature.name):
-                    remarks.append(hook(_request(session), session, *text))
+                    request = request or _request(session)
+                    remarks.append(hook(request, session, *text))
         return [remark for remark in remarks if remark]
 
 
