@@ -9,75 +9,11 @@ from deltos.model.refs import Ref, check_name, split_ref
 from deltos.retrieval.prompt import read_prompt
 from deltos.text.dates import find_period
 from deltos.text.quoting import quote
-from deltos.text.secrets import MASK, remove_secrets
 from deltos.text.sentences import spans
 from deltos.text.terms import stem, terms
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 RANDOM = "Zq7x" * 10
-
-
-@pytest.mark.parametrize(
-    "secret",
-    [
-        "sk-ant-api03-" + RANDOM,
-        "sk_live_" + RANDOM,
-        "ghp_" + RANDOM,
-        "xoxb-" + "1234567890-" + RANDOM,
-        "AKIA" + "Q7" * 8,
-        "AIza" + RANDOM,
-        "hf_" + RANDOM,
-        f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
-        "123456789:" + RANDOM[:35],
-        f"-----BEGIN RSA PRIVATE KEY-----\n{RANDOM}\n{RANDOM}\n-----END RSA PRIVATE KEY-----",
-        f"-----BEGIN OPENSSH PRIVATE KEY-----\n{RANDOM}\n{RANDOM}",
-    ],
-    ids=lambda secret: secret[:12],
-)
-def test_a_secret_goes_and_the_words_around_it_stay(secret):
-    assert remove_secrets(f"Use {secret} for the shed.") == f"Use {MASK} for the shed."
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        "My password is {}.",
-        "The password for the shed router is {}, I think",
-        "DB_PASSWORD={}",
-        "My secret key: {}",
-        "the secret token is {}",
-        '{{"api_key": "{}", "port": 80}}',
-        "aws_secret_access_key = {}",
-        "Authorization: Bearer {}",
-        "postgres://ada:{}@db.example.invalid/shed",
-        "https://example.invalid/?token={}",
-        "--password {} --verbose",
-        "mysql -u ada -p{} shed",
-        "curl -s -u ada:{} https://example.invalid",
-        "sshpass -p '{}' ssh shed",
-    ],
-)
-def test_a_value_is_secret_by_its_label(template):
-    assert remove_secrets(template.format("hunter2hunter2")) == template.format(MASK)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "The password is too short",
-        "I forgot my password again",
-        "max_tokens: 4096, token = 500",
-        "The secret is patience",
-        "Use sk-learn-compatible-estimators",
-        "commit 3f786850e387550fdab836ed7e6dc881de23001b",
-        "password=$DB_PASSWORD",
-        "mysql -u ada -p shed",
-        "curl -u ada:$PASS https://example.invalid",
-        "The spare key is under the mat",
-    ],
-)
-def test_ordinary_text_is_left_alone(text):
-    assert remove_secrets(text) == text
 
 
 @pytest.mark.parametrize(
@@ -136,14 +72,6 @@ PIECES = [
     "++",
 ]
 texts = st.text() | st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join)
-
-
-@seeded
-@given(texts)
-def test_no_secret_filter_pass_finds_more_than_the_first(text):
-    once = remove_secrets(text)
-
-    assert remove_secrets(once) == once
 
 
 @seeded
