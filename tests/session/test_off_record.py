@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from deltos import DeltosError
+from deltos import DeltosError, Memory
 from deltos.retrieval.dense import WORDS_ONLY
 from deltos.session import session as sessions
 from deltos.session.off_record import OffRecordReason, screen_words
@@ -344,3 +344,20 @@ def test_an_import_leaves_out_the_time_that_a_chat_was_off(chats, memory, tmp_pa
     )
 
     assert stored(memory) == ["Before", "After"]
+
+
+def test_an_export_from_a_store_without_the_rules_is_screened_too(chats, memory, tmp_path):
+    chat = chats.terminal(session_title="The wombat")
+    chat.say("I keep hens")
+    chat.begin("The wombat is late")
+    chat.tool("memory_conclude", content="Awaits a marsupial")
+    chat.end("A slow animal.")
+    chats.group("-5", "1001").say("Hello, all")
+    memory.run("export", file=tmp_path / "export.jsonl")
+
+    with Memory.open(tmp_path / "other" / "memory.db") as other:
+        other.run("config", key="exclude_patterns", value="wombat")
+        other.run("config", key="exclude_chats", value="telegram:-5")
+        other.run("import deltos", file=tmp_path / "export.jsonl", apply=True)
+        assert (stored(other), other.run("facts")) == (["I keep hens", "Noted."], [])
+        assert "wombat" not in str(other.run("sessions")) and other.verify().ok

@@ -60,7 +60,7 @@ def import_jsonl(ctx: RequestContext, params: FromFileParams) -> ImportReport:
 def import_deltos(ctx: RequestContext, params: FromFileParams) -> ImportReport:
     """Import what `deltos export` wrote, with its corrections and withdrawals."""
     identities = IdentityMap.load(params.identity_map)
-    export = ExportReader(params.file, identities, ctx.settings, ctx.progress)
+    export = ExportReader(params.file, identities, ctx.engine.path, ctx.settings, ctx.progress)
     done = run_import(ctx, params, "deltos", [export])
     source = {"kind": "deltos", "path": export.path}
     return build_report(source, export.counts, ctx.engine.path, done, applied=params.apply)

@@ -188,23 +188,26 @@ class OffRecordRules:
 class TranscriptScreen:
     """Applies the rules to the messages of one past conversation, which it is given in order."""
 
-    def __init__(self, rules: OffRecordRules, chat: ChatNames) -> None:
-        self._rules, self._chat = rules, chat
+    def __init__(
+        self, rules: OffRecordRules, chat: ChatNames, *, knows_authors: bool = False
+    ) -> None:
+        self._rules, self._chat, self._knows_authors = rules, chat, knows_authors
         #: Those who have said `memory off` in it, and not yet `memory on`.
         self._switched_off: set[str] = set()
         self._is_answering_off_record = self._was_answered = False
 
     def screen(self, text: str, author: str, role: str, at: datetime) -> ScreenedText:
-        # A source may not know who wrote in a group, so anyone's switch counts. What the others
-        # said meanwhile was captured live.
-        rules, chat = self._rules, self._chat
+        """Return what may be stored of the next message."""
+        # Where a source may not know who wrote in a group, anyone's switch counts. What the
+        # others said meanwhile was captured live.
+        rules, chat, speaker = self._rules, self._chat, author if self._knows_authors else None
         if role != "user":
             self._was_answered = True
-            is_off = rules.excludes_chat(chat) or rules.is_paused(chat, None, at)
+            is_off = rules.excludes_chat(chat) or rules.is_paused(chat, speaker, at)
             return ScreenedText(
                 "" if is_off or self._is_answering_off_record else rules.storable(text)
             )
-        screened = rules.screen(text, chat, None, at)
+        screened = rules.screen(text, chat, speaker, at)
         if screened.reason is OffRecordReason.SWITCHED_OFF:
             self._switched_off.add(author)
         elif screened.reason is OffRecordReason.SWITCHED_ON:

@@ -12,8 +12,9 @@ from pathlib import Path
 from ...model.errors import InvalidInput
 from ...model.events import Event, Verb
 from ...model.people import Alias, Peer, PeerKind, SessionInfo
-from ...model.records import Kind, VersionState
+from ...model.records import CONVERSATIONAL, Kind, VersionState
 from ...model.settings import Settings
+from ...session.off_record import ChatNames, OffRecordRules, TranscriptScreen
 from ...store import interchange, ungated
 from ...store.changeset import Changeset
 from ...store.interchange import Entry, Membership, Version
@@ -104,21 +105,64 @@ def _message(entry: SourceRow, line: int) -> SourceMessage:
     )
 
 
+class _ExportScreen:
+    """Finds the versions of an export that are off the record, given its entries in order.
+
+    A version cannot be cut, so a message with a private span goes whole.
+    """
+
+    def __init__(self, rules: OffRecordRules) -> None:
+        self._rules = rules
+        self._transcripts: dict[str, TranscriptScreen] = {}
+        self._versions: set[str] = set()
+        #: The sessions that lose a message, and so their titles and summaries.
+        self.sessions: set[str] = set()
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, SessionInfo):
+            chat = ChatNames.of(entry.id, entry.platform, entry.external_id, entry.audience)
+            self._transcripts[entry.id] = TranscriptScreen(self._rules, chat, knows_authors=True)
+        elif isinstance(entry, Version) and self._is_off_record(entry):
+            self._versions.add(entry.version)
+            self.sessions.update([entry.session] if entry.session else [])
+
+    def __contains__(self, version: Version) -> bool:
+        return version.version in self._versions
+
+    def _is_off_record(self, v: Version) -> bool:
+        sources = (v.basis, *(link.ref.version for link in v.parents if link.relation.strong))
+        if not self._versions.isdisjoint(sources):
+            return True
+        if v.basis or not v.text or v.kind not in CONVERSATIONAL:
+            return False
+        if v.kind is Kind.MESSAGE and (transcript := self._transcripts.get(v.session or "")):
+            return transcript.screen(v.text, v.author, v.role or "user", v.at).kept != v.text
+        is_summary_of_one = v.kind is Kind.SUMMARY and v.session in self.sessions
+        return is_summary_of_one or self._rules.storable(v.text) != v.text
+
+
 class ExportReader:
     """The steps that import an export. The file is checked at once, and read again to apply it."""
 
     def __init__(
-        self, path: Path, identities: IdentityMap, settings: Settings, progress: ProgressCallback
+        self,
+        path: Path,
+        identities: IdentityMap,
+        store: Path,
+        settings: Settings,
+        progress: ProgressCallback,
     ) -> None:
         self.path = existing_file(path)
         if not self.path.is_file():
             raise BadSource(self.path, "an export is read twice, so it must be a file, not a pipe")
         self.counts = ImportCounts()
         self._peers = PeerImporter(settings, self.counts)
+        self._off_record = _ExportScreen(OffRecordRules(store, settings))
         self._mapped: list[SourcePerson] = []
         self._count = 0
         for entry in _entries(self.path):
             self._count += 1
+            self._off_record.add(entry)
             if self._count % 1000 == 0:
                 progress("Reading the export", self._count, None)
             if isinstance(entry, Peer | Alias):
@@ -140,6 +184,9 @@ class ExportReader:
     def _apply(self, entry: Entry, change: Changeset) -> None:
         people = change.gate.people
         match entry:
+            case Version() if entry in self._off_record:
+                self.counts.leave_out("records that are off the record, or rest on one")
+                return
             case Version():
                 self._version(change, entry)
                 return
@@ -165,7 +212,7 @@ class ExportReader:
                     self._peers.link(change, link)
                     return
                 is_new = False
-            case SessionInfo() if people.session(entry.id):
+            case SessionInfo() if people.session(entry.id) or entry.id in self._off_record.sessions:
                 is_new = interchange.apply(change, replace(entry, title=None))
             case _:
                 is_new = interchange.apply(change, entry)
