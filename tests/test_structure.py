@@ -10,7 +10,10 @@ import pytest
 PLUGIN = Path(__file__).parent.parent / "src" / "deltos"
 
 #: Modules that query another database, and the names that its tables share with the store's.
-NAMESAKES = {"hosts/hermes/history_import.py": {"sessions"}}
+NAMESAKES = {
+    "hosts/hermes/history_import.py": {"sessions"},
+    "hosts/hermes/history.py": {"sessions"},
+}
 
 
 @cache

@@ -51,6 +51,8 @@ COMMANDS = {
     "alias remove": "operations.people:remove_alias",
     "aliases": "operations.people:aliases",
     "around": "operations.people:around",
+    "chat join": "operations.people:join_chats",
+    "chat separate": "operations.people:separate_chat",
     "messages": "operations.people:messages",
     "peer add": "operations.people:add_peer",
     "peer rename": "operations.people:rename_peer",

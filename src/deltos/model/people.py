@@ -15,6 +15,8 @@ from .refs import TypedText
 
 OWNER = "user"
 ASSISTANT = "ai"
+#: Starts the source of an alias that goes along with an account; the account follows it.
+WITH_ACCOUNT = "with "
 
 
 class PeerKind(StrEnum):
@@ -47,6 +49,12 @@ class Alias:
     confidence: float
     verified: bool
     created_at: datetime
+
+    @property
+    def went_with(self) -> str | None:
+        """The account whose link took this name along, if it was not linked by itself."""
+        source = self.source or ""
+        return source.removeprefix(WITH_ACCOUNT) if source.startswith(WITH_ACCOUNT) else None
 
 
 class Audience(TypedText):
@@ -119,6 +127,8 @@ class Viewer:
     person: str | None = None
     chat: Audience | None = None
     workspace: str | None = None
+    #: The people and chats that `chat` is passed on to. It also sees what all of them may.
+    recipients: tuple[Audience, ...] = ()
 
     @property
     def is_operator(self) -> bool:
@@ -143,3 +153,5 @@ class Speaker:
     other_handle: str | None = None
     #: The caller named a known peer, not an account, so no setting may link it to another.
     is_resolved: bool = False
+    #: A program wrote the turn, so only a link that names this account makes it a person.
+    is_bot: bool = False

@@ -46,12 +46,28 @@ class CoreSettings(Section):
     project_scope: Literal["global", "repository", "directory", "session"] = Field(
         "global", description="Where history recalled at the terminal may come from"
     )
+    single_user: bool = Field(
+        False,
+        description="One person uses and reads this Hermes: direct chats, logins, the API server "
+        "and threads are the owner's",
+    )
     user_peer: str | None = Field(
         None, description="Treat every direct chat as this one peer; for a gateway with one user"
     )
     aliases: dict[str, str] = Field(
         default_factory=dict,
         description='Platform ids that are a known peer, such as {"telegram:1001": "user"}',
+    )
+    platforms: dict[str, Literal["messenger", "owner", "shared"]] = Field(
+        default_factory=dict,
+        description='How to treat a platform or run that cannot be placed, such as {"kanban": '
+        '"owner"}',
+    )
+    threads_follow_channel: bool = Field(
+        True, description="Give a Discord thread the memory of its channel, in both directions"
+    )
+    recall_indicator: Literal["local", "always", "never"] = Field(
+        "local", description="Where Hermes shows that memory was recalled; local is not in chats"
     )
     tools: Literal["full", "core", "local-memory"] = Field(
         "full",

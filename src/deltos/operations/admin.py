@@ -1,5 +1,6 @@
 """Administering a store: creating, indexing, backing up and verifying it; settings and tokens."""
 
+import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from ..memory.people import end_single_user
 from ..model.errors import AuthorityMismatch, BadSettings, DeltosError, LedgerTampered, MissingExtra
 from ..model.settings import Settings, without_password
 from ..retrieval import embedding_models
@@ -203,11 +205,30 @@ def config(ctx: RequestContext, params: ConfigParams) -> SettingValues:
     if key == "timezone" and (params.unset or params.value is not None) and path.exists():
         with suppress(DeltosError):  # The setting is saved, and the store's next use follows it.
             ctx.engine.finish_dating(adopt=True)
+    if key == "single_user" and (params.unset or params.value is not None):
+        _follow_single_user(ctx, settings.single_user)
     values = settings.model_dump(mode="json", include={key} if key else None)
     for name in ("postgres_url", "embedding_url"):
         if values.get(name):
             values[name] = without_password(values[name])
     return SettingValues(values)
+
+
+def _follow_single_user(ctx: RequestContext, is_on: bool) -> None:
+    if is_on:
+        ctx.warn(
+            "Everyone who can read a thread in which you speak, and everyone who holds the API "
+            "server's key, will see your memory in the replies. `deltos status` names the account "
+            "that is taken for you on each platform."
+        )
+    elif ctx.engine.path.exists():
+        with ctx.write("single_user") as change:
+            accounts = end_single_user(change)
+        for account in accounts:
+            ctx.warn(
+                f"{account} is a person of its own again, and keeps what was said through it. "
+                f"If it is you: deltos alias add {shlex.quote(account)} --peer user --verified"
+            )
 
 
 class GrantParams(Params):

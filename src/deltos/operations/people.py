@@ -1,15 +1,17 @@
-"""Peers, their aliases, their sessions and their messages."""
+"""Peers and their aliases, joined chats, and the listing of sessions and messages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from shlex import quote
 from typing import Annotated
 
 from pydantic import Field
 
-from ..memory.people import unlink_alias
+from ..memory.people import link_account, own_peer, resolve_alias, unlink_alias
 from ..model.errors import AliasConflict, InvalidInput, NotFound, UnknownRef
-from ..model.people import PeerKind
+from ..model.people import ASSISTANT, Audience, PeerKind
 from ..model.records import Kind
-from ..store.gate import Selection
+from ..store.gate import Gate, Selection
+from ..store.people import PeerResolver
 from .base import Effect, Name, Params, Positional, RequestContext, operation
 from .listings import AliasRow, MessageRow, PeerRow, SessionRow
 
@@ -60,7 +62,17 @@ def aliases(ctx: RequestContext, params: Params) -> list[AliasRow]:
         return [AliasRow.of(gate, alias) for alias in gate.people.aliases()]
 
 
-class NamedAliasParams(Params):
+class PreviewableParams(Params):
+    """The parameter of a change that is made at once unless a preview is asked for."""
+
+    dry_run: bool = Field(False, description="Only show what would change")
+
+    @property
+    def mode(self) -> str:
+        return "dry-run" if self.dry_run else "apply"
+
+
+class NamedAliasParams(PreviewableParams):
     """The parameter that names an alias."""
 
     alias: Annotated[Name, Positional()] = Field(description="A name such as telegram:1001")
@@ -75,47 +87,173 @@ class LinkParams(NamedAliasParams):
     verified: bool = Field(False, description="Mark the link as checked")
 
 
+@dataclass(frozen=True, slots=True)
+class Moved:
+    """The names that now mean another person, and how much is filed under them."""
+
+    names: list[str]
+    messages: int
+    facts: int
+
+
+@dataclass(frozen=True, slots=True)
+class Linked(AliasRow):
+    """An alias as it stands after a link, and what went along with it."""
+
+    moved: Moved
+    mode: str
+
+
 @operation("alias add", Effect.WRITES)
-def add_alias(ctx: RequestContext, params: LinkParams) -> AliasRow:
-    """Make a platform id mean a person, who then sees all that was said under it."""
-    return _link(ctx, params, "alias add")
+def add_alias(ctx: RequestContext, params: LinkParams) -> Linked:
+    """Make a platform id mean a person, who then sees all that was said under it.
+
+    The peer that the account arrived with, live or in an import, goes along.
+    """
+    return _link(ctx, params, "alias add", with_imported=True)
 
 
 @operation("alias move", Effect.WRITES)
-def move_alias(ctx: RequestContext, params: LinkParams) -> AliasRow:
-    """Point an alias at another person. Moving it back puts everything as it was."""
-    return _link(ctx, params, "alias move")
+def move_alias(ctx: RequestContext, params: LinkParams) -> Linked:
+    """Point an alias at another person. Moving it back puts everything as it was.
+
+    Unlike `alias add`, it leaves behind a person whom an import had wrongly given the account.
+    """
+    return _link(ctx, params, "alias move", with_imported=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Unlinked:
-    """An alias that was removed, and the peer that it meant."""
+    """An alias that was removed, the peer that it meant, and what left that peer with it."""
 
     removed: str
     was_peer: str
+    moved: Moved
+    mode: str
 
 
 @operation("alias remove", Effect.WRITES)
 def remove_alias(ctx: RequestContext, params: NamedAliasParams) -> Unlinked:
     """Unlink an alias. What was said under it becomes a person of its own again."""
-    with ctx.write("alias remove") as change:
-        alias = change.gate.people.alias(params.alias)
-        if alias is None:
-            raise NotFound(f"there is no alias {params.alias!r}; `deltos aliases` lists them")
-        unlink_alias(change, alias.alias)
-        return Unlinked(alias.alias, alias.peer_id)
+    with ctx.write("alias remove", apply=not params.dry_run) as change:
+        people = change.gate.people
+        name = _alias_meant(ctx, people, params.alias)
+        if people.alias(name) is None:
+            raise NotFound(f"there is no alias {name!r}; `deltos aliases` lists them")
+        was, before = people.person(name), people.handles(name)
+        unlink_alias(change, name)
+        return Unlinked(name, was, _moved(people, before, was), params.mode)
 
 
-def _link(ctx: RequestContext, params: LinkParams, action: str) -> AliasRow:
-    with ctx.write(action) as change:
-        alias = change.people.link(
-            params.alias,
-            params.peer,
+def _link(ctx: RequestContext, params: LinkParams, action: str, *, with_imported: bool) -> Linked:
+    with ctx.write(action, apply=not params.dry_run) as change:
+        people = change.gate.people
+        to = people.require(params.peer if people.find(params.peer) else params.peer.strip())
+        if to.startswith("chat:"):
+            raise InvalidInput(f"{to!r} is a chat, and an alias must mean a person")
+        name = _alias_meant(ctx, people, params.alias, to)
+        was, before = people.person(name), people.handles(name)
+        imported = own_peer(change.gate, name, with_imported=True)
+        link_account(
+            change,
+            name,
+            to,
             source=params.source,
             confidence=params.confidence,
             verified=params.verified,
+            with_imported=with_imported,
         )
-        return AliasRow.of(change.gate, alias)
+        if imported and not people.same(imported, name):
+            ctx.warn(
+                f"What was imported as {imported!r} stays with that peer. If it is the same "
+                f"person, run: deltos alias add {quote(imported)} --peer {quote(to)}"
+            )
+        alias = people.alias(name)
+        assert alias is not None
+        row = asdict(AliasRow.of(change.gate, alias))
+        return Linked(**row, moved=_moved(people, before, was), mode=params.mode)
+
+
+def _alias_meant(
+    ctx: RequestContext, people: PeerResolver, typed: str, to: str | None = None
+) -> str:
+    """Resolve what was typed. A new account is spelt as its platform will spell it."""
+    name = resolve_alias(people, typed, to)
+    return name if people.alias(name) else ctx.engine.host.account_handle(name)
+
+
+def _moved(people: PeerResolver, names: frozenset[str], was: str) -> Moved:
+    moved = sorted(name for name in names if people.person(name) != was)
+    return Moved(moved, *people.filed_under(moved))
+
+
+class NamedChatParams(PreviewableParams):
+    """The parameter that names a group chat."""
+
+    chat: Annotated[Name, Positional()] = Field(description="A chat such as discord:4242")
+
+
+class JoinChatsParams(NamedChatParams):
+    """The parameters of `chat join`."""
+
+    other: Annotated[Name, Positional()] = Field(description="The chat to share a memory with")
+
+
+@dataclass(frozen=True, slots=True)
+class JoinedChats:
+    """The chats that share one memory, and the people who can read it."""
+
+    chats: list[str]
+    members: list[str]
+    mode: str
+
+
+@operation("chat join", Effect.WRITES)
+def join_chats(ctx: RequestContext, params: JoinChatsParams) -> JoinedChats:
+    """Give two group chats one memory, with all that either has said. Their members see both."""
+    with ctx.write("chat join", apply=not params.dry_run) as change:
+        people = change.gate.people
+        chat, other = (_known_chat(change.gate, each) for each in (params.chat, params.other))
+        if not people.same(chat, other):
+            change.people.ensure(other, other.removeprefix("chat:"), PeerKind.GROUP)
+            change.people.link(people.person(chat), other, verified=True)
+        return _joined(people, chat, params.mode)
+
+
+@operation("chat separate", Effect.WRITES)
+def separate_chat(ctx: RequestContext, params: NamedChatParams) -> JoinedChats:
+    """Take a group chat out of a join. It keeps what was said in it, and the others stay joined."""
+    with ctx.write("chat separate", apply=not params.dry_run) as change:
+        people, writer = change.gate.people, change.people
+        chat = _known_chat(change.gate, params.chat)
+        others = sorted(people.joined_chats([chat]) - {chat})
+        if not others:
+            raise NotFound(f"{params.chat!r} is not joined to another chat")
+        for each in (chat, *others):
+            writer.unlink(each)
+        for each in (chat, *others):
+            writer.remove_peer(each)
+        for each in others[1:]:
+            writer.ensure(others[0], others[0].removeprefix("chat:"), PeerKind.GROUP)
+            writer.link(each, others[0], verified=True)
+        return _joined(people, chat, params.mode)
+
+
+def _known_chat(gate: Gate, typed: str) -> Audience:
+    chat = Audience.chat(typed.strip().removeprefix("chat:"))
+    if not (gate.people.members_of_chats([chat]) or gate.people.find(chat)):
+        raise NotFound(
+            f"nobody has spoken in a group chat called {typed!r}. Give its platform and id, "
+            "such as discord:4242; `deltos sessions --json` lists them"
+        )
+    return chat
+
+
+def _joined(people: PeerResolver, chat: Audience, mode: str) -> JoinedChats:
+    chats = people.joined_chats([chat])
+    members = {people.name(each) for each in people.members_of_chats(chats) if each != ASSISTANT}
+    names = sorted(each.removeprefix("chat:") for each in chats)
+    return JoinedChats(names, sorted(members), mode)
 
 
 @operation("sessions", for_viewers=True)

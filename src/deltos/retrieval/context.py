@@ -272,7 +272,12 @@ class _Composer:
         detail = "in a group chat"
         if viewer.chat is None:
             aliases = sorted(people.aliases(of=peer.id), key=lambda alias: not alias.verified)
-            others = [alias.alias for alias in aliases if alias.alias != peer.id][:8]
+            # An account's own peer goes along with it, and would only repeat its name.
+            others = [
+                each.alias
+                for each in aliases
+                if each.alias != peer.id and not (each.went_with and people.peer_row(each.alias))
+            ][:8]
             detail = f"peer {peer.id}" + (f", also {', '.join(others)}" if others else "")
         line = wording.identity(peer.display_name, detail)
         mark = "identity " + hashlib.sha256(line.encode()).hexdigest()[:12]

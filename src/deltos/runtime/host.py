@@ -28,6 +28,10 @@ class Host:
         """Say whether an agent started this process, so that it must not decide for the owner."""
         return False
 
+    def account_handle(self, typed: str) -> str:
+        """Return the handle under which the host files the account that an operator typed."""
+        return typed
+
     def findings(self, gate: Gate, settings: Settings) -> dict[str, Finding]:
         """Run the host's checks for `status`, and return their outcomes by name."""
         return {}

@@ -4,6 +4,7 @@ A host's calls may come from several threads, and a turn may be recorded after t
 begun. So open turns wait in a queue, and impressions wait in memory until something is written.
 """
 
+import json
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -64,6 +65,10 @@ class Conversation:
     speaker: Speaker
     #: The group that listens. `None` is a direct chat.
     chat: Audience | None = None
+    #: Where what is said in `chat` is delivered, if that is several places.
+    recipients: tuple[Audience, ...] = ()
+    #: The key of the thread or topic within its chat, whose own history comes first.
+    topic: str | None = None
     workspace: str | None = None
     #: The `source` of its messages.
     source: str = "session"
@@ -78,7 +83,7 @@ class Conversation:
     repository: str | None = None
 
     def viewer(self, speaker: Speaker | None = None) -> Viewer:
-        return Viewer((speaker or self.speaker).handle, self.chat, self.workspace)
+        return Viewer((speaker or self.speaker).handle, self.chat, self.workspace, self.recipients)
 
     @property
     def names(self) -> ChatNames:
@@ -100,6 +105,7 @@ class Conversation:
             directory=self.directory,
             repository=self.repository,
             ended=False,
+            metadata_json=json.dumps({"topic": self.topic} if self.topic else {}),
         )
 
 
@@ -240,7 +246,7 @@ class Session:
                 session=self.id,
                 shown=self.shown(gate),
                 previous_prompt=self.previous_prompt(gate),
-                filters=replace(self.filters(), in_prompt=in_prompt),
+                filters=replace(self.filters(), in_prompt=in_prompt, topic=self.conversation.topic),
                 with_history=self.wants_history(prompt),
                 held=held,
             )
@@ -275,13 +281,15 @@ class Session:
             is_off_record = any(turn.off_record for turn in self._open[: place + 1])
             del self._open[: place + 1]
         turn = begun or self._new_turn(prompt)
+        # Who listens can change with the author, and a later turn may have changed it already.
+        is_as_begun = conversation is None and speaker is None and turn.speaker != self.speaker
         conversation, speaker = conversation or self.conversation, speaker or turn.speaker
         is_screened = begun is not None and typed[place] == prompt
         turn = replace(
             turn,
             said=turn.said if is_screened else prompt,
             speaker=speaker,
-            viewer=conversation.viewer(speaker),
+            viewer=turn.viewer if is_as_begun else conversation.viewer(speaker),
             session=conversation.info(),
             off_record=is_off_record,
         )

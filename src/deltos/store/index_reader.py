@@ -31,6 +31,8 @@ class Filters:
     project: tuple[str, str] | None = None
     #: A session, and the id after which its messages are still in the model's prompt.
     in_prompt: tuple[str, int] | None = None
+    #: The thread that is asking. It narrows nothing, but its sessions are the first to be resumed.
+    topic: str | None = None
 
 
 NO_FILTERS = Filters()
@@ -225,7 +227,12 @@ class IndexReader:
         return self._latest("NOT e.traits & ?", int(without_traits), limit)
 
     def latest_session(self, other_than: str | None) -> str | None:
-        found = self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
+        """Return the session that was last spoken in: in this topic if any was, else anywhere."""
+        found, topic = [], self.filters.topic
+        own = topic and self.gate.people.sessions_of_topic(topic, self.gate.audiences or ())
+        if earlier := [each for each in own or () if each != other_than]:
+            found = self._latest(f"e.kind = 'message' AND e.session IN {LIST}", as_list(earlier), 1)
+        found = found or self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
         return max(found, key=lambda entry: (entry.at, entry.id)).session if found else None
 
     def newest(self, limit: int) -> list[tuple[int, bool]]:

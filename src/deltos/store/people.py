@@ -1,6 +1,6 @@
 """Peers, aliases, sessions and their members: resolving names, and changing them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from sqlite3 import Connection
 from typing import Any
@@ -24,6 +24,9 @@ from ..text.folding import storable
 from ..text.secrets import remove_secrets
 from .journal import Entity, TouchedEntities
 from .rows import LIST, as_list
+
+#: An imported session's metadata need not be valid JSON.
+_TOPIC = "iif(json_valid(metadata_json), json_extract(metadata_json, '$.topic'), NULL)"
 
 
 class PeerResolver:
@@ -108,26 +111,45 @@ class PeerResolver:
             )
         return [_alias(row) for row in rows]
 
+    def aliases_from(self, source: str) -> list[Alias]:
+        """Return the aliases that have exactly this source, the oldest first."""
+        query = "SELECT * FROM aliases WHERE source = ? ORDER BY created_at, alias"
+        return [_alias(row) for row in self._db.execute(query, (source,))]
+
     def audiences(self, viewer: Viewer) -> frozenset[Audience] | None:
         """Return the audiences that `viewer` may see, or `None` for all of them."""
         if viewer.chat is not None:
-            return frozenset({EVERYONE, viewer.chat})
-        if viewer.person is None:
-            return None
-        handles = self.handles(viewer.person)
+            each = [self._seen_by(recipient) for recipient in viewer.recipients]
+            common = frozenset.intersection(*each) if each else frozenset()
+            return self._seen_by(viewer.chat) | common
+        return None if viewer.person is None else self._seen_by(Audience.person(viewer.person))
+
+    def _seen_by(self, reader: Audience) -> frozenset[Audience]:
+        if reader.handle is None:
+            return frozenset({EVERYONE, *self.joined_chats([reader])})
+        handles = self.handles(reader.handle)
         chats = self._db.execute(
             f"SELECT DISTINCT chat FROM members WHERE handle IN {LIST} AND chat IS NOT NULL",
             (as_list(handles),),
         )
         own = map(Audience.person, handles)
-        return frozenset({EVERYONE, *own, *(Audience(chat) for (chat,) in chats)})
+        return frozenset({EVERYONE, *own, *self.joined_chats([chat for (chat,) in chats])})
+
+    def joined_chats(self, chats: Collection[str]) -> set[Audience]:
+        """Return `chats` and all that share a memory with them. A join is an alias of a chat."""
+        joins = self._db.execute(
+            "SELECT alias, peer_id FROM aliases WHERE alias >= 'chat:' AND alias < 'chat;'"
+        ).fetchall()
+        found = set(chats)
+        for chat in found.intersection(name for join in joins for name in join):
+            found |= {name for name in self.handles(chat) if name.startswith("chat:")}
+        return set(map(Audience, found))
 
     def within(self, narrow: Audience, wide: Audience) -> bool:
         """Say whether everyone in `narrow` may see what is meant for `wide`."""
         if wide in (EVERYONE, narrow):
             return True
-        person = narrow.handle
-        return person is not None and wide in (self.audiences(Viewer(person)) or ())
+        return wide in self._seen_by(narrow)
 
     def session(self, session_id: str) -> SessionInfo | None:
         return next(iter(self._sessions("id = ?", session_id)), None)
@@ -151,10 +173,58 @@ class PeerResolver:
         values = session.audience, to_micros(session.updated_at), session.platform
         return not session.ended and not self._sessions(later, *values)
 
-    def direct_chat_with(self, platform: str, chat: str) -> str | None:
-        """Return the handle of the person whose direct chat this is known to be."""
-        direct = "platform = ? AND external_id = ? AND scope = 'private' LIMIT 1"
-        return next((s.audience.handle for s in self._sessions(direct, platform, chat)), None)
+    def direct_chat_with(self, platform: str, chat: str, shared_topics: str) -> str | None:
+        """Return the handle of the person whose direct chat this is, if nobody else wrote in it.
+
+        A session whose topic starts with `shared_topics` is not in a direct chat, whoever owns it.
+        """
+        direct = f"""platform = ? AND external_id = ? AND scope = 'private'
+                     AND instr({_TOPIC}, ?) IS NOT 1 LIMIT 1"""
+        found = self._sessions(direct, platform, chat, shared_topics)
+        person = found[0].audience.handle if found else None
+        return person if person and not self.others_in_chat(platform, chat, person) else None
+
+    def others_in_chat(self, platform: str, chat: str, person: str) -> bool:
+        """Say whether a human other than `person` has written in a platform's chat."""
+        rows = self._db.execute(
+            """SELECT DISTINCT m.handle FROM sessions s CROSS JOIN members m ON m.session = s.id
+               WHERE s.platform = ? AND s.external_id = ? AND m.role = 'participant'""",
+            (platform, chat),
+        ).fetchall()
+        return any(self.is_human(other) and not self.same(other, person) for (other,) in rows)
+
+    def is_human(self, handle: str) -> bool:
+        peer = self.find(handle)
+        return peer is not None and peer.kind is PeerKind.HUMAN
+
+    def direct_speakers(self, platform: str, topics: str) -> list[str]:
+        """Return a platform's human accounts in the order in which they first spoke.
+
+        Only direct chats count, and sessions whose topic starts with `topics`.
+        """
+        rows = self._db.execute(
+            f"""SELECT m.handle FROM sessions s CROSS JOIN members m ON m.session = s.id
+                WHERE s.platform = ?1 AND instr(m.handle, ?1 || ':') = 1 AND m.role = 'participant'
+                  AND (s.scope = 'private' OR instr({_TOPIC}, ?2) = 1)
+                GROUP BY m.handle ORDER BY min(m.joined_at)""",
+            (platform, topics),
+        ).fetchall()
+        return [handle for (handle,) in rows if self.is_human(handle)]
+
+    def sessions_of_topic(self, topic: str, audiences: Collection[Audience]) -> list[str]:
+        """Return the ids of the sessions in one thread or topic of a chat."""
+        query = f"SELECT id FROM sessions s WHERE audience IN {LIST} AND {_TOPIC} = ?"
+        return [found for (found,) in self._db.execute(query, (as_list(audiences), topic))]
+
+    def filed_under(self, handles: Collection[str]) -> tuple[int, int]:
+        """Count the messages by these handles, and the facts about them."""
+        messages, facts = self._db.execute(
+            f"""SELECT total(kind = 'message'), total(kind = 'fact') FROM versions
+                WHERE standing = 0 AND status = 'active'
+                  AND iif(kind = 'message', author, subject) IN {LIST}""",
+            (as_list(handles),),
+        ).fetchone()
+        return int(messages), int(facts)
 
     def members_of_chats(self, chats: Iterable[Audience]) -> list[str]:
         """Return the handles of all who have taken part in any of these group chats."""

@@ -5,6 +5,7 @@ import pytest
 
 from deltos.features.curation.maintenance import MaintenanceMode
 from deltos.hosts.hermes.cron import report_reader
+from deltos.model.settings import Settings
 from deltos.operations.base import RequestContext
 from deltos.operations.maintenance import run_maintenance
 from deltos.runtime.engine import Engine
@@ -126,7 +127,7 @@ def maintain(home, curator):
     engine = Engine(home.store)
 
     def run(mode=MaintenanceMode.APPLY, report_to=None, **options):
-        options["reader"] = lambda gate: report_reader(gate, report_to)
+        options["reader"] = lambda gate: report_reader(gate, report_to, Settings())
         return run_maintenance(
             RequestContext(engine), curator, mode, **{"min_messages": 1, **options}
         )

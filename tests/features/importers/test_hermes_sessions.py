@@ -261,3 +261,24 @@ def test_a_real_agents_compacted_history_equals_what_was_captured_live(
     assert len(live) == 24
     assert [m["content"] for m in cli.json("--db", scratch, "messages")] == live
     assert cli.json("import", "hermes-sessions", "--apply")["writes"]["messages_inserted"] == 0
+
+
+def test_later_hermes_sources_and_machine_rows_arrive_as_if_captured_live(
+    cli, history, home, chats
+):
+    for source in ("oneshot", "kanban", "bot_room"):
+        history.open(source, source)
+        history.talk(source, f"The {source} locker is 11")
+    history.open("login", "desktop", user_id="basic:bob")
+    history.talk("login", "Bob's locker is 62")
+    history.talk("oneshot", "Process 7 finished", "It is done", "Use the red locker", "I will")
+    with closing(sqlite3.connect(home.history)) as db, db:
+        db.execute("ALTER TABLE messages ADD COLUMN display_kind")
+        for kind, text in (("process_complete", "Process 7%"), ("steer", "Use the%")):
+            db.execute("UPDATE messages SET display_kind = ? WHERE content LIKE ?", (kind, text))
+
+    assert not {"The kanban locker is 11", "Process 7 finished", "It is done"} & set(imported(cli))
+    assert sorted(text for text in chats.terminal().search("locker") if "locker" in text) == [
+        "The oneshot locker is 11",
+        "Use the red locker",
+    ]

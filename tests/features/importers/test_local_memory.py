@@ -201,3 +201,26 @@ def test_other_files_are_refused(cli, home, database, tmp_path):
     assert "cannot be read" in refusal(cli, home, "local-memory", other)
     query(database, "UPDATE messages SET created_at = 'soon' WHERE id = 7")
     assert "row 7 of messages: 'created_at'" in refusal(cli, home, "local-memory", database)
+
+
+@pytest.mark.parametrize("command", ["add", "move"])
+def test_an_imported_account_is_linked_with_its_peer_and_gets_it_back(
+    cli, database, chats, command
+):
+    query(database, "INSERT INTO peers (id, display_name, kind) VALUES ('zelda', 'Zelda', 'human')")
+    query(database, "INSERT INTO peer_aliases (alias, peer_id) VALUES ('telegram:7007', 'zelda')")
+    cli("import", "local-memory", database, "--apply")
+    cli("fact", "add", "Plays the bassoon", "--peer", "zelda")
+
+    def who_knows():
+        return [bool(chat.search("bassoon")) for chat in (chats.terminal(), chats.direct("7007"))]
+
+    linked = cli("alias", command, "telegram:7007", "--peer", "user")
+    if command == "add":
+        assert who_knows() == [True, True]
+        cli("alias", "remove", "telegram:7007")
+    else:  # A move corrects an import that gave the account to the wrong person.
+        assert who_knows() == [False, False] and "alias add zelda" in linked.err
+        cli("alias", "move", "telegram:7007", "--peer", "zelda")
+
+    assert who_knows() == [False, True]

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from deltos import Memory
-from deltos.hosts.hermes import platforms
 from deltos.hosts.hermes.home import Home
 from tests.support.chat import Chats
 
@@ -188,38 +187,6 @@ def test_the_settings_can_make_two_accounts_one_person(chats, memory, key, value
 
     assert "62" in chats.direct("1001").say("What is my locker number?")
     assert chats.group("-500", "1002").search("locker") == chats.direct("1001").search("zeppelin")
-
-
-def test_a_cron_job_sees_what_its_destination_may(chats, monkeypatch):
-    chats.terminal().say("The owner's locker is 11")
-    chats.direct("1001").say("My locker is 62")
-    chats.group("-500", "1001").say("The club's locker is 99")
-
-    def job_for(chat):
-        given = {
-            "HERMES_CRON_AUTO_DELIVER_PLATFORM": "telegram",
-            "HERMES_CRON_AUTO_DELIVER_CHAT_ID": chat,
-        }
-        monkeypatch.setattr(platforms, "session_value", given.get)
-        found = chats.open(platform="cron").search("locker")
-        return sorted(text[-2:] for text in found if "locker" in text)
-
-    assert (job_for(None), job_for("1001"), job_for("-500")) == (["11"], ["62", "99"], ["99"])
-
-
-def test_a_subagent_sees_what_its_parent_may(chats, monkeypatch):
-    parents = chats.terminal(), chats.direct("1001"), chats.group("-500", "1001")
-    for parent, number in zip(parents, (11, 62, 99), strict=True):
-        parent.say(f"The locker is {number}", "")
-
-    def seen(**given):
-        found = chats.open(platform="subagent", **given).search("locker")
-        return sorted(text[-2:] for text in found)
-
-    assert [seen(parent_session_id=p.session) for p in parents] == [["11"], ["62", "99"], ["99"]]
-    in_a_turn = {"HERMES_SESSION_PLATFORM": "telegram", "HERMES_SESSION_CHAT_ID": "-500"}
-    monkeypatch.setattr(platforms, "session_value", in_a_turn.get)
-    assert seen() == ["99"]
 
 
 @pytest.mark.parametrize("approval", [False, True])

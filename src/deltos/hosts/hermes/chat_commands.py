@@ -134,6 +134,8 @@ def session_of_typist(
         here = given["platform"], given["chat_id"], user
         for session, chat in reversed(live):
             is_theirs = session.speaker.handle == chat.speaker.handle
+            # A thread stops being the owner's with the setting, not only at its next turn.
+            is_theirs &= not chat.is_owners or session.engine.settings.single_user
             if is_theirs and (chat.platform, chat.chat_id, chat.user_id) == here:
                 return session
         return start(given)

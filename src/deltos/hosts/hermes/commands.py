@@ -255,7 +255,7 @@ def maintain(ctx: RequestContext, params: MaintainParams) -> MaintenanceReport |
         max_calls=params.max_calls,
         min_messages=params.min_messages,
         max_minutes=cron.MAX_RUN_MINUTES,
-        reader=lambda gate: cron.report_reader(gate, params.report_to),
+        reader=lambda gate: cron.report_reader(gate, params.report_to, ctx.settings),
     )
     return report if report.has_news or not params.quiet else None
 

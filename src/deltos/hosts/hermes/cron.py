@@ -1,21 +1,30 @@
-"""The maintenance job in Hermes's cron. Its file is read here, and only `hermes` changes it."""
+"""Hermes's cron: the maintenance job, and who reads what a background run delivers.
+
+The file of jobs is read here, and only `hermes` changes it.
+"""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time as clock
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...model.errors import BadSettings, InvalidInput, NotFound
 from ...model.people import EVERYONE, OPERATOR, OWNER, Audience, Viewer
+from ...model.settings import Settings
+from ...runtime.engine import Engine
 from ...store.files import write_atomically
 from ...store.gate import Gate
+from ...store.people import PeerResolver
 from ...text.decoding import decode_utf8
 from .home import Home
 from .installation import PACKAGE
+from .platforms import ChatContext, direct_chat_with, session_value
 
 NAME = "deltos-maintenance"
 SCRIPT = "deltos_maintain.py"
@@ -25,6 +34,7 @@ MAX_RUN_MINUTES = 45
 
 #: The gateway looks for due jobs every minute, and notes the time when it does.
 _SILENT_SECONDS = 600
+_THREADS_AFTER_COLON = ("telegram", "discord", "slack")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,14 +55,6 @@ class Job:
 
 def jobs(home: Home) -> list[Job]:
     """Return the maintenance jobs in Hermes's cron, including those that a skill drives."""
-    path = home.root / "cron" / "jobs.json"
-    try:
-        stored = json.loads(decode_utf8(path.read_bytes()), strict=False)
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError) as error:
-        raise BadSettings(f"cannot read {path}; `hermes cron list` may repair it") from error
-    entries = stored.get("jobs") if isinstance(stored, dict) else stored
     return [
         Job(
             id=str(entry.get("id")),
@@ -65,9 +67,23 @@ def jobs(home: Home) -> list[Job]:
             last_run_at=entry.get("last_run_at"),
             last_status=entry.get("last_status"),
         )
-        for entry in (entries if isinstance(entries, list) else [])
-        if isinstance(entry, dict) and (mode := _mode(entry))
+        for entry in _entries(home)
+        if (mode := _mode(entry))
     ]
+
+
+def _entries(home: Home) -> list[dict[str, Any]]:
+    """Return every job in Hermes's cron, as its file has it."""
+    path = home.root / "cron" / "jobs.json"
+    try:
+        stored = json.loads(decode_utf8(path.read_bytes()), strict=False)
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        raise BadSettings(f"cannot read {path}; `hermes cron list` may repair it") from error
+    entries = stored.get("jobs") if isinstance(stored, dict) else stored
+    listed = entries if isinstance(entries, list) else []
+    return [entry for entry in listed if isinstance(entry, dict)]
 
 
 def gateway_is_running(home: Home) -> bool:
@@ -79,22 +95,102 @@ def gateway_is_running(home: Home) -> bool:
     return clock.time() - beat < _SILENT_SECONDS
 
 
-def report_reader(gate: Gate, destination: str | None) -> Viewer:
+def report_reader(gate: Gate, destination: str | None, settings: Settings) -> Viewer:
     """Return who reads what cron delivers to `destination`; without one, the operator does.
 
-    A destination that is not known as one chat sees only what everyone may.
+    A destination that is not known sees only what everyone may.
     """
     if destination is None:
         return OPERATOR
-    if destination == "local":
-        return Viewer(OWNER)
-    platform, _, rest = destination.partition(":")
-    if not rest or "," in destination:
-        return Viewer(chat=EVERYONE)
-    chat = rest if platform == "matrix" else rest.partition(":")[0]  # without the thread
-    if person := gate.people.direct_chat_with(platform, chat):
-        return Viewer(person)
-    return Viewer(chat=Audience.chat(f"{platform}:{chat}"))
+    readers = _readers(gate.people, destination.split(","), settings)
+    if len(readers) != 1:
+        return Viewer(chat=EVERYONE, recipients=readers)
+    return Viewer(readers[0].handle) if readers[0].handle else Viewer(chat=readers[0])
+
+
+def recipients(
+    chat: ChatContext, engine: Engine, home: Home, session: str, parent_session: object
+) -> tuple[Audience, ...]:
+    """Return who reads the result of a background run, or nothing if that is unknown.
+
+    A cron job reports to each of its targets, and a subagent to its parent's chat. Call it on
+    Hermes's own thread.
+    """
+    settings = engine.settings
+    found: tuple[Audience, ...] = ()
+    with engine.store(create=True).read(OPERATOR) as gate:
+        if chat.platform == "cron":
+            found = _readers(gate.people, _targets_of_run(home, session), settings)
+        elif chat.platform == "subagent":
+            found = _parents_readers(gate.people, str(parent_session or ""), settings)
+    is_declared_owners = settings.platforms.get(chat.platform) == "owner"
+    return found or ((Audience.person(OWNER),) if is_declared_owners else ())
+
+
+def _targets_of_run(home: Home, session: str) -> list[str]:
+    """Return the targets of the job that a session runs, as `deliver` would spell them.
+
+    The gateway's variables name only a job's first target, so the job itself is looked up.
+    """
+    try:
+        entries = _entries(home)
+    except BadSettings:
+        return []
+    platform, chat = (
+        session_value(f"HERMES_CRON_AUTO_DELIVER_{n}") for n in ("PLATFORM", "CHAT_ID")
+    )
+    run = re.fullmatch(r"cron_(.+)_[0-9]{8}_[0-9]{6}", session)
+    job = next((each for each in entries if run and str(each.get("id")) == run[1]), None)
+    if job is None:  # A run of no job in particular is the owner's only if no job leaves this home.
+        leaves = chat or any((each.get("deliver") or "local") != "local" for each in entries)
+        return [] if leaves or session.startswith("cron_") else ["local"]
+    deliver, origin = job.get("deliver") or "local", job.get("origin")
+    listed = ",".join(map(str, deliver)) if isinstance(deliver, list) else str(deliver)
+    targets = [each.strip() for each in listed.split(",") if each.strip()]
+    # Hermes has resolved a lone target: a platform's home channel, a chat's name, or the origin.
+    if len(targets) == 1 and targets[0].lower() != "all" and platform and chat:
+        return [f"{platform}:{chat}"]
+    if isinstance(origin, dict) and origin.get("platform") and origin.get("chat_id"):
+        came_from = f"{origin['platform']}:{origin['chat_id']}"
+        return [came_from if each == "origin" else each for each in targets]
+    return ["local"] if targets == ["origin"] and platform == "" else targets
+
+
+def _parents_readers(
+    people: PeerResolver, session: str, settings: Settings
+) -> tuple[Audience, ...]:
+    platform, chat = (session_value(f"HERMES_SESSION_{name}") for name in ("PLATFORM", "CHAT_ID"))
+    if parent := people.session(session):
+        speakers = {
+            people.person(m.handle) for m in people.members(session) if m.role == "participant"
+        }
+        return (parent.audience,) if parent.scope != "private" or len(speakers) == 1 else ()
+    return _readers(people, [f"{platform}:{chat}"], settings) if platform and chat else ()
+
+
+def _readers(people: PeerResolver, targets: list[str], settings: Settings) -> tuple[Audience, ...]:
+    """Return who reads at each target, or nothing if any of them is unknown."""
+    remote = [each.strip() for each in targets if each.strip() != "local"]
+    if targets and not remote:
+        return (Audience.person(OWNER),)
+    found: dict[str, Audience] = {}
+    for target in remote:
+        platform, _, rest = target.partition(":")
+        if not rest:
+            return ()
+        reader = _reader_at(people, platform.lower(), rest, settings)
+        found.setdefault(people.person(reader.handle or reader), reader)
+    return tuple(found.values())
+
+
+def _reader_at(people: PeerResolver, platform: str, address: str, settings: Settings) -> Audience:
+    """Return who reads at `CHAT` or `CHAT:THREAD`. Some platforms have colons in a chat's id."""
+    for chat in (address, address.rpartition(":")[0] or address):
+        if person := direct_chat_with(people, platform, chat, settings):
+            return Audience.person(person)
+        if people.members_of_chats([group := Audience.chat(f"{platform}:{chat}")]):
+            return group
+    return group if platform in _THREADS_AFTER_COLON else Audience.chat(f"{platform}:{address}")
 
 
 def _mode(entry: dict[str, object]) -> str | None:

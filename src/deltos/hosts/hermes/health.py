@@ -1,8 +1,11 @@
 """What `status` and `doctor` check in the Hermes home that a store belongs to."""
 
+import json
 import shlex
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from ...memory.people import is_unclaimed
 from ...model.errors import BadSettings
 from ...model.people import OWNER, PeerKind
 from ...model.release import VERSION
@@ -13,15 +16,47 @@ from ...store.gate import Gate
 from . import cron
 from .home import Home, memory_section, sole_gateway_users
 from .installation import is_older, plugin_version
+from .platforms import (
+    LOCAL_PLATFORMS,
+    PLATFORMS,
+    ChatContext,
+    Surface,
+    direct_speakers,
+    first_account,
+    only_allowed_account,
+    unplaced,
+)
 
 #: The names under which Deltos can be Hermes's provider.
 PROVIDER_NAMES = ("deltos", "local_memory")
 
+_MAX_NAMED = 5
+_SINGLE_USER = "deltos config single_user true"
+_UNNAMED = "A chat on {name} named no user, so it counts as a group", "owner"
+_MAY_BE_SHARED = (
+    "A direct chat on {name} may have other readers, so it counts as a group",
+    "messenger",
+)
+#: For each surface, why it was not placed, and the value of `platforms` that would place it.
+_WHY_UNPLACED = {
+    Surface.LOCAL: _UNNAMED,
+    Surface.MESSENGER: _UNNAMED,
+    Surface.AGENTS: _UNNAMED,
+    Surface.SHARED: _MAY_BE_SHARED,
+    Surface.AUTOMATION: _MAY_BE_SHARED,
+    Surface.API: ("{name} names no user, so each conversation there starts afresh", "owner"),
+    Surface.BACKGROUND: ("A {name} run whose readers are unknown is not the owner", "owner"),
+}
+_WHEN_TO_CHANGE = {
+    "owner": "If only you use and read it",
+    "messenger": "If each of its direct chats has one reader",
+}
+
 
 def findings(home: Home, gate: Gate, settings: Settings) -> dict[str, Finding]:
-    """Check the plugin and the maintenance job. A file that cannot be read is a concern."""
+    """Check the plugin, who is who, and maintenance. A file that cannot be read is a concern."""
     found = {}
-    for name, check in (("hermes", _plugin), ("maintenance", _maintenance)):
+    for name, check in (("hermes", _plugin), ("people", _people), ("maintenance", _maintenance)):
         try:
             found[name] = check(home, gate, settings)
         except BadSettings as error:
@@ -43,14 +78,113 @@ def _plugin(home: Home, gate: Gate, settings: Settings) -> Finding:
                 "deltos install",
             )
         )
-    concerns += [
-        Concern(
-            f"If {handle} is you, link it, so that it shares memory with your terminal.",
-            f"deltos alias add {shlex.quote(handle)} --peer user --verified",
-        )
-        for handle in probably_the_owner(gate, home)
-    ]
     return Finding({"home": home.root, "provider": provider, "plugin": installed}, concerns)
+
+
+def _people(home: Home, gate: Gate, settings: Settings) -> Finding:
+    people = gate.people
+    accounts = sorted(h for h in people.handles(OWNER) if ":" in h and ":unknown:" not in h)
+    concerns = _unplaced(home, accounts, settings)
+    if settings.single_user:
+        concerns += _second_accounts(home, gate)
+    else:
+        concerns += [
+            Concern(
+                f"If {handle} is you, link it, so that it shares memory with your terminal.",
+                _link(handle),
+            )
+            for handle in probably_the_owner(gate, home)
+            if handle.partition(":")[0] not in LOCAL_PLATFORMS
+        ]
+        concerns += [
+            Concern(
+                f"The login {handle} is a person of its own, and gets nothing of the owner's "
+                "memory. If it is you, link it.",
+                _link(handle),
+            )
+            for handle in _logins_apart(gate)
+        ]
+    facts = {"single_user": settings.single_user, "owner_accounts": ", ".join(accounts) or None}
+    return Finding(facts, concerns)
+
+
+def _link(handle: str) -> str:
+    return f"deltos alias add {shlex.quote(handle)} --peer user --verified"
+
+
+def _accounts_apart(gate: Gate, platforms: Collection[str] | None = None) -> list[str]:
+    """Return one account of each human whom nobody has linked to anyone, or kept apart."""
+    people = gate.people
+    return [
+        each.alias
+        for each in people.aliases()
+        if each.source == each.alias.partition(":")[0] and ":unknown:" not in each.alias
+        if platforms is None or each.source in platforms
+        if not people.same(each.alias, OWNER) and is_unclaimed(gate, each.alias)
+    ]
+
+
+def _logins_apart(gate: Gate) -> list[str]:
+    """Return the dashboard's logins, for as long as none of them is the owner's."""
+    is_settled = any(h.partition(":")[0] in LOCAL_PLATFORMS for h in gate.people.handles(OWNER))
+    return [] if is_settled else _accounts_apart(gate, LOCAL_PLATFORMS)[:_MAX_NAMED]
+
+
+def _second_accounts(home: Home, gate: Gate) -> list[Concern]:
+    """Warn of accounts that spoke where `single_user` expects only the owner."""
+    people, concerns = gate.people, []
+    apart = _accounts_apart(gate)
+    for platform in sorted({account.partition(":")[0] for account in apart}):
+        owner = only_allowed_account(platform, home) or first_account(platform, people)
+        concerns += [
+            Concern(
+                f"single_user is on, but {account} is a second account beside {owner}. It gets "
+                "nothing of the owner's. If it is someone else, turn single_user off; if it is "
+                "you, link it.",
+                _link(account),
+            )
+            for account in direct_speakers(platform, people)
+            if account in apart and not people.same(account, owner)
+        ][:_MAX_NAMED]
+    return concerns
+
+
+def _unplaced(home: Home, owners_accounts: list[str], settings: Settings) -> list[Concern]:
+    """Explain each platform that gets less than its users may expect, and give the remedy."""
+    doubted = (Surface.SHARED, Surface.AUTOMATION)
+    linked = [account.partition(":")[0] for account in owners_accounts]
+    linked = [name for name in linked if name in PLATFORMS and PLATFORMS[name].surface in doubted]
+    concerns = []
+    for key in dict.fromkeys([*unplaced(home.store), *linked]):
+        name, _, thread = key.partition(":")
+        surface = ChatContext(platform=name).surface
+        is_covered = settings.single_user and (thread or surface is Surface.API)
+        if (
+            name in settings.platforms
+            or is_covered
+            or (thread and not settings.threads_follow_channel)
+        ):
+            continue
+        if thread:
+            message = (
+                f"Some threads on {name} have a memory of their own, since Hermes did not tell "
+                "their channel. `deltos chat join` joins two. If only you read them, turn on "
+                "single_user."
+            )
+            concerns.append(Concern(message, _SINGLE_USER))
+            continue
+        why, choice = _WHY_UNPLACED[surface]
+        if name not in PLATFORMS:
+            why = "Deltos does not know the platform {name}, so each of its chats counts as a group"
+        chosen = shlex.quote(json.dumps({**settings.platforms, name: choice}))
+        fix = _SINGLE_USER if surface is Surface.API else f"deltos config platforms {chosen}"
+        message = (
+            f"{why.format(name=name)}, and gets no private memory. Nothing is lost. "
+            f'{_WHEN_TO_CHANGE[choice]}, run the command below; or else set it to "shared" under '
+            "`platforms`, which ends this notice."
+        )
+        concerns.append(Concern(message, fix))
+    return concerns
 
 
 def probably_the_owner(gate: Gate, home: Home) -> list[str]:
@@ -62,7 +196,11 @@ def probably_the_owner(gate: Gate, home: Home) -> list[str]:
             p for p in people.peers() if p.kind is PeerKind.HUMAN and not people.same(p.id, OWNER)
         ]
         accounts = (
-            [a.alias for a in people.aliases(of=humans[0].id) if ":" in a.alias]
+            [
+                a.alias
+                for a in people.aliases(of=humans[0].id)
+                if ":" in a.alias and ":unknown:" not in a.alias
+            ]
             if len(humans) == 1
             else []
         )

@@ -164,3 +164,14 @@ def _content(stored: object) -> object:
         with suppress(ValueError):
             return json.loads(stored.removeprefix(_STRUCTURED))
     return stored
+
+
+def recorded_channel(database: Path, session: str, thread: str | None) -> object:
+    """Return the id of a thread's channel, if the gateway has noted it in the session's row."""
+    query = """SELECT json_extract(origin_json, '$.parent_chat_id') FROM sessions
+               WHERE id = ? AND chat_id = ?"""
+    if database.exists():
+        with suppress(sqlite3.Error), closing(connect(database, "mode=ro")) as db:
+            db.execute("PRAGMA busy_timeout = 200")
+            return next((found for (found,) in db.execute(query, (session, thread))), None)
+    return None

@@ -7,7 +7,7 @@ session, begins with copies from its parent.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -31,8 +31,9 @@ from ...features.importers.reading import (
 )
 from ...model import time
 from ...model.people import ASSISTANT, PeerKind, Speaker
+from ...model.settings import Settings
 from .envelopes import clean, is_summary
-from .platforms import ChatContext
+from .platforms import PLATFORMS, ChatContext
 
 #: Hermes stamps the rows of one compaction a microsecond apart.
 _ONE_BATCH = timedelta(milliseconds=2)
@@ -43,9 +44,14 @@ _TextKey = tuple[str, int]  # a role, and the hash of a text
 LABEL = "hermes-sessions"
 
 _NEEDED = {"sessions": "id source", "messages": "id session_id role content timestamp"}
-_SESSION_COLUMNS = """id source user_id session_key chat_id chat_type origin_json model_config
-    parent_session_id started_at ended_at end_reason title cwd""".split()
-_MESSAGE_COLUMNS = "id role content timestamp active compacted _compressed_summary".split()
+_SESSION_COLUMNS = """id source user_id session_key chat_id chat_type thread_id origin_json
+    model_config parent_session_id started_at ended_at end_reason title cwd""".split()
+_MESSAGE_COLUMNS = """id role content timestamp active compacted _compressed_summary
+    display_kind""".split()
+#: The sources under which Hermes files sessions that a provider sees on another platform.
+_PLATFORM_OF_SOURCE = {"oneshot": "cli"}
+#: Hermes gives a `display_kind` to the rows that it writes itself, and to these, which are typed.
+_TYPED_KINDS = ("", "steer", "skill_invocation")
 #: What must hold of a message, for each of these columns that this Hermes has.
 _SPOKEN = {
     "role": "role IN ('user', 'assistant')",
@@ -154,12 +160,12 @@ def _leading(flags: list[bool]) -> int:
     return flags.index(False) if False in flags else len(flags)
 
 
-def read(path: Path, profile: str = "default") -> ImportSource:
+def read(path: Path, profile: str, settings: Settings) -> ImportSource:
     """Return Hermes's state.db as a source, with its sessions filed under `profile`."""
     path = existing_file(path)
     about = {"kind": LABEL, "db_path": path}
     return ImportSource(
-        LABEL, about, _items(path, profile), str(path), renumbers=True, shares_turns=True
+        LABEL, about, _items(path, profile, settings), str(path), renumbers=True, shares_turns=True
     )
 
 
@@ -181,18 +187,18 @@ class HermesSession:
 def sessions_in(path: Path) -> list[HermesSession]:
     """Return the sessions of Hermes's state.db, without reading their messages."""
     with open_tables(path, "Hermes's state.db", _NEEDED) as tables:
-        return list(_HistoryReader(tables, "default").sessions())
+        return list(_HistoryReader(tables, "default", Settings.model_validate({})).sessions())
 
 
-def _items(path: Path, profile: str) -> Iterator[SourceItem]:
+def _items(path: Path, profile: str, settings: Settings) -> Iterator[SourceItem]:
     with open_tables(path, "Hermes's state.db", _NEEDED) as tables:
         yield SourcePerson(ASSISTANT, kind=PeerKind.AI)
-        yield from _HistoryReader(tables, profile).items()
+        yield from _HistoryReader(tables, profile, settings).items()
 
 
 class _HistoryReader:
-    def __init__(self, tables: SourceTables, profile: str) -> None:
-        self._tables, self._profile = tables, profile
+    def __init__(self, tables: SourceTables, profile: str, settings: Settings) -> None:
+        self._tables, self._profile, self._settings = tables, profile, settings
         has = tables.columns("messages")
         self._columns = ", ".join(name for name in _MESSAGE_COLUMNS if name in has)
         self._spoken = " AND ".join(test for name, test in _SPOKEN.items() if name in has)
@@ -231,10 +237,9 @@ class _HistoryReader:
 
     def _chat(self, row: SourceRow) -> tuple[ChatContext, list[_TextKey]]:
         origin, setup = _object(row, "origin_json"), _object(row, "model_config")
-        platform = row.name("source", "cli")
-        is_job = (
-            platform == "tool" or "_delegate_from" in setup or row.name("id").startswith("cron_")
-        )
+        source = row.name("source", "cli")
+        platform = _PLATFORM_OF_SOURCE.get(source, source)
+        is_job = "_delegate_from" in setup or row.name("id").startswith("cron_")
 
         def given(key: str) -> str | None:
             return row.text(key) or origin.text(key) or None
@@ -246,9 +251,12 @@ class _HistoryReader:
             user_name=given("user_name"),
             chat_id=given("chat_id"),
             chat_type=given("chat_type"),
+            thread_id=given("thread_id"),
+            parent_chat_id=given("parent_chat_id"),
             gateway_key=given("session_key"),
             context="subagent" if is_job else "primary",
-        )
+            is_bot=bool(origin.get("is_bot")),
+        ).under(self._settings)
         if (parent := self._parents.get(row.text("parent_session_id"))) is None:
             return chat, []
         before, keys, end_reason = parent
@@ -261,7 +269,7 @@ class _HistoryReader:
     def _transcript(self, session: SourceRow, chat: ChatContext) -> list[_HistoryRow]:
         where = f"session_id = ? AND {self._spoken}"
         found = self._tables.rows("messages", where, session.get("id"), columns=self._columns)
-        return [said for row in found if (said := _parse_row(row, chat))]
+        return [said for row in _without_machine_turns(found) if (said := _parse_row(row, chat))]
 
     def _left_out(
         self, session: SourceRow, transcript: list[_HistoryRow], said: list[_HistoryRow]
@@ -285,7 +293,12 @@ class _HistoryReader:
     ) -> Iterator[SourceItem]:
         session = row.name("id")
         viewer = chat.viewer(session)
-        if not (chat.is_local or chat.user_id or chat.user_id_alt or chat.chat_id):
+        if chat.platform not in PLATFORMS and not chat.treated_as:
+            yield CountedWarning(
+                f"sessions from {chat.platform!r}, which Deltos does not know and takes for group "
+                "chats; the setting `platforms` can say otherwise before you import"
+            )
+        elif not (chat.is_direct or chat.account or chat.chat_id):
             yield CountedWarning(
                 "sessions that name no user or chat, which only the operator will see"
             )
@@ -302,11 +315,28 @@ class _HistoryReader:
             title=row.text("title") or None,
             scope="group" if viewer.chat else "private",
             directory=(chat.is_local and row.text("cwd")) or None,
+            metadata={"topic": chat.topic} if chat.topic else {},
         )
         yield SourceAccount(chat.speaker, viewer)
         for each in said:
             author = speakers[each.speaker_name].handle if each.role == "user" else ASSISTANT
             yield SourceMessage(session, each.id, author, each.role, each.at, each.text)
+
+
+def _without_machine_turns(rows: Iterable[SourceRow]) -> Iterator[SourceRow]:
+    """Leave out the rows that Hermes wrote itself, and their replies, as live capture does."""
+    answers_machine = False
+    for row in rows:
+        is_machine = row.text("display_kind") not in _TYPED_KINDS
+        # A summary may be marked as hidden, and is needed to find the copies around it.
+        if is_machine and (row.get("_compressed_summary") or is_summary(row.text("content"))):
+            yield row
+        elif row.keyword("role") == "user":
+            answers_machine = is_machine
+            if not is_machine:
+                yield row
+        elif not (is_machine or answers_machine):
+            yield row
 
 
 def _parse_row(row: SourceRow, chat: ChatContext) -> _HistoryRow | None:

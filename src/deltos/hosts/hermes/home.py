@@ -1,9 +1,11 @@
 """A Hermes home: where its files are, and what its config.yaml and .env say."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -123,24 +125,76 @@ def _configured_timezone(home: Home) -> str | None:
     return value.strip() or None if isinstance(value, str) else None
 
 
+def _allow_lists(home: Home) -> dict[str, list[str]]:
+    """Return the entries of each `PLATFORM_ALLOWED_USERS`, by the platform's name."""
+    try:
+        given = dict(_ALLOWED.findall(decode_utf8((home.root / ".env").read_bytes())))
+    except OSError:
+        given = {}
+    if home == Home.default():  # A gateway's variables are those of the profile that started it.
+        inherited = _ALLOWED.findall("\n".join(map("=".join, os.environ.items())))
+        given = {**dict(inherited), **given}
+    return {
+        {"QQ": "qqbot"}.get(name, name.lower()): re.findall(r"[^,\s'\"]+", users.split(" #")[0])
+        for name, users in given.items()
+        if "GROUP" not in name
+    }
+
+
+def _paired_accounts(home: Home, platform: str) -> list[str]:
+    for folder in ("platforms/pairing", "pairing"):
+        with suppress(OSError, ValueError, TypeError):
+            approved = home.root / folder / f"{platform}-approved.json"
+            return [str(each) for each in json.loads(approved.read_bytes())]
+    return []
+
+
+def allowed_accounts(home: Home, platform: str) -> list[str]:
+    """Return the handles of the accounts that Hermes lets in on a platform, listed or paired."""
+    lists = _allow_lists(home)
+    listed = lists.get(platform) or lists.get("gateway", [])
+    everyone = [*listed, *_paired_accounts(home, platform)]
+    return list(dict.fromkeys(account_handle(home, f"{platform}:{each}") for each in everyone))
+
+
 def sole_gateway_users(home: Home) -> list[str]:
     """Return the handle of each platform's only allowed user, if no platform has several."""
-    try:
-        text = decode_utf8((home.root / ".env").read_bytes())
-    except OSError:
+    lists = _allow_lists(home)
+    if any(len(users) > 1 or "*" in users for users in lists.values()):
         return []
-    allowed = {
-        platform.lower(): [user for user in re.split(r"[,\s'\"]+", users.split(" #")[0]) if user]
-        for platform, users in _ALLOWED.findall(text)
-        if "GROUP" not in platform
-    }
-    if any(len(users) > 1 or "*" in users for users in allowed.values()):
-        return []
-    return [
-        f"{platform}:{users[0]}"
-        for platform, users in allowed.items()
-        if users and platform != "gateway"
-    ]
+    allowed = [allowed_accounts(home, name) for name in lists if lists[name] and name != "gateway"]
+    return [] if any(len(each) > 1 for each in allowed) else [each[0] for each in allowed]
+
+
+def account_handle(home: Home, typed: str) -> str:
+    """Return an account as its platform's adapter spells it. People write phone numbers freely."""
+    platform, _, account = typed.partition(":")
+    if platform == "whatsapp" and "@lid" not in account:
+        return f"{platform}:{whatsapp_account(home, account) or account}"
+    if platform == "whatsapp_cloud":
+        return f"{platform}:{account.removeprefix('+')}"
+    return typed.lower() if platform == "email" else typed
+
+
+def whatsapp_account(home: Home, sender: str) -> str | None:
+    """Return the phone-number address of a WhatsApp sender, if it is known.
+
+    A sender may come with a device's number, or under a `@lid`, which Hermes's bridge maps.
+    """
+    match = re.fullmatch(
+        r"\+?([0-9][0-9 ()-]*)(?::[0-9]+)?(?:@(lid|s\.whatsapp\.net|c\.us))?", sender
+    )
+    if match is None:
+        return None
+    number = re.sub(r"[^0-9]", "", match[1])
+    if match[2] != "lid":
+        return f"{number}@s.whatsapp.net"
+    for folder in ("platforms/whatsapp/session", "whatsapp/session"):
+        with suppress(OSError, ValueError):
+            mapping = home.root / folder / f"lid-mapping-{number}_reverse.json"
+            phone = str(json.loads(mapping.read_bytes()))
+            return None if "@lid" in phone else whatsapp_account(home, phone)
+    return None
 
 
 class ShellAwareHost(Host):
@@ -179,6 +233,9 @@ class HermesHost(ShellAwareHost):
 
     def requires_approval(self) -> bool:
         return memory_flag(self.home, "write_approval", default=False)
+
+    def account_handle(self, typed: str) -> str:
+        return account_handle(self.home, typed)
 
     def findings(self, gate: Gate, settings: Settings) -> dict[str, Finding]:
         from .health import findings

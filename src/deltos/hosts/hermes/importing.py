@@ -24,6 +24,7 @@ from ...features.importers.writer import PlanWriter
 from ...model.errors import DeltosError, InvalidInput
 from ...model.people import OWNER, Audience
 from ...model.records import Status
+from ...model.settings import Settings
 from ...operations.base import BadParameter, Effect, Name, Positional, RequestContext, operation
 from ...operations.importing import (
     FromFileParams,
@@ -85,7 +86,7 @@ def import_auto(ctx: RequestContext, params: AutoParams) -> CombinedReport:
         raise InvalidInput(f"there is no Hermes home at {home.root}; name one with --hermes-home")
     with ExitStack() as stack:
         plans: dict[str, ImportPlan] = {}
-        for name, source in _find_sources(home).items():
+        for name, source in _find_sources(home, ctx.settings).items():
             if name in params.skip:
                 continue
             try:
@@ -150,7 +151,7 @@ def import_hermes_sessions(ctx: RequestContext, params: FromDatabaseParams) -> I
     """Import the conversations in Hermes's state.db. Hermes may be running."""
     home = params.home(ctx)
     return import_source(
-        ctx, params, history_import.read(params.file or home.history, home.profile)
+        ctx, params, history_import.read(params.file or home.history, home.profile, ctx.settings)
     )
 
 
@@ -217,7 +218,7 @@ def import_honcho(ctx: RequestContext, params: HonchoExportParams) -> ImportRepo
     return import_source(ctx, params, source, in_full=True)
 
 
-def _find_sources(home: Home) -> dict[str, Callable[[], ImportSource]]:
+def _find_sources(home: Home, settings: Settings) -> dict[str, Callable[[], ImportSource]]:
     """Return a home's sources by command name, those that know best who is who first."""
     found: dict[str, Callable[[], ImportSource]] = {}
     if (database := home.root / "memory" / "local_memory.sqlite").is_file():
@@ -233,7 +234,9 @@ def _find_sources(home: Home) -> dict[str, Callable[[], ImportSource]]:
     if (store := _holographic_store(home)).is_file():
         found[_HOLOGRAPHIC] = partial(_read_holographic, store)
     if home.history.is_file():
-        found[history_import.LABEL] = partial(history_import.read, home.history, home.profile)
+        found[history_import.LABEL] = partial(
+            history_import.read, home.history, home.profile, settings
+        )
     if (stores := mnemosyne.stores_in(home))[0].is_file():
         found[mnemosyne.LABEL] = partial(mnemosyne.read, stores, home)
     return found

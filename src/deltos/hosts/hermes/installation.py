@@ -208,6 +208,7 @@ _SETUP_KEYS = (
     "context_cadence",
     "save_messages",
     "project_scope",
+    "single_user",
     "user_peer",
     "aliases",
 )

@@ -6,7 +6,7 @@ Nothing that goes wrong here reaches Hermes. It is noted, and `deltos status` sh
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -109,17 +109,26 @@ class _Running:
     """What exists between `initialize` and `shutdown`."""
 
     session: Session
-    chat: ChatContext
+    #: The chat as `initialize` named it.
+    given: ChatContext
+    #: The chat of the latest turn: with its author as Hermes named them, and as it was placed.
+    turn: tuple[ChatContext, ChatContext]
     undo: UndoDetector
     builtin: BuiltinMemory
     #: Hermes ends a session at each compression, though the conversation goes on.
     is_compressing: bool = False
 
-    def conversation(self, session_id: str, *, keeps_title: bool) -> Conversation:
-        """Describe the same chat under another session id."""
+    @property
+    def chat(self) -> ChatContext:
+        return self.turn[1]
+
+    def conversation(
+        self, session_id: str, *, keeps_title: bool, chat: ChatContext | None = None
+    ) -> Conversation:
+        """Describe the same chat under another session id, or for another author."""
         present = self.session.conversation
         title = present.title if keeps_title else None
-        return self.chat.conversation(session_id, present.profile, title)
+        return (chat or self.chat).conversation(session_id, present.profile, title)
 
 
 def _hook(fallback: object) -> Callable[[Method], Method]:
@@ -181,19 +190,28 @@ class DeltosProvider(MemoryProvider):
         if given.get("hermes_home"):
             self._home = Home(Path(given["hermes_home"]))
         engine = resident(self._home.store, HermesHost(self._home))
-        chat = platforms.destination(
-            platforms.chat_from(given), engine, given.get("parent_session_id")
-        )
+        session_id = str(session_id or "default")
+        named = platforms.chat_from(given, self._home, session_id)
+        if named.surface is platforms.Surface.BACKGROUND:
+            from .cron import recipients
+
+            parent = given.get("parent_session_id")
+            named = replace(
+                named, recipients=recipients(named, engine, self._home, session_id, parent)
+            )
+        try:
+            chat = platforms.place(named, engine, self._home)
+            platforms.note_unplaced(chat, self._home.store)
+        except (Unavailable, BadSettings):  # `start` reports it. Turns are spooled meanwhile.
+            chat = named
         profile, title = str(given.get("agent_identity") or "default"), given.get("session_title")
-        conversation = chat.conversation(
-            str(session_id or "default"), profile, title and str(title)
-        )
+        conversation = chat.conversation(session_id, profile, title and str(title))
         session = Session(engine, conversation)
         undo, builtin = (
             UndoDetector(session, self._home.history),
             BuiltinMemory(session, self._home),
         )
-        self._running = _Running(session, chat, undo, builtin)
+        self._running = _Running(session, named, (named, chat), undo, builtin)
         builtin.snapshot()
         session.start()
         engine.embed_soon()
@@ -216,14 +234,13 @@ class DeltosProvider(MemoryProvider):
     def on_turn_start(self, turn_number: int, message: str, **given: Any) -> None:
         if not (running := self._running):
             return
-        chat = running.chat
         running.undo.turn_number = turn_number if isinstance(turn_number, int) else None
         running.is_compressing = False
-        speaker = (
-            chat.author(given.get("author_id"), given.get("author_name"))
-            or platforms.gateway_author(chat)
-            or chat.speaker
-        )
+        named = platforms.turn_in(running.given, given)
+        chat = self._placed(named)
+        running.turn = named, chat
+        running.session.conversation = running.conversation(running.session.id, keeps_title=True)
+        speaker = chat.speaker
         said = clean(message, "user", speaker.name)
         running.session.begin(said, speaker)
         if chat.is_primary:
@@ -264,6 +281,11 @@ class DeltosProvider(MemoryProvider):
 
     @_hook(None)
     def recall_status(self) -> object | None:
+        """Return the line that Hermes shows after a recall, and that a gateway posts."""
+        where = self._settings().recall_indicator
+        is_local = self._running is not None and self._running.chat.is_local
+        if where == "never" or (where == "local" and not is_local):
+            return None
         from agent import memory_provider
 
         status = getattr(memory_provider, "RecallStatus", None)
@@ -282,14 +304,21 @@ class DeltosProvider(MemoryProvider):
     ) -> None:
         if not (running := self._capturing()):
             return
-        session, named = running.session, turn_author or {}
-        author = running.chat.author(named.get("id"), named.get("name"))
+        session, chat = running.session, None
+        if turn_author:  # The next turn may have begun, with another author.
+            named, (latest, placed) = platforms.turn_by(running.given, turn_author), running.turn
+            chat = placed if named == latest else self._placed(named)
+        author = chat.speaker if chat else None
         read = read_turn(
             user_content, assistant_content, messages, (author or session.speaker).name
         )
         # The turn may belong to the session before a switch.
-        is_elsewhere = session_id and session_id != session.id
-        conversation = running.conversation(session_id, keeps_title=False) if is_elsewhere else None
+        is_elsewhere = bool(session_id and session_id != session.id)
+        conversation = None
+        if is_elsewhere or chat:
+            conversation = running.conversation(
+                session_id or session.id, keeps_title=not is_elsewhere, chat=chat
+            )
         turn = session.finish(read.prompt, read.reply, author, conversation, read.interjections)
         running.is_compressing = False
         if messages and isinstance(messages, list | tuple):
@@ -439,6 +468,13 @@ class DeltosProvider(MemoryProvider):
             )
         except BadSettings:
             return Settings.model_validate({})
+
+    def _placed(self, chat: ChatContext) -> ChatContext:
+        """Place a turn. If the store or the settings fail, Hermes's own word for it stands."""
+        assert self._running
+        with self.caught("identity"), suppress(Unavailable, BadSettings):
+            return platforms.place(chat, self._running.session.engine, self._home)
+        return chat
 
     def _capturing(self) -> _Running | None:
         running = self._running

@@ -44,7 +44,7 @@ GROUPS = {
     "Start": "demo install uninstall status doctor config index completion",
     "Look": "recall context profile facts cards sessions messages around explain history serve",
     "Change": "fact card correct end retract forget share undo prune reset",
-    "People": "peers peer aliases alias questions",
+    "People": "peers peer aliases alias chat questions",
     "Keep tidy": "maintain schedule pending approve reject ask",
     "Keep safe": "backup restore verify recover salvage init",
     "Move and share": "import export sync mcp token",
