@@ -45,13 +45,13 @@ def _profile(ctx: RequestContext, params: Params) -> Answer:
     return _block(ctx, "")
 
 
-class ContextArgs(Params):
+class TaskArgs(Params):
     """The arguments of `memory_context`."""
 
     task: str = Field(min_length=1, description="The person's request, in their own words")
 
 
-def _context(ctx: RequestContext, params: ContextArgs) -> Answer:
+def _context(ctx: RequestContext, params: TaskArgs) -> Answer:
     """Get the person's profile, and the few memories that bear on a task, even where they share
     no word with it. Call it before you begin."""
     return _block(ctx, params.task)

@@ -170,7 +170,7 @@ class RetryableError(RemoteFailure):
     """The server failed on this record, which may be the fault of either."""
 
 
-class _NotFound(RemoteFailure):
+class _Missing(RemoteFailure):
     """The server lacks the route, or the index or property that a request names."""
 
 
@@ -237,7 +237,7 @@ class RushClient:
         body |= {"limit": MAX_HITS} | query
         try:
             answer = self._call("POST", "/ai/search", body)
-        except _NotFound:
+        except _Missing:
             if not self._ensure_index(label):
                 return []
             answer = self._call("POST", "/ai/search", body)
@@ -257,7 +257,7 @@ class RushClient:
             if not self._has_index(wanted):
                 try:
                     self._call("POST", "/ai/indexes", wanted)
-                except _NotFound:
+                except _Missing:
                     return False
                 except RecordRejected:
                     if not self._has_index(wanted):  # Another client may just have made it.
@@ -341,7 +341,7 @@ def _require_success(who: str, status: int) -> None:
         raise RetryableError(f"{who} failed (HTTP 500)")
     if status >= 300:
         advice = "; check the URL" if status < 400 or status in (404, 405) else ""
-        failure = _NotFound if status == 404 else RemoteFailure
+        failure = _Missing if status == 404 else RemoteFailure
         raise failure(f"{who} answered HTTP {status}{advice}")
 
 
