@@ -258,14 +258,14 @@ def test_the_newest_custom_instructions_and_memory_list_arrive_and_stay_forgotte
 
     cat, nuts = "1. [2025-03-02]. Has a cat.", "2. [2025-04-11]. Is allergic to walnuts."
     chats = [
-        chat("new", 1_770_000_000, "I am a nurse in Porto.", f"{cat}\n\n{nuts}"),
+        chat("new", 1_770_000_000, "I am a nurse in Porto.\n\n**No emoji**", f"{cat}\n\n{nuts}"),
         chat("old", 1_760_000_000, "I study in Braga.", f"{cat}\n\n2. Has a hamster."),
     ]
     export = written(tmp_path / "c.json", chats)
 
     result = cli.json("import", "chatgpt", export, "--apply")
 
-    assert set(facts(cli)) == {"I am a nurse in Porto."}
+    assert set(facts(cli)) == {"I am a nurse in Porto.", "**No emoji**"}
     assert set(facts(cli, "candidate")) == {"Has a cat.", "Is allergic to walnuts."}
     assert facts(cli, "candidate")["Has a cat."]["created_at"].startswith("2025-03-02")
     assert result["left_out"] == {
@@ -302,7 +302,7 @@ def test_a_zip_of_zips_is_read_but_not_a_zip_that_was_an_attachment(cli, home, t
 
 @pytest.mark.parametrize("form", ["zips", "manifest", "folders", "one zip"])
 def test_claudes_export_arrives_with_its_memories_in_every_form(cli, tmp_path, form):
-    note = "---\nname: odile\n---\n# Odile\n\nOdile is their sister."
+    note = "---\nname: odile\n---\n# Odile\n\nOdile is their sister.\n\nLives in Metz."
     memories = {
         "account_uuid": "a1",
         "conversations_memory": "**Work**\n\nRuns a pottery.",
@@ -342,6 +342,7 @@ def test_claudes_export_arrives_with_its_memories_in_every_form(cli, tmp_path, f
     assert set(facts(cli, "candidate")) == {
         "Runs a pottery.",
         "Odile is their sister.",
+        "odile: Lives in Metz.",
         'In the project "Kiln": Is building it of brick.',
         'In the project "Kiln": I fire to cone 10.',
     }
@@ -350,6 +351,7 @@ def test_claudes_export_arrives_with_its_memories_in_every_form(cli, tmp_path, f
         "attachments": 1,
         "blocks of the type 'aura'": 1,
         "documents of projects": 1,
+        "headings of memories": 3,
         "memories under the key 'dreams'": 1,
     }
     assert cli.json("import", "claude", export, "--apply")["run"] is None

@@ -9,11 +9,12 @@ import re
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ...model.people import PeerKind
 from ...model.records import Status
 from ...model.refs import record_id
+from ...text.folding import fold
 from .archives import CONVERSATIONS, ExportArchive, files_named
 from .items import (
     ImportSource,
@@ -42,7 +43,7 @@ _FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n|\s.*\n)+?---\n")
 #: What ChatGPT's page draws as a link, a name or a widget: its kind, then its fields.
 _SPAN = re.compile("\ue200([^\ue200\ue201]*)\ue201|[\ue200-\ue206]|(【[^】†]{0,40}†[^】]{0,200}】)")
 _SPAN_FIELD = "\ue202"
-_NUMBERED = re.compile(r"^\d+\. (?:\[(\d{4}-\d\d-\d\d)\]\.? )?", re.MULTILINE)
+_NUMBERED = re.compile(r"^\d+\.\s(?:\[(\d{4}-\d\d-\d\d)\]\.?\s)?", re.MULTILINE)
 #: ChatGPT wraps custom instructions in a note to its model.
 _WRAPPED = re.compile(r"\AThe user provided [^`]*```(.*)```\s*\Z", re.DOTALL)
 _CHATGPT_CONTENT = {"thoughts": _REASONING, "reasoning_recap": _REASONING}
@@ -347,14 +348,17 @@ class _ClaudeReader:
     ) -> Iterator[SourceItem]:
         """Yield each paragraph of Claude's notes as a candidate fact."""
         user = self._handle(memory.name("account_uuid", ""))
-        for paragraph in _paragraphs(memory.text("conversations_memory")):
+        for paragraph in (yield from _notes(memory.text("conversations_memory"))):
             yield _noted(CLAUDE, paragraph, user, saved)
         for project, notes in memory.mapping("project_memories").items():
-            for paragraph in _paragraphs(memory.wrap({"notes": notes}).text("notes")):
+            for paragraph in (yield from _notes(memory.wrap({"notes": notes}).text("notes"))):
                 yield _noted(CLAUDE, _in_project(projects.get(project), paragraph), user, saved)
         for file in memory.entries("memory_files"):
-            for paragraph in _paragraphs(_FRONT_MATTER.sub("", file.text("content"))):
-                fact = _noted(CLAUDE, paragraph, user, file.timestamp("updated_at", saved))
+            # A file's name may be all that says whom or what its notes are about.
+            topic = PurePosixPath(file.text("path")).stem.replace("-", " ")
+            for paragraph in (yield from _notes(file.text("content"))):
+                text = paragraph if fold(topic) in fold(paragraph) else f"{topic}: {paragraph}"
+                fact = _noted(CLAUDE, text, user, file.timestamp("updated_at", saved))
                 yield replace(fact, metadata={"source_file": file.text("path")})
         for key in memory.other_keys(_MEMORY_KEYS):
             yield LeftOut(f"memories under the key {quoted_word(key)}")
@@ -449,8 +453,15 @@ def _noted(service: str, text: str, user: str, at: datetime) -> SourceFact:
     )
 
 
-def _paragraphs(markdown: str) -> list[str]:
-    return [each.strip() for each in _HEADING.sub("", markdown).split("\n\n") if each.strip()]
+def _paragraphs(text: str) -> list[str]:
+    return [each.strip() for each in re.split(r"\n\s*\n", text) if each.strip()]
+
+
+def _notes(markdown: str) -> Generator[LeftOut, None, list[str]]:
+    """Return the paragraphs of notes that Claude wrote, and count the headings between them."""
+    text, headings = _HEADING.subn("", _FRONT_MATTER.sub("", markdown))
+    yield LeftOut("headings of memories", headings)
+    return _paragraphs(text)
 
 
 def _json_value(text: str) -> object:
