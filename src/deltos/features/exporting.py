@@ -188,7 +188,9 @@ def as_markdown(gate: Gate, share: PersonShare | None) -> Iterator[str]:
             yield f"\n## {record.kind.capitalize()}: {_inline(f'{workspace}/{record.name}')}\n"
             yield from _quoted(gate, record)
     for session in gate.people.all_sessions():
-        said = served(Selection(kinds=[Kind.MESSAGE, Kind.SUMMARY], session=session.id))
+        said = served(
+            Selection(kinds=[Kind.MESSAGE, Kind.SUMMARY], session=session.id, with_actions=True)
+        )
         title = (
             interchange.session_of(gate, session).title
             if not share or share.is_private(session.audience)

@@ -87,6 +87,7 @@ COMMANDS = {
     "reflection-packet": "operations.review:reflection_packet",
     "session compact": "operations.sessions:compact",
     "session context": "operations.sessions:context",
+    "session cure": "operations.sessions:cure",
     "session end": "operations.sessions:end",
     "session record": "operations.sessions:record",
     "session rewind": "operations.sessions:rewind",

@@ -1,8 +1,9 @@
 """The methods that `Memory` and `Client` share. Each runs one operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from os import PathLike, fspath
 from typing import Any, Self, TypeVar
 
 from ..model.errors import DeltosError
@@ -38,9 +39,14 @@ class MemoryMethods(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def session(self, id: str, *, peer: str | None = None) -> "Chat":
-        """Begin or resume the conversation `id` with `peer`, by default the caller or the owner."""
-        return Chat(self, id, peer)
+    def session(
+        self, id: str, *, peer: str | None = None, directory: str | PathLike[str] | None = None
+    ) -> "Chat":
+        """Begin or resume the conversation `id` with `peer`, by default the caller or the owner.
+
+        `directory` is where the owner's agent works, and so names the present project.
+        """
+        return Chat(self, id, peer, fspath(directory) if directory else None)
 
     # Finding
 
@@ -177,16 +183,30 @@ class Chat:
     All its state is in the store, so another process can go on under the same id.
     """
 
-    def __init__(self, memory: MemoryMethods, id: str, peer: str | None) -> None:
+    def __init__(
+        self, memory: MemoryMethods, id: str, peer: str | None, directory: str | None = None
+    ) -> None:
         self._memory, self._id, self._peer = memory, id, peer
+        self._where = {"directory": directory} if directory else {}
 
     def context(self, prompt: str, **more: object) -> Block:
         """Return the block for a prompt, without what this conversation was given before."""
-        return self._invoke(sessions.context, prompt=prompt, **more)
+        return self._invoke(sessions.context, prompt=prompt, **self._where, **more)
 
-    def record(self, prompt: str, reply: str) -> sessions.RecordedTurn:
-        """Store a finished turn, without its secrets, reasoning and recalled context."""
-        return self._invoke(sessions.record, prompt=prompt, reply=reply)
+    def cure(self, command: str, output: str) -> str:
+        """Return one line on what cured this failure before, or "" if there is nothing new."""
+        return self._invoke(sessions.cure, command=command, output=output, **self._where).text
+
+    def record(
+        self, prompt: str, reply: str, *, actions: Iterable[Mapping[str, object]] = ()
+    ) -> sessions.RecordedTurn:
+        """Store a finished turn, without its secrets, reasoning and recalled context.
+
+        Each action has a `command` with its `output` and `exit_code`, or a changed `file`.
+        """
+        return self._invoke(
+            sessions.record, prompt=prompt, reply=reply, actions=list(actions), **self._where
+        )
 
     def rewind(self) -> sessions.RewoundTurn:
         """Take back the last recorded turn."""

@@ -100,6 +100,7 @@ class SessionInfo:
     title: str | None = None
     scope: str = "private"
     directory: str | None = None
+    #: The project: a remote such as `github.com/acme/shop`, or a path.
     repository: str | None = None
     pinned: bool = False
     ended: bool = True

@@ -20,6 +20,9 @@ MIRROR_SOURCE = "hermes-memory"
 READMITTED_SOURCE = "readmitted"
 #: The source of the feedback record that keeps part of a message off its author's profile.
 DISMISSAL_SOURCE = "dismissal"
+#: What follows a prompt's name in that of the message which lists its turn's actions. The name is
+#: the mark because every release stores and syncs it, and it outlasts an erasure.
+ACTIONS_SUFFIX = "-actions"
 
 Condition = str | bool | int
 
@@ -193,6 +196,11 @@ class Record(Content):
     @property
     def ref(self) -> Ref:
         return Ref.of(self.workspace, self.name, self.version)
+
+    @property
+    def is_action(self) -> bool:
+        """Whether it lists what the assistant did in a turn, and is nothing that anyone said."""
+        return self.kind is Kind.MESSAGE and self.name.endswith(ACTIONS_SUFFIX)
 
     @property
     def is_dismissal(self) -> bool:

@@ -35,6 +35,9 @@ class CoreSettings(Section):
         "machine's",
     )
     save_messages: bool = Field(True, description="Store conversations, and not only facts")
+    save_actions: bool = Field(
+        True, description="Keep the commands, errors and changed files of your local turns"
+    )
     exclude_chats: list[str] = Field(
         default_factory=list,
         description='Chats of which nothing is stored, such as ["telegram:-500", "slack:*"]',

@@ -334,7 +334,7 @@ def transcript(ctx: RequestContext, params: TranscriptParams) -> TranscriptPage:
         else:
             pivot, earlier = params.after + 1, 0
         later = _TRANSCRIPT_MESSAGES - earlier
-        said = Selection(kinds=[Kind.MESSAGE], session=session.id)
+        said = Selection(kinds=[Kind.MESSAGE], session=session.id, with_actions=True)
         before = gate.select(replace(said, before_id=pivot, newest_first=True, limit=earlier + 1))
         after = gate.select(replace(said, after_id=pivot - 1, limit=later + 1))
         return TranscriptPage(

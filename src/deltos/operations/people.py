@@ -330,7 +330,7 @@ def around(ctx: RequestContext, params: AroundParams) -> list[MessageRow]:
             centre = evidence[-1]
         if gate.refusal(centre):
             raise UnknownRef(f"the message {params.ref} is no longer served")
-        talk = Selection(kinds=[Kind.MESSAGE], session=centre.session)
+        talk = Selection(kinds=[Kind.MESSAGE], session=centre.session, with_actions=True)
         earlier = gate.select(
             replace(talk, before_id=centre.id, newest_first=True, limit=params.before)
         )

@@ -13,7 +13,6 @@ from ..retrieval import search
 from ..retrieval.context import ContextRequest, compose
 from ..retrieval.typed_search import Found
 from ..runtime.engine import warm
-from ..store.index_reader import Filters
 from .base import InWorkspace, Name, Params, Positional, RequestContext, Timestamp, operation
 
 
@@ -122,9 +121,7 @@ def context(ctx: RequestContext, params: ContextParams) -> Block:
             request = ContextRequest(
                 budget=params.budget or ctx.settings.context_budget,
                 session=params.session or (ctx.session.id if ctx.session else None),
-                filters=Filters(
-                    workspace=ctx.workspace(params.workspace), project=ctx.filters.project
-                ),
+                filters=replace(ctx.filters, workspace=ctx.workspace(params.workspace)),
                 explain=params.explain,
             )
             return compose(gate, params.query, retriever, request).block

@@ -3,10 +3,13 @@
 Nothing is kept between calls except in the store, so each may come from another process.
 """
 
+import json
+import os
 from dataclasses import dataclass, replace
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from ..model.errors import Forbidden, InvalidInput, StoreBusy, Unavailable
 from ..model.people import ASSISTANT, OWNER, Speaker
@@ -18,6 +21,9 @@ from ..session.turns import join_session, replay_spool
 from ..session.undo import TurnText
 from ..store import impressions, ungated
 from ..store.gate import Gate, Selection
+from ..store.projects import project_at
+from ..text.actions import Action
+from ..text.folding import storable
 from ..text.messages import clean_message
 from .base import Effect, Name, Params, Positional, RequestContext, operation
 from .recall import is_unavailable
@@ -30,18 +36,71 @@ class SessionParams(Params):
     peer: Name | None = Field(None, description="Talk as this person; by default the owner")
 
 
-class SessionContextParams(SessionParams):
+class LocatedParams(SessionParams):
+    """Also says where the agent works."""
+
+    directory: str | None = Field(
+        None, description="The folder that the agent works in, which names its project"
+    )
+
+
+class ActionParams(Params):
+    """One tool call: a command with its outcome, or a changed file."""
+
+    command: str = Field("", description="A shell command that was run")
+    output: str = Field("", description="What it printed; only an error's telling line is kept")
+    exit_code: int | None = Field(None, description="Its exit code, if that is known")
+    file: str = Field("", description="The path of a file that was changed")
+
+    @model_validator(mode="after")
+    def _check_is_one_thing(self) -> Self:
+        if bool(self.command) == bool(self.file):
+            raise ValueError("an action needs either a command or a file")
+        return self
+
+    def reduced(self, directory: str | None) -> Action:
+        """Return the little that is kept of it."""
+        if self.file:
+            return Action.changed(self.file, directory)
+        return Action.ran(self.command, self.output, self.exit_code)
+
+
+def _from_json(given: object) -> object:
+    return json.loads(given) if isinstance(given, str) else given
+
+
+class SessionCureParams(LocatedParams):
+    """The parameters of `session cure`."""
+
+    command: Annotated[str, Positional()] = Field(description="The command that has just failed")
+    output: Annotated[str, Positional()] = Field(description="What it printed")
+
+
+class SessionContextParams(LocatedParams):
     """The parameters of `session context`."""
 
     prompt: Annotated[str, Positional()] = Field(description="What the person has just said")
     budget: int | None = Field(None, ge=300, le=100_000, description="Most characters to give")
 
 
-class SessionRecordParams(SessionParams):
+class SessionRecordParams(LocatedParams):
     """The parameters of `session record`."""
 
     prompt: Annotated[str, Positional()] = Field(description="What the person said")
     reply: Annotated[str, Positional()] = Field(description="What the model answered")
+    actions: list[Annotated[ActionParams, BeforeValidator(_from_json)]] = Field(
+        default_factory=list,
+        description="What it did, in order: JSON with command, output and exit_code, or file",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierCure:
+    """The result of `session cure`."""
+
+    session: str
+    #: One line for the model. It is empty if no cure is known, or the conversation has had it.
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +147,16 @@ def context(ctx: RequestContext, params: SessionContextParams) -> Block:
     return replace(block, text=f"{notice}\n{block.text}".strip()) if notice else block
 
 
+@operation("session cure", Effect.WRITES, for_viewers=True)
+def cure(ctx: RequestContext, params: SessionCureParams) -> EarlierCure:
+    """Give what cured a failing command's error before, once in a conversation."""
+    session = _resume(ctx, params)
+    line = session.cure(Action.ran(params.command, params.output, exit_code=1))
+    if line:
+        session.save()
+    return EarlierCure(session.id, line)
+
+
 @operation("session record", Effect.WRITES, for_viewers=True)
 def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
     """Store a prompt and its reply, without secrets, recalled context or what is off the record."""
@@ -95,8 +164,9 @@ def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
     if not (prompt or reply):
         raise InvalidInput("there is nothing to record: the prompt and the reply have no text")
     session = _resume(ctx, params)
+    actions = [each.reduced(session.conversation.directory) for each in params.actions]
     try:
-        session.record(session.finish(prompt, reply))
+        session.record(session.finish(prompt, reply, actions=actions))
     except StoreBusy:  # A caller who saw an error would send the turn again.
         return RecordedTurn(session.id, spooled=True)
     return RecordedTurn(session.id, spooled=False)
@@ -142,7 +212,24 @@ def _session_for(ctx: RequestContext, params: SessionParams) -> Session:
     if person == ASSISTANT:
         raise InvalidInput("peer: name the person who talks to the assistant")
     speaker = Speaker(person, is_resolved=True)
-    return Session(ctx.engine, Conversation(id=params.session, speaker=speaker))
+    directory = _directory(ctx, params, person)
+    conversation = Conversation(
+        id=params.session, speaker=speaker, directory=directory, repository=project_at(directory)
+    )
+    return Session(ctx.engine, conversation)
+
+
+def _directory(ctx: RequestContext, params: SessionParams, person: str) -> str | None:
+    """Return the folder that was given. Only the owner may have this machine's folders read."""
+    if not (isinstance(params, LocatedParams) and params.directory):
+        return None
+    with ctx.read() as gate:
+        if not gate.people.same(person, OWNER):
+            raise Forbidden("directory: only the owner's conversations have one")
+    path = os.path.expanduser(params.directory)  # noqa: PTH111 (these never raise)
+    if not os.path.isdir(path):  # noqa: PTH112
+        raise InvalidInput(f"directory: {params.directory!r} is no folder on this machine")
+    return storable(str(Path(path).resolve()))
 
 
 def _resume(ctx: RequestContext, params: SessionParams) -> Session:

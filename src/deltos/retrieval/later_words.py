@@ -97,8 +97,10 @@ class LaterWords:
         later = [hint for hint in hints.values() if (hint.at, hint.id) > said]
         if not later:
             return
-        position, project = self._index.place_of(record.id)
-        later = [hint for hint in later if hint.project in (None, project)]
+        position, projects = self._index.position_of(record.id), self._index.projects
+        projects.load([record.session, *(hint.session for hint in later)])
+        same_project = None, projects.of(record.session)
+        later = [hint for hint in later if projects.of(hint.session) in same_project]
         own = frozenset(terms(text)) - _NO_TOPIC
         nats = {term: surprise(term) / RARE for term in own}
         shared = {h.id: sum(nats[t] for t in common) for h in later if (common := own & h.terms)}

@@ -9,7 +9,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 from ..memory.people import is_registered, register_speaker
 from ..model import time
@@ -25,8 +27,9 @@ from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
 from ..store.impressions import Impression
-from ..store.index_reader import Filters
+from ..store.index_reader import Filters, IndexReader
 from ..store.store import Store
+from ..text.actions import Action, condense
 from . import undo
 from .off_record import SWITCHES, ChatNames, OffRecordReason, OffRecordRules, notice
 from .turns import (
@@ -80,6 +83,7 @@ class Conversation:
     title: str | None = None
     #: Where the agent works, if that is on this machine.
     directory: str | None = None
+    #: The project around that directory, as `store.projects.project_at` identifies it.
     repository: str | None = None
 
     def viewer(self, speaker: Speaker | None = None) -> Viewer:
@@ -254,6 +258,33 @@ class Session:
         self._remember(composed.impressions)
         return composed.block
 
+    def cure(self, failure: Action) -> str:
+        """Return one line on what cured a failing command before, once in a conversation.
+
+        Like `context`, it only reads: a host that keeps no `Session` calls `save` afterwards.
+        """
+        if failure.succeeded is not False or not failure.error:
+            return ""
+        from ..retrieval.work import cure_for, cure_line
+
+        with self.engine.store(create=True).read(self.viewer) as gate:
+            in_prompt = self.id, impressions.compacted_through(gate, self.id)
+            index = IndexReader(gate, replace(self.filters(), in_prompt=in_prompt))
+            cure = cure_for(index, failure)
+            # A block may have quoted other lines of the same record, so the key is the cure's own.
+            key = (
+                f"cure:{cure.records[-1].version}:{crc32(cure.step.worked.encode())}"
+                if cure
+                else ""
+            )
+            shown = {each.item: each.live for each in self.shown(gate)}
+            if cure is None or shown.get(key):
+                return ""
+            new = [record.version for record in cure.records if record.version not in shown]
+            self._remember(Impression(self.id, item, gate.newest_id, live=False) for item in new)
+            self._remember([Impression(self.id, key, gate.newest_id)])
+            return cure_line(index, cure)
+
     def finish(
         self,
         prompt: str,
@@ -261,6 +292,8 @@ class Session:
         speaker: Speaker | None = None,
         conversation: Conversation | None = None,
         interjections: Sequence[Interjection] = (),
+        *,
+        actions: Iterable[Action] = (),
     ) -> Turn:
         """Close the open turn that these words end, and return what may be stored of it.
 
@@ -298,7 +331,8 @@ class Session:
         if turn.off_record and not turn.said:
             self._withhold(turn, [each.text for each in interjections if each.role == "user"])
             return turn
-        whole = replace(turn, reply=reply, interjections=tuple(interjections))
+        done = condense(actions)
+        whole = replace(turn, reply=reply, actions=done, interjections=tuple(interjections))
         screened, withheld = screen_answer(whole, self.rules)
         if screened.off_record:
             self._withhold(turn, withheld)
@@ -436,16 +470,15 @@ class Session:
         return stored.text if stored else None
 
     def filters(self) -> Filters:
-        """Return the narrowing that the setting `project_scope` asks for."""
+        """Return the present project, and the narrowing that `project_scope` asks for."""
         c, scope = self.conversation, self.engine.settings.project_scope
         if scope == "global" or not (c.directory and c.is_recorded):
-            return Filters()
-        column, value = {
+            return Filters(here=c.repository)
+        narrowing = {
             "session": ("id", c.id),
-            "directory": ("directory", c.directory),
-            "repository": ("repository", c.repository),
-        }[scope]
-        return Filters(project=(column, value or ""))
+            "repository": c.repository and ("repository", c.repository),
+        }.get(scope) or ("directory", c.directory)
+        return Filters(project=narrowing, here=c.repository)
 
     def evidence(self, change: Changeset) -> list[Record]:
         """Return the message that is being answered, and store it now if need be."""
@@ -522,6 +555,8 @@ class Session:
             settings = self.engine.settings
             if not settings.save_messages:
                 turns = [replace(each, said="", reply="", interjections=()) for each in turns]
+            if not (settings.save_messages and settings.save_actions):
+                turns[-1] = replace(turns[-1], actions="")
             store = self.engine.store(create=True)
             if not spooled_turns(store.path):
                 with self._writing("turn", timeout=_SPOOL_AFTER, store=store) as change:
@@ -547,7 +582,17 @@ class Session:
             session=turn.session.id,
             prompt="\n".join([turn.said, *said]),
         )
+        turn = replace(turn, actions=self._without_restatements(gate, turn))
         return replace(turn, reply_withheld=True) if restates else turn
+
+    def _without_restatements(self, gate: Gate, turn: Turn) -> str:
+        """Return a turn's actions without the lines that repeat something forgotten."""
+        restates = partial(
+            self.guard.is_restatement, gate, session=turn.session.id, prompt=turn.said
+        )
+        if not (turn.actions and restates(turn.actions)):
+            return turn.actions
+        return "\n".join(line for line in turn.actions.split("\n") if not restates(line))
 
     def _remember(self, shown: Iterable[Impression]) -> None:
         with self._lock:

@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from ..memory.people import register_speaker
-from ..model.people import ASSISTANT, SessionInfo, Speaker, Viewer
-from ..model.records import LIVE_SOURCE, Draft, Kind, Record
+from ..model.people import ASSISTANT, OWNER, SessionInfo, Speaker, Viewer
+from ..model.records import ACTIONS_SUFFIX, LIVE_SOURCE, Draft, Kind, Parent, Record
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.settings import Settings
 from ..store import impressions
@@ -53,6 +53,8 @@ class Turn:
     reply_withheld: bool = False
     #: The host that captured it. Turns that release 0.1 spooled lack this key.
     source: str = LIVE_SOURCE
+    #: What the assistant did, as `text.actions.condense` writes it. Release 0.1 lacks this too.
+    actions: str = ""
     interjections: tuple[Interjection, ...] = ()
     #: Some or all of it is off the record. That part is gone from it, with all that answered it.
     off_record: bool = False
@@ -69,7 +71,7 @@ class Turn:
     def without_answer(self) -> "Turn":
         """Return the person's words alone, without anything that the assistant said or did."""
         own = tuple(each for each in self.interjections if each.role == "user")
-        return replace(self, reply="", interjections=own)
+        return replace(self, reply="", actions="", interjections=own)
 
 
 def screen_answer(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
@@ -86,6 +88,9 @@ def screen_answer(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
     reply = rules.storable(turn.reply)
     if (reply, tuple(added)) != (turn.reply, turn.interjections):
         turn = replace(turn, reply=reply, interjections=tuple(added))
+    if turn.actions:
+        steps = (line for line in turn.actions.splitlines() if rules.storable(line) == line)
+        turn = replace(turn, actions="\n".join(steps))
     if turn.off_record or any(each.reason for each in screened):
         turn = replace(turn.without_answer(), off_record=True)
     return turn, [each.withheld for each in screened if each.withheld]
@@ -105,6 +110,32 @@ def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
             change.forget_unstored([draft])
         else:
             _store_once(change, draft)
+    if turn.actions and settings.save_actions and (prompt := change.gate.current(turn.name)):
+        store_actions(change, prompt, turn.actions, _reply(turn, change.now).at, turn.source)
+
+
+def store_actions(
+    change: Changeset, prompt: Record, text: str, at: datetime, source: str
+) -> Record | None:
+    """Store what was done in answer to `prompt`, once, if that is the owner's and private.
+
+    The record derives from the prompt, and so is undone, forgotten and erased with it.
+    """
+    if change.gate.refusal(prompt) or not change.gate.people.same(prompt.audience.handle, OWNER):
+        return None
+    draft = Draft(
+        kind=Kind.MESSAGE,
+        name=prompt.name + ACTIONS_SUFFIX,
+        text=text,
+        author=ASSISTANT,
+        role="assistant",
+        audience=prompt.audience,
+        at=at,
+        session=prompt.session,
+        source=source,
+        parents=(Parent(prompt.ref),),
+    )
+    return _store_once(change, draft)
 
 
 def store_evidence(change: Changeset, turn: Turn, settings: Settings) -> list[Record]:

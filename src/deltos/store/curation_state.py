@@ -34,7 +34,8 @@ _REFLECTED_THROUGH = """max(
               CROSS JOIN parents p ON p.child = y.id
               CROSS JOIN versions m ON m.version = p.parent
               WHERE y.session = s.id AND y.kind = 'summary'), 0))"""
-_SERVED_MESSAGE = "kind = 'message' AND standing = 0 AND status = 'active' AND text <> ''"
+_SERVED_MESSAGE = f"""kind = 'message' AND standing = 0 AND status = 'active' AND text <> ''
+    AND {rows.SAID}"""
 
 
 @dataclass(frozen=True, slots=True)

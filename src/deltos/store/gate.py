@@ -57,6 +57,8 @@ class Selection:
     limit: int | None = None
     #: Also list what is not valid at the gate's time: for review, not for use.
     any_time: bool = False
+    #: Among messages, also list the records of what the assistant did.
+    with_actions: bool = False
 
 
 class Gate:
@@ -344,6 +346,8 @@ class Gate:
 
     def corrections_of_prompt(self, reply: Record) -> list[Record]:
         """Return the `corrections` of the message that `reply` answered."""
+        if reply.is_action:
+            return [fact for _, prompt in self.parents(reply) for fact in self.corrections(prompt)]
         prompts = rows.select(
             self._db,
             """id = (SELECT max(id) FROM versions WHERE session = ? AND kind = 'message' AND id < ?)
@@ -433,6 +437,8 @@ class Gate:
         clauses = [f"kind IN ({kinds})", "standing = 0", f"status IN ({statuses})"]
         if Kind.MESSAGE not in s.kinds and s.subject is None and s.session is None:
             clauses.append("kind <> 'message'")  # names the partial index
+        if Kind.MESSAGE in s.kinds and not s.with_actions:
+            clauses.append(f"(kind <> 'message' OR {rows.SAID})")
         optional: dict[str, object] = {
             "+workspace = ?": s.workspace,
             "session = ?": s.session,

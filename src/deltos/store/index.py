@@ -28,6 +28,8 @@ _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 ASSISTANT_RANGE = _ASSISTANT << 32
 _REBUILD_BATCH = 2000
 FULL_TEXT_TABLES = ("postings", "statement_postings")
+#: The term that marks a record of actions, so that a search can be confined to those.
+ACTIONS_TERM = "$actions"
 _IN_GAME = Trait.IN_GAME.value
 #: A game is over once its conversation has been idle for this many microseconds.
 _GAME_TIMEOUT = 3600 * 1_000_000
@@ -204,13 +206,17 @@ class Indexer:
         if r.kind in TYPED:
             stated += map(name_term, (r.name, *r.details.aliases))
         bits = traits(r.text, {*told, *asked}) | (_ASSISTANT if r.role == "assistant" else 0)
+        if r.is_action:
+            stated.append(ACTIONS_TERM)
+            bits |= Trait.ACTIONS.value
         first_day, last_day = (None, None) if bits & _ASSISTANT else days_named(r, self._zone)
         if first_day:
             bits |= _TIME
         space = self._space(r.workspace, r.audience)
         opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
-        position, in_game = self._place(r, r.session) if is_message and r.session else (None, 0)
+        is_said = is_message and not r.is_action  # Actions come between no two neighbours.
+        position, in_game = self._place(r, r.session) if is_said and r.session else (None, 0)
         return _Row(
             id=r.id,
             space=space,

@@ -14,6 +14,7 @@ from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
 from .gate import Gate
 from .index import ASSISTANT_RANGE, PINNED_IMPORTANCE, STATEMENTS_PER_ENTRY, space_term
+from .projects import LOCATION, Projects
 from .rows import LIST, as_list
 
 
@@ -27,8 +28,11 @@ class Filters:
     person: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    #: History must come from sessions whose column (`id`, `directory`, `repository`) is this.
+    #: History must come from this session (`id`), `directory` or `repository`. The last two
+    #: also admit sessions that were held in no directory, such as imported ones.
     project: tuple[str, str] | None = None
+    #: The project that the reader works in. It narrows nothing, and its history is preferred.
+    here: str | None = None
     #: A session, and the id after which its messages are still in the model's prompt.
     in_prompt: tuple[str, int] | None = None
     #: The thread that is asking. It narrows nothing, but its sessions are the first to be resumed.
@@ -38,9 +42,13 @@ class Filters:
 NO_FILTERS = Filters()
 
 _PROJECT = {
-    column: f"""(e.kind NOT IN ('message', 'summary')
-                 OR EXISTS (SELECT 1 FROM sessions s WHERE s.id = e.session AND s.{column} = ?))"""
-    for column in ("id", "directory", "repository")
+    scope: f"""(e.kind NOT IN ('message', 'summary')
+                OR EXISTS (SELECT 1 FROM sessions s WHERE s.id = e.session AND ({condition})))"""
+    for scope, condition in {
+        "id": f"s.id IN {LIST}",
+        "directory": f"directory IS NULL OR directory IN {LIST}",
+        "repository": f"{LOCATION} IS NULL OR {LOCATION} IN {LIST}",
+    }.items()
 }
 _COLUMNS = (
     "e.id, e.kind, e.who, e.session, e.position, e.at, e.first_day, e.last_day, e.traits, e.length"
@@ -113,13 +121,10 @@ class ChangeHint(NamedTuple):
     at: int
     session: str | None
     position: int | None
-    #: The repository that its conversation was in, if any.
-    project: str | None
     traits: int
     terms: frozenset[str]
 
 
-_PROJECT_OF = "(SELECT repository FROM sessions s WHERE s.id = e.session)"
 _WITH_ENTRY = f"statements s CROSS JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}"
 _FACT_OR_THEIRS = f"(e.kind = 'fact' OR +s.who IN {LIST})"
 
@@ -135,6 +140,7 @@ class IndexReader:
         self._now = to_micros(gate.now)
         self.gate = gate
         self.filters = filters
+        self.projects = Projects(gate)
         spaces = self._spaces(gate)
         self.spaces = [space for space, _, _ in spaces]
         self.entries: int = sum(entries for _, entries, _ in spaces)
@@ -345,7 +351,7 @@ class IndexReader:
         self, handles: Collection[str], *, newest: int = 0, among: Collection[int] = ()
     ) -> dict[int, ChangeHint]:
         """Return a person's `newest` messages that sound like news, or those `among` some ids."""
-        query = f"""SELECT e.id, c.chance / 100.0, e.at, e.session, e.position, {_PROJECT_OF},
+        query = f"""SELECT e.id, c.chance / 100.0, e.at, e.session, e.position,
                            e.traits, substr(e.terms, 1, 500)
                     FROM change_hints c CROSS JOIN entries e ON e.id = c.entry
                     WHERE {{}} AND {self._where} ORDER BY c.entry DESC LIMIT ?"""
@@ -359,10 +365,10 @@ class IndexReader:
             row[0]: ChangeHint._make((*row[:-1], frozenset(row[-1].split()[1:]))) for row in found
         }
 
-    def place_of(self, entry: int) -> tuple[int | None, str | None]:
-        """Return an entry's position in its session, and that session's repository."""
-        query = f"SELECT e.position, {_PROJECT_OF} FROM entries e WHERE e.id = ?"
-        return self._db.execute(query, (entry,)).fetchone() or (None, None)
+    def position_of(self, entry: int) -> int | None:
+        """Return an entry's position in its session."""
+        row = self._db.execute("SELECT position FROM entries WHERE id = ?", (entry,)).fetchone()
+        return None if row is None else row[0]
 
     def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
         found = self._db.execute(
@@ -416,7 +422,9 @@ class IndexReader:
         if f.until:
             conditions["e.at < ?"] = to_micros(f.until)
         if f.project:
-            conditions[_PROJECT[f.project[0]]] = f.project[1]
+            scope, value = f.project
+            places = self.projects.locations_of(value) if scope == "repository" else [value]
+            conditions[_PROJECT[scope]] = as_list(places)
         return conditions
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..model.people import Audience
 from ..model.records import (
+    ACTIONS_SUFFIX,
     NO_DETAILS,
     Details,
     Kind,
@@ -26,6 +27,8 @@ from ..text.folding import normalise
 COLUMNS = """id, workspace, name, version, basis, standing, derived, kind, status, author, subject,
     observer, role, audience, session, source, source_id, at, written, details, text"""
 STRONG = "('derives', 'indexes')"
+#: True of a message that someone said, and false of a record of actions.
+SAID = f"name NOT GLOB '*{ACTIONS_SUFFIX}'"
 #: A list of any length as one parameter: `WHERE id IN {LIST}`, given `as_list(values)`.
 LIST = "(SELECT value FROM json_each(?))"
 

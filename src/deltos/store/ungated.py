@@ -116,7 +116,7 @@ def latest_prompts(gate: Gate, session: str, limit: int) -> list[Record]:
 
 def adjacent_message(gate: Gate, message: Record, *, later: bool) -> Record | None:
     side = "id > ? ORDER BY id" if later else "id < ? ORDER BY id DESC"
-    where = f"session = ? AND kind = 'message' AND {side}"
+    where = f"session = ? AND kind = 'message' AND {rows.SAID} AND {side}"
     return rows.first(gate._db, where, message.session, message.id)
 
 

@@ -268,4 +268,5 @@ def _touched(gate: Gate, entry: JournalEntry) -> Iterator[tuple[str, bool]]:
 
 
 def _is_copied(record: Record) -> bool:
-    return record.workspace == DEFAULT_WORKSPACE and record.kind in (Kind.MESSAGE, Kind.FACT)
+    is_wanted = record.kind in (Kind.MESSAGE, Kind.FACT) and not record.is_action
+    return is_wanted and record.workspace == DEFAULT_WORKSPACE

@@ -35,6 +35,7 @@ from ...store.changeset import ChangeMeta, Changeset
 from ...store.files import side_file, write_atomically
 from ...store.gate import Gate
 from ...store.people import PeerResolver
+from ...store.projects import project_at
 from ...text.folding import storable
 from .history import recorded_channel
 from .home import Home, allowed_accounts, whatsapp_account
@@ -391,15 +392,12 @@ def _channel_of_thread(chat: ChatContext, home: Home, session: str) -> str | Non
 
 
 def working_directory() -> tuple[str | None, str | None]:
-    """Return the directory that the agent works in, and the repository around it."""
+    """Return the directory that the agent works in, and the project around it."""
     try:
         directory = Path(os.environ.get("TERMINAL_CWD") or Path.cwd()).expanduser().resolve()
-        root = next(
-            (p for p in (directory, *directory.parents) if (p / ".git").exists()), directory
-        )
     except OSError:
         return None, None
-    return str(directory), str(root)
+    return str(directory), project_at(str(directory))
 
 
 # What the settings and the store add

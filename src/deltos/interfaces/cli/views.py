@@ -655,6 +655,7 @@ VIEWS: dict[str, View | str] = {
     "profile": _profile,
     "profile *": _profile_change,
     "session context": _block,
+    "session cure": lambda cure: say(cure.text or "(none)"),
     "correct": _revised,
     "doctor": _diagnosis,
     "explain": _explanation,

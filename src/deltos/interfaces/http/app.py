@@ -52,6 +52,7 @@ SERVED = (
     *("fact add", "put", "learn", "correct", "end", "retract", "share", "card set", "forget"),
     *("peers", "peer add", "history", "undo", "changes"),
     *("session context", "session record", "session rewind", "session compact", "session end"),
+    "session cure",
     *_REVIEWING,
 )
 _ERROR_HEADERS: dict[type, dict[str, str]] = {
