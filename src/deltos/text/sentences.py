@@ -69,7 +69,7 @@ class Trait(IntFlag):
     PAST = auto()
     ASSISTANT = 256  # the index's schema names this value
     IN_GAME = 512  # said during a game or role-play
-    ACTIONS = 4096  # lists what the assistant did
+    ACTIONS = 1 << 20  # lists what the assistant did
 
 
 TIME_WORDS = (

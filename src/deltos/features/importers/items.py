@@ -92,6 +92,17 @@ class SourceMessage:
     metadata: Mapping[str, Any] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class SourceActions:
+    """What the assistant did in one of the owner's local turns."""
+
+    session: str
+    #: The id of the message that it answered.
+    prompt: str
+    #: As `text.actions.condense` writes it.
+    text: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceFact:
     """A fact about `subject`, with the messages that are its evidence."""
@@ -173,6 +184,7 @@ SourceItem = (
     | SourceLink
     | SourceSession
     | SourceMessage
+    | SourceActions
     | SourceFact
     | SourceCard
     | SourceSummary

@@ -15,6 +15,7 @@ from ...model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, S
 from ...model.settings import Settings
 from ...store import journal
 from ...store.changeset import Changeset
+from ...store.projects import project_at
 from ...store.undo import IMPORT
 from ...text.folding import compose
 from .items import ImportCounts, ItemOutcome, SourceAccount, SourceLink, SourcePerson, SourceSession
@@ -177,6 +178,7 @@ class PeerImporter:
             title=None if stored else given.title,  # an erasure may have removed it
             scope=given.scope,
             directory=given.directory,
+            repository=project_at(given.directory),
             metadata_json=json.dumps(given.metadata, ensure_ascii=False),
         )
         self._counts.add(

@@ -25,6 +25,7 @@ from .items import (
     MessageKey,
     ProgressCallback,
     SourceAccount,
+    SourceActions,
     SourceCard,
     SourceFact,
     SourceItem,
@@ -56,7 +57,7 @@ BEGIN;
 """
 
 
-K = TypeVar("K", SourceFact, SourceCard, SourceSummary)
+K = TypeVar("K", SourceActions, SourceFact, SourceCard, SourceSummary)
 
 
 class ImportPlan:
@@ -197,6 +198,10 @@ class ImportPlan:
         match item:
             case SourceMessage():
                 self._add_message(item)
+            case SourceActions():
+                steps = item.text.split("\n")
+                if text := "\n".join(e for e in steps if self._rules.storable(e) == e):
+                    self._add_item(replace(item, text=text))
             case SourcePerson():
                 self.people[item.handle] = self._identities.applied_to(
                     replace(item, metadata=_clean_metadata(item.metadata))
@@ -236,7 +241,7 @@ class ImportPlan:
             "REPLACE INTO conversations VALUES (?, ?)", (given.id, pickle.dumps(checked))
         )
 
-    def _add_item(self, item: SourceFact | SourceCard | SourceSummary) -> None:
+    def _add_item(self, item: SourceFact | SourceCard | SourceSummary | SourceActions) -> None:
         if isinstance(item, SourceFact):
             item = replace(item, metadata=_clean_metadata(item.metadata))
         row = type(item).__name__, pickle.dumps(item)

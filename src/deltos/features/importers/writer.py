@@ -24,6 +24,7 @@ from ...model.records import (
 )
 from ...model.settings import Settings
 from ...runtime.engine import Engine
+from ...session.turns import store_actions
 from ...store import ungated
 from ...store.backup import back_up_automatically, dry_run
 from ...store.changeset import ChangeMeta, Changeset
@@ -32,6 +33,7 @@ from .dedup import MessageMatcher, outcome_by_name, outcome_of_fact
 from .items import (
     ItemOutcome,
     ProgressCallback,
+    SourceActions,
     SourceCard,
     SourceFact,
     SourceMessage,
@@ -51,6 +53,7 @@ class PlanWriter:
         self.counts = plan.counts
         self._plan = plan
         self._source = plan.source.label
+        self._saves_actions = settings.save_actions
         self._peers = PeerImporter(settings, self.counts)
         self._audiences: dict[str, Audience] = {}
         #: One object for each audience, however many sessions have it.
@@ -64,7 +67,8 @@ class PlanWriter:
     def __len__(self) -> int:
         plan = self._plan
         stored = map(
-            plan.count, (SourceSession, SourceMessage, SourceFact, SourceCard, SourceSummary)
+            plan.count,
+            (SourceSession, SourceMessage, SourceFact, SourceCard, SourceSummary, SourceActions),
         )
         return len(plan.people) + len(plan.accounts) + len(plan.links) + sum(stored)
 
@@ -76,6 +80,7 @@ class PlanWriter:
         yield from (partial(peers.account, account=each) for each in plan.accounts.values())
         yield from (partial(self._conversation, each) for each in plan.conversations())
         yield from (partial(self._message, each) for each in plan.messages())
+        yield from (partial(self._actions, each) for each in plan.items_of(SourceActions))
         for retracted in (False, True):  # A retraction would keep out the same words after it.
             group = (
                 f for f in plan.items_of(SourceFact) if (f.status is Status.RETRACTED) == retracted
@@ -109,6 +114,15 @@ class PlanWriter:
         if outcome is ItemOutcome.NEW:
             change.put(draft)
         self.counts.add("messages", outcome)
+
+    def _actions(self, actions: SourceActions, change: Changeset) -> None:
+        """Add a turn's actions to its prompt, also to one that was captured without them."""
+        prompt = self._messages.stored(change, (actions.session, actions.prompt))
+        # A command may repeat what was forgotten, and an erasure leaves no words to compare.
+        if actions.session in self._messages.forgotten:
+            self.counts.leave_out("actions in conversations of which something was forgotten")
+        elif prompt and self._saves_actions:
+            store_actions(change, prompt, actions.text, prompt.at, self._source)
 
     def _repeats_withheld(self, change: Changeset, reply: Draft) -> bool:
         if reply.role == "user" or not reply.session or reply.session not in self._guards:

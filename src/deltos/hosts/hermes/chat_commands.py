@@ -116,6 +116,13 @@ def note_turn(session: Session, chat: ChatContext, home: Home) -> None:
         _live[session] = chat, home
 
 
+def live_session(home: Home, session_id: str) -> Session | None:
+    """Return the running conversation with this id, for a hook that belongs to no provider."""
+    with _lock:
+        live = [session for session, (_, at) in _live.items() if at.root == home.root]
+    return next((session for session in reversed(live) if session.id == session_id), None)
+
+
 def session_of_typist(
     home: Home, start: Callable[[Mapping[str, str | None]], Session | None]
 ) -> Session | None:

@@ -124,6 +124,8 @@ class CapturedTurn:
     prompt: str
     reply: str
     interjections: tuple[Interjection, ...]
+    #: The rows that followed the prompt, which hold the turn's tool calls.
+    rows: Sequence[Mapping[str, Any]] = ()
 
 
 def read_turn(
@@ -139,7 +141,7 @@ def read_turn(
     from_host = not said and (is_host_row(opening) or is_from_host(prompt, speaker_name))
     # The reply to a turn that Hermes started only reports on tools.
     answer = "" if from_host and not interjections else clean(reply, "assistant")
-    return CapturedTurn(said, answer, interjections)
+    return CapturedTurn(said, answer, interjections, later)
 
 
 def clean(content: object, role: str, speaker_name: str | None = None) -> str:

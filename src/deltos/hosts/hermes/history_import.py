@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from ...features.importers.items import (
@@ -17,6 +19,7 @@ from ...features.importers.items import (
     ImportSource,
     LeftOut,
     SourceAccount,
+    SourceActions,
     SourceItem,
     SourceMessage,
     SourcePerson,
@@ -32,8 +35,10 @@ from ...features.importers.reading import (
 from ...model import time
 from ...model.people import ASSISTANT, PeerKind, Speaker
 from ...model.settings import Settings
-from .envelopes import clean, is_summary
+from ...text.actions import condense
+from .envelopes import clean, is_steer, is_summary
 from .platforms import PLATFORMS, ChatContext
+from .tool_calls import actions_in
 
 #: Hermes stamps the rows of one compaction a microsecond apart.
 _ONE_BATCH = timedelta(milliseconds=2)
@@ -48,6 +53,7 @@ _SESSION_COLUMNS = """id source user_id session_key chat_id chat_type thread_id 
     model_config parent_session_id started_at ended_at end_reason title cwd""".split()
 _MESSAGE_COLUMNS = """id role content timestamp active compacted _compressed_summary
     display_kind""".split()
+_TOOL_COLUMNS = ("id", "role", "content", "tool_calls", "tool_call_id")
 #: The sources under which Hermes files sessions that a provider sees on another platform.
 _PLATFORM_OF_SOURCE = {"oneshot": "cli"}
 #: Hermes gives a `display_kind` to the rows that it writes itself, and to these, which are typed.
@@ -321,6 +327,32 @@ class _HistoryReader:
         for each in said:
             author = speakers[each.speaker_name].handle if each.role == "user" else ASSISTANT
             yield SourceMessage(session, each.id, author, each.role, each.at, each.text)
+        if chat.is_local and {"tool_calls", "tool_call_id"} <= set(
+            self._tables.columns("messages")
+        ):
+            yield from self._actions(row, {each.id for each in said if each.role == "user"})
+
+    def _actions(self, session: SourceRow, prompts: set[str]) -> Iterator[SourceActions]:
+        """Yield what was done in answer to each of `prompts`, which are the ids of rows."""
+        has, id_ = self._tables.columns("messages"), session.get("id")
+        columns = ", ".join(name for name in _TOOL_COLUMNS if name in has)
+        rows = self._tables.rows("messages", "session_id = ?", id_, columns=columns)
+        for prompt, turn in groupby(_in_turns(rows, prompts), key=itemgetter(0)):
+            done = actions_in((row for _, row in turn), session.text("cwd") or None)
+            if prompt and (text := condense(done)):
+                yield SourceActions(session.name("id"), prompt, text)
+
+
+def _in_turns(
+    rows: Iterable[SourceRow], prompts: set[str]
+) -> Iterator[tuple[str | None, dict[str, str]]]:
+    """Pair each tool call and result with the id of its prompt, if that is among `prompts`."""
+    prompt = None
+    for row in rows:
+        if row.text("role") == "user" and not is_steer(row.text("content")):
+            prompt = row.name("id") if row.name("id") in prompts else None
+        elif row.text("tool_calls") or row.text("tool_call_id"):
+            yield prompt, {name: row.text(name) for name in _TOOL_COLUMNS[1:]}
 
 
 def _without_machine_turns(rows: Iterable[SourceRow]) -> Iterator[SourceRow]:

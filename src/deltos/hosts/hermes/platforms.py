@@ -138,6 +138,8 @@ class ChatContext:
     has_others: bool = False
     #: Who reads what a background run writes. It is empty if that is unknown.
     recipients: tuple[Audience, ...] = ()
+    #: Where the agent works, if Hermes says. One desktop process serves many folders.
+    cwd: str | None = None
 
     @property
     def surface(self) -> Surface:
@@ -262,7 +264,7 @@ class ChatContext:
 
     def conversation(self, session: str, profile: str, title: str | None) -> Conversation:
         """Describe one session in this chat. Only a local agent has a working directory."""
-        directory, repository = working_directory() if self.is_local else (None, None)
+        directory, repository = working_directory(self.cwd) if self.is_local else (None, None)
         viewer = self.viewer(session)
         return Conversation(
             id=session,
@@ -348,6 +350,7 @@ def chat_from(given: Mapping[str, Any], home: Home, session: str) -> ChatContext
         thread_id=text("thread_id"),
         gateway_key=text("gateway_session_key"),
         context=text("agent_context") or "primary",
+        cwd=text("cwd"),
         has_others=user_id is None and text("user_id") is not None,
     )
     if chat.is_local and not chat.account and chat.kind not in (None, "dm"):
@@ -391,11 +394,11 @@ def _channel_of_thread(chat: ChatContext, home: Home, session: str) -> str | Non
     return _id(recorded_channel(home.history, session, chat.chat_id))
 
 
-def working_directory() -> tuple[str | None, str | None]:
+def working_directory(cwd: str | None) -> tuple[str | None, str | None]:
     """Return the directory that the agent works in, and the project around it."""
     try:
-        directory = Path(os.environ.get("TERMINAL_CWD") or Path.cwd()).expanduser().resolve()
-    except OSError:
+        directory = Path(cwd or os.environ.get("TERMINAL_CWD") or Path.cwd()).expanduser().resolve()
+    except (OSError, ValueError, RuntimeError):
         return None, None
     return str(directory), project_at(str(directory))
 

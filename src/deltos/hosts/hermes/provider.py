@@ -31,6 +31,7 @@ from .home import HermesHost, Home
 from .hooks import SessionHooks
 from .mirror import BuiltinMemory, MemoryWrite
 from .platforms import ChatContext
+from .tool_calls import TERMINAL, actions_in, with_cure
 
 if TYPE_CHECKING:
     MemoryProvider = object
@@ -70,6 +71,9 @@ def register_with(ctx: Any, name: str = "deltos") -> None:
         with provider.caught("commands"):
             hint = "me | why | pin | share | off | on"
             ctx.register_command("deltos", slash_command, "Your long-term memory", args_hint=hint)
+    if hasattr(ctx, "register_hook"):
+        with provider.caught("cures"):
+            ctx.register_hook("transform_tool_result", after_tool)
     for feature in _features():
         if feature.at_register:
             with provider.caught(feature.name):
@@ -84,6 +88,22 @@ def slash_command(arguments: str = "") -> str:
         return chat_commands.on_slash_command(session, str(arguments))
     except Exception as error:
         return f"Nothing was changed: {ToolFailure.report(home.store, 'commands', error).message}"
+
+
+def after_tool(
+    tool_name: str = "", args: object = None, result: object = None, session_id: str = "", **_: Any
+) -> str | None:
+    """Return a failed command's result with its earlier cure, or `None` to leave it as it is."""
+    if tool_name != TERMINAL:
+        return None
+    home = platforms.current_home()
+    try:
+        session = chat_commands.live_session(home, session_id)
+        if session and session.engine.settings.recall_mode != "tools":
+            return with_cure(session, args, result)
+    except Exception as error:
+        incidents.record(home.store, "cures", error)
+    return None
 
 
 def _start_session(given: Mapping[str, str | None]) -> Session | None:
@@ -319,7 +339,11 @@ class DeltosProvider(MemoryProvider):
             conversation = running.conversation(
                 session_id or session.id, keeps_title=not is_elsewhere, chat=chat
             )
-        turn = session.finish(read.prompt, read.reply, author, conversation, read.interjections)
+        directory = session.conversation.directory  # Only a local conversation has one.
+        actions = list(actions_in(read.rows, directory)) if directory else []
+        turn = session.finish(
+            read.prompt, read.reply, author, conversation, read.interjections, actions=actions
+        )
         running.is_compressing = False
         if messages and isinstance(messages, list | tuple):
             with self.caught("sync_turn"), suppress(StoreBusy):
