@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from deltos import Memory
-from deltos.model.settings import DEFAULT_MODEL
+from deltos.model.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from deltos.retrieval import embedding_models
 from deltos.retrieval.dense import ModelRetriever
 from deltos.retrieval.embedders import Vectors
@@ -27,6 +27,12 @@ from deltos.runtime import settings_file
 from deltos.store.store import Store
 
 CACHE = Path(__file__).parent.parent / ".cache"
+#: The arguments of `loaded` for each family of fitted weights.
+FAMILIES = {
+    "lexical": {"semantic": False},
+    "semantic": {"semantic": True},
+    "multilingual": {"semantic": True, "model": MULTILINGUAL_MODEL},
+}
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,19 @@ def merged(name: str, cases: Sequence[Case]) -> Case:
         for q in case.questions
     ]
     return Case(name, cases[0].asker, max(case.now for case in cases), messages, questions)
+
+
+def before_last_sessions(case: Case, count: int = 10) -> Case:
+    """Keep all but the last sessions of a history. What the user said in those is asked."""
+    last = list(dict.fromkeys(line["session"] for line in case.messages))[-count:]
+    held_back = [line for line in case.messages if line["session"] in last]
+    return Case(
+        f"{case.name}-earlier",
+        case.asker,
+        case.now,
+        [line for line in case.messages if line["session"] not in last],
+        [Question(m["text"], "ordinary", frozenset()) for m in held_back if m["role"] == "user"],
+    )
 
 
 @contextmanager

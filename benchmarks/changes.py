@@ -20,7 +20,7 @@ from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
 from deltos.model.records import Kind
-from deltos.retrieval import ranking
+from deltos.retrieval import fitted
 from deltos.retrieval.later_words import LaterWords
 from deltos.runtime.engine import Engine
 from deltos.store.gate import Selection
@@ -136,17 +136,17 @@ def main() -> None:
     modes = (("semantic_changes", "with the model", True), ("lexical_changes", "by words", False))
     with scratch() as folder:
         if arguments.fit:
-            weights = json.loads(ranking.WEIGHTS_FILE.read_text())
+            weights = json.loads(fitted.WEIGHTS_FILE.read_text())
             weights["fitted_on"]["changes"] = [path.stem for path in arguments.files]
             steady = list(read_cases(arguments.prefeval))[:2] if arguments.prefeval else []
             for name, _, semantic in modes:
                 fit(list(examples([*cases, *steady], folder, semantic)), name, weights)
             if not arguments.write:
-                ranking.WEIGHTS_FILE = folder / "weights.json"
-            ranking.WEIGHTS_FILE.write_text(
+                fitted.WEIGHTS_FILE = folder / "weights.json"
+            fitted.WEIGHTS_FILE.write_text(
                 json.dumps(dict(sorted(weights.items())), indent=2) + "\n"
             )
-            ranking.fitted.cache_clear()
+            fitted.fitted.cache_clear()
         rows = [(how, *measure(cases, folder, semantic=semantic)) for _, how, semantic in modes]
     print_table(("Search", "The current value leads", "Only the old", "Look-alikes marked"), rows)
 

@@ -1,9 +1,10 @@
-"""Fit the ranking and the classifier, and write their files in src/deltos/retrieval.
+"""Fit the models that rank history and judge its relevance, and write their files.
 
-    ./dev bench fit CASES.jsonl.xz ... [--write]
+    ./dev bench fit CASES.jsonl.xz ... [--only FAMILY] [--write]
 
-The ranking is one linear score under a listwise softmax loss; the classifier is a logistic
-regression. Both are cross-validated by conversation, in five folds.
+The ranking and its second pass are linear scores under a listwise softmax loss. Whether a prompt
+is about anything remembered, and whether a line is evidence, are logistic regressions. The table
+is measured through `Memory`, on each fifth of the cases with weights fitted on the rest.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import random
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,79 +24,174 @@ from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
 from deltos.model.records import Kind
-from deltos.retrieval import ranking as weights
-from deltos.retrieval import relevance
+from deltos.retrieval import fitted, relevance
+from deltos.retrieval.features import of_the_list
 from deltos.retrieval.prompt import read_prompt
-from deltos.retrieval.ranking import Ranking, rank
+from deltos.retrieval.ranking import Ranking, rank, score_candidates
 from deltos.runtime.engine import Engine
 from deltos.store.gate import Selection
-from deltos.store.index_reader import NO_FILTERS
+from deltos.store.index_reader import NO_FILTERS, IndexReader
 from deltos.text.terms import terms
 
 from . import everyday
-from .cases import Case, Question, loaded, merged, read_cases
-from .measure import print_table, scratch
-from .prompts import off_topic_prompts
+from .cases import FAMILIES, Case, Question, before_last_sessions, loaded, merged, read_cases
+from .measure import scratch
+from .prompts import off_topic_prompts, with_typo
+from .recall import Scores, measure_deltos, report
 
 Array = NDArray[np.float64]
+Sets = dict[str, list[Case]]
+Weights = dict[str, dict[str, float]]
 
 FOLDS = 5
 _LEAST_COMMON = 6.0  # in nats: one message in 400
-_RANKING_PENALTY, _RELEVANCE_PENALTY = 2e-4, 2e-4
+_PENALTY = 2e-4
+#: Each of the two rankings departs from their shared weights by this much of its own.
+_OWN_SHARE = 0.7
 #: Silence when memory was needed costs most. Asking about something that the store lacks should
 #: be silent too, but matters least.
-_WEIGHTS = {"questions": 2.0, "off-topic": 1.0, "unanswerable": 0.03}
-_OFF_TOPIC_PER_SET, _UNANSWERABLE_PER_SET, _FEWEST_EXAMPLES = 1200, 400, 60
+_WEIGHTS = {"questions": 2.0, "typos": 0.4, "off-topic": 1.0, "unanswerable": 0.03, "ordinary": 3.0}
+_PROMPTS_PER_SET, _FEWEST_EXAMPLES, _ORDINARY_HISTORIES = 600, 60, 15
 
 
 @dataclass(frozen=True)
 class Example:
-    """One question's candidates, or one prompt's evidence for the classifier."""
+    """One question's candidates, or one prompt's features, with their labels."""
 
-    data_set: str
     fold: int
     names: tuple[str, ...]
     rows: Array
     labels: Array
-    weight: float = 1.0
+    weight: float
+    #: What each row's score starts from.
+    offsets: Array | float = 0.0
+    is_among_people: bool = False
 
 
-def rankings(
-    case: Case, folder: Path, semantic: bool, prompts: Sequence[str]
-) -> Iterator[tuple[Ranking, dict[int, str]]]:
-    with loaded(case, folder, semantic=semantic):
-        engine = Engine(folder / case.name / "memory.db")
-        with engine.store().read(Viewer(case.asker), case.now) as gate:
-            source_ids = {r.id: r.source_id for r in gate.scan(Selection(kinds=[Kind.MESSAGE]))}
-            for prompt in prompts:
-                ranking = rank(read_prompt(prompt), gate, NO_FILTERS, engine.retriever(), 10)
-                if semantic == bool(ranking.embedding):
-                    yield ranking, source_ids
-        engine.close()
+class Searches:
+    """Runs searches in the cases' stores, by words or with one embedding model."""
+
+    def __init__(self, folder: Path, family: str) -> None:
+        self.folder, self.family = folder, family
+
+    @contextmanager
+    def of(self, case: Case) -> Iterator[tuple[Callable[..., Ranking], dict[int, str]]]:
+        """Yield a function from a prompt to its ranking, and each message's id in the case."""
+        with loaded(case, self.folder, **FAMILIES[self.family]):
+            engine = Engine(self.folder / case.name / "memory.db")
+            with engine.store().read(Viewer(case.asker), case.now) as gate:
+                index, retriever = IndexReader(gate, NO_FILTERS), engine.retriever()
+                yield (
+                    lambda text, stage=rank: stage(read_prompt(text), index, retriever, 10),
+                    {r.id: r.source_id for r in gate.scan(Selection(kinds=[Kind.MESSAGE]))},
+                )
+            engine.close()
+
+    def is_usable(self, ranking: Ranking) -> bool:
+        return bool(ranking.scored) and bool(ranking.embedding) == (self.family != "lexical")
+
+    def examples(self, sets: Sets, stage: Callable, describe: Callable) -> list[Example]:
+        """Ask every question. `describe` gives a ranking's candidates, and their features."""
+        found = []
+        for cases in sets.values():
+            # Small sets count for more than their size, but not for as much as large ones.
+            weight = sum(len(case.questions) for case in cases) ** -0.5
+            for number, case in enumerate(cases):
+                with self.of(case) as (search, ids):
+                    for question in case.questions:
+                        if not self.is_usable(ranking := search(question.text, stage)):
+                            continue
+                        scored, names, rows = describe(ranking)
+                        labels = [ids[each.entry.id] in question.evidence for each in scored]
+                        example = Example(
+                            number % FOLDS,
+                            tuple(names),
+                            np.array(rows, float).reshape(len(scored), len(names)),
+                            np.array(labels) / len(question.evidence),
+                            weight,
+                            np.array([each.score for each in scored]),
+                            ranking.candidate_set.is_among_people,
+                        )
+                        found += [example] if scored else []
+        return found
 
 
-def ranking_examples(
-    sets: dict[str, list[Case]], folder: Path, semantic: bool
-) -> Iterator[Example]:
+def each_by_itself(ranking: Ranking) -> tuple:
+    return ranking.scored, ranking.model.names, [each.features for each in ranking.scored]
+
+
+def as_a_list(ranking: Ranking) -> tuple:
+    if not (leading := ranking.leading()):
+        return [], (), []
+    ranked = [(each.score, each.entry) for each in leading]
+    columns = of_the_list(ranking.query, ranking.candidate_set, ranked)
+    return leading, columns, list(zip(*columns.values(), strict=True))
+
+
+def as_lines(ranking: Ranking) -> tuple:
+    found = relevance.line_features(ranking)
+    rows = [list(features.values()) for _, features in found]
+    return [each for each, _ in found], found[0][1] if found else (), rows
+
+
+def relevance_examples(sets: Sets, searches: Searches) -> Iterator[Example]:
+    """In each set, each kind of prompt that finds any candidate has a fixed total weight."""
+    rng, off_topic = random.Random(0), off_topic_prompts(held_out=False)
     for name, cases in sets.items():
-        # Small sets count for more than their size, but not for as much as large ones.
-        weight = sum(len(case.questions) for case in cases) ** -0.5
+        questions = [question.text for case in cases for question in case.questions]
+        rows, count = defaultdict(list), _PROMPTS_PER_SET // len(cases)
         for number, case in enumerate(cases):
-            asked = {read_prompt(question.text).text: question for question in case.questions}
-            for ranking, ids in rankings(case, folder, semantic, [q.text for q in case.questions]):
-                evidence = asked[ranking.query.prompt.text].evidence
-                rows = np.array([each.features for each in ranking.scored]).reshape(
-                    -1, len(ranking.model.names)
-                )
-                labels = np.array([ids[each.entry.id] in evidence for each in ranking.scored])
-                yield Example(
-                    name, number % FOLDS, ranking.model.names, rows, labels / len(evidence), weight
-                )
+            own = [question.text for question in case.questions]
+            others = [text for text in questions if text not in own]
+            kinds = {
+                "questions": own,
+                "typos": [with_typo(text, rng) for text in own[: count // 2]],
+                "off-topic": rng.sample(off_topic, min(len(off_topic), count)),
+                "unanswerable": rng.sample(others, min(len(others), count // 4)),
+            }
+            with searches.of(case) as (search, _):
+                for kind, prompts in ({name: own} if name == "ordinary" else kinds).items():
+                    for ranking in filter(searches.is_usable, map(search, prompts)):
+                        if found := relevance.relevance_features(ranking):
+                            rows[kind].append((number % FOLDS, found))
+        for kind, found in rows.items():
+            label = np.array([kind in ("questions", "typos")])
+            weight = _WEIGHTS[kind] / max(len(found), _FEWEST_EXAMPLES)
+            for fold, row in found:
+                yield Example(fold, tuple(row), np.array([list(row.values())]), label, weight)
 
 
-def fit_ranking(examples: Sequence[Example]) -> Array:
+def fit_ranking(examples: Sequence[Example], family: str) -> Weights:
+    """Fit one ranking for talk among people and one for talk with an assistant, together."""
+
+    def widened(e: Example) -> Array:
+        own = _OWN_SHARE * e.rows
+        return np.hstack([e.rows, own * e.is_among_people, own * (not e.is_among_people)])
+
+    shared, *own = np.split(_listwise(examples, widened, with_offsets=False), 3)
+    return {
+        f"{family}_{company}": _named(examples, shared + _OWN_SHARE * w)
+        for company, w in zip(("among_people", "with_an_assistant"), own, strict=True)
+    }
+
+
+def fit_list(examples: Sequence[Example], family: str) -> Weights:
+    w = _listwise(examples, lambda e: e.rows, with_offsets=True)
+    return {f"{family}_list": _named(examples, w)}
+
+
+def fit_lines(examples: Sequence[Example], family: str) -> Weights:
+    return {f"{family}_lines": _named(examples, _logistic(examples))}
+
+
+def fit_relevance(examples: Sequence[Example], family: str) -> Weights:
+    return {f"{family}_relevance": _named(examples, _logistic(examples))}
+
+
+def _listwise(examples: Sequence[Example], rows_of: Callable, *, with_offsets: bool) -> Array:
     usable = [example for example in examples if example.labels.any()]
-    rows = np.concatenate([example.rows for example in usable])
+    rows = np.concatenate([rows_of(example) for example in usable])
+    offsets = np.concatenate([example.offsets for example in usable]) if with_offsets else 0.0
     targets = np.concatenate([example.labels * example.weight for example in usable])
     targets /= sum(example.weight for example in usable)
     sizes = [len(example.rows) for example in usable]
@@ -102,96 +199,43 @@ def fit_ranking(examples: Sequence[Example]) -> Array:
     totals = np.add.reduceat(targets, starts)
 
     def loss(w: Array) -> tuple[float, Array]:
-        scores = rows @ w
+        scores = rows @ w + offsets
         scores -= np.maximum.reduceat(scores, starts)[owner]
-        sums = np.add.reduceat(np.exp(scores), starts)
-        slope = np.exp(scores) * (totals / sums)[owner] - targets
+        odds = np.exp(scores)
+        sums = np.add.reduceat(odds, starts)
+        slope = odds * (totals / sums)[owner] - targets
         return totals @ np.log(sums) - targets @ scores, slope @ rows
 
-    return _minimise(loss, rows.shape[1], _RANKING_PENALTY)
+    return _minimise(loss, rows.shape[1])
 
 
-def recall_at_ten(example: Example, w: Array) -> float:
-    return float(example.labels[np.argsort(-example.rows @ w)[:10]].sum())
-
-
-def relevance_examples(
-    sets: dict[str, list[Case]], folder: Path, semantic: bool
-) -> Iterator[Example]:
-    """In each set, each kind of prompt that finds any candidate has a fixed total weight."""
-    rng, off_topic = random.Random(0), off_topic_prompts(held_out=False)
-    for name, cases in sets.items():
-        questions = [question.text for case in cases for question in case.questions]
-        rows = defaultdict(list)
-        for number, case in enumerate(cases):
-            own = [question.text for question in case.questions]
-            others = [text for text in questions if text not in own]
-            kinds = {
-                "questions": own,
-                "off-topic": rng.sample(
-                    off_topic, min(len(off_topic), _OFF_TOPIC_PER_SET // len(cases))
-                ),
-                "unanswerable": rng.sample(
-                    others, min(len(others), _UNANSWERABLE_PER_SET // len(cases))
-                ),
-            }
-            kind_of = {read_prompt(text).text: kind for kind in kinds for text in kinds[kind]}
-            for ranking, _ in rankings(case, folder, semantic, list(kind_of)):
-                if found := relevance.relevance_features(ranking):
-                    names, row = tuple(found), list(found.values())
-                    rows[kind_of[ranking.query.prompt.text]].append((number % FOLDS, row))
-        for kind, found in rows.items():
-            label, weight = (
-                np.array([kind == "questions"]),
-                _WEIGHTS[kind] / max(len(found), _FEWEST_EXAMPLES),
-            )
-            yield from (
-                Example(f"{name}, {kind}", fold, names, np.array([row]), label, weight)
-                for fold, row in found
-            )
-
-
-def fit_relevance(examples: Sequence[Example]) -> Array:
+def _logistic(examples: Sequence[Example]) -> Array:
     rows = np.concatenate([example.rows for example in examples])
-    labels = np.concatenate([example.labels for example in examples])
-    shares = np.array([example.weight for example in examples])
-    shares /= shares.sum()
+    labels = np.concatenate([example.labels > 0 for example in examples])
+    shares = np.concatenate([np.full(len(e.rows), e.weight) for e in examples])
+    shares /= sum(example.weight for example in examples)
 
     def loss(w: Array) -> tuple[float, Array]:
         scores = rows @ w
         slope = shares * (1 / (1 + np.exp(-scores)) - labels)
         return shares @ (np.logaddexp(0, scores) - labels * scores), slope @ rows
 
-    return _minimise(loss, rows.shape[1], _RELEVANCE_PENALTY)
+    return _minimise(loss, rows.shape[1])
 
 
-def is_right(example: Example, w: Array) -> float:
-    return float((example.rows[0] @ w >= 0) == example.labels[0])
-
-
-def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int, penalty: float) -> Array:
+def _minimise(loss: Callable[[Array], tuple[float, Array]], size: int) -> Array:
     def penalised(w: Array) -> tuple[float, Array]:
         value, slope = loss(w)
-        return value + penalty * w @ w, slope + 2 * penalty * w
+        return value + _PENALTY * w @ w, slope + 2 * _PENALTY * w
 
-    return minimize(penalised, np.zeros(size), jac=True, method="L-BFGS-B").x
-
-
-def cross_validate(
-    examples: Sequence[Example],
-    fit: Callable[[Sequence[Example]], Array],
-    measure: Callable[[Example, Array], float],
-) -> dict[str, float]:
-    values = defaultdict(list)
-    for fold in range(FOLDS):
-        w = fit([example for example in examples if example.fold != fold])
-        for example in examples:
-            if example.fold == fold:
-                values[example.data_set].append(measure(example, w))
-    return {name: float(np.mean(each)) for name, each in values.items()}
+    return minimize(penalised, np.zeros(size), jac=True, method="L-BFGS-B", tol=1e-6).x
 
 
-def common_terms(sets: dict[str, list[Case]]) -> dict[str, str]:
+def _named(examples: Sequence[Example], w: Array) -> dict[str, float]:
+    return dict(zip(examples[0].names, w.round(2).tolist(), strict=True))
+
+
+def common_terms(sets: Sets) -> dict[str, str]:
     """The terms that users' messages hold most often, in bands of half a nat.
 
     A term must occur in many histories, which keeps out the names and hobbies of any one.
@@ -227,7 +271,7 @@ def young_stores() -> list[Case]:
     ]
 
 
-def old_stores(sets: dict[str, list[Case]]) -> list[Case]:
+def old_stores(sets: Sets) -> list[Case]:
     """Histories of the same asker run together, with the invented one among them."""
     cases = [case for each in sets.values() for case in each if case.asker == "user"]
     cases.insert(0, young_stores()[-1])
@@ -237,59 +281,74 @@ def old_stores(sets: dict[str, list[Case]]) -> list[Case]:
     ]
 
 
+def use(weights: Weights) -> None:
+    """Make these weights the ones in force, beside the others in the file."""
+    every = json.loads(fitted.WEIGHTS_FILE.read_text()) | weights
+    fitted.WEIGHTS_FILE.write_text(json.dumps(dict(sorted(every.items())), indent=2) + "\n")
+    fitted.fitted.cache_clear()
+
+
+def fit_family(sets: Sets, searches: Searches) -> list[tuple[Callable, list[Example]]]:
+    """Fit each model on what the ones before it give. Return each fit with its examples."""
+    histories = [c for each in sets.values() for c in each if len(c.questions) == 1]
+    ordinary = [before_last_sessions(case) for case in histories[:_ORDINARY_HISTORIES]]
+    others = {"young stores": young_stores(), "old stores": old_stores(sets), "ordinary": ordinary}
+    for_relevance = {name: cases for name, cases in (sets | others).items() if cases}
+    steps = []
+    for fit, gather in (
+        (fit_ranking, lambda: searches.examples(sets, score_candidates, each_by_itself)),
+        (fit_list, lambda: searches.examples(sets, score_candidates, as_a_list)),
+        (fit_lines, lambda: searches.examples(sets, rank, as_lines)),
+        (fit_relevance, lambda: list(relevance_examples(for_relevance, searches))),
+    ):
+        steps.append((fit, gather()))
+        use(fit(steps[-1][1], searches.family))
+    return steps
+
+
+def cross_validate(sets: Sets, searches: Searches, steps: list) -> dict[str, Scores]:
+    scores, prompts = defaultdict(Scores), off_topic_prompts(held_out=True)
+    for fold in range(FOLDS):
+        for fit, examples in steps:
+            use(fit([each for each in examples if each.fold != fold], searches.family))
+        for name, cases in sets.items():
+            step = max(1, len(prompts) * len(cases) // _PROMPTS_PER_SET)
+            for number, case in list(enumerate(cases))[fold::FOLDS]:
+                with loaded(case, searches.folder, **FAMILIES[searches.family]) as memory:
+                    measure_deltos(memory, case, scores[name], prompts[number % step :: step])
+    return scores
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--stores", type=Path, help="keep the loaded cases here between runs")
     parser.add_argument("--write", action="store_true", help="replace the files")
-    parser.add_argument("--only", choices=("lexical", "semantic"), help="leave the other as it is")
+    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=["lexical", "semantic"])
+    parser.add_argument("--most", type=int, help="take only the first so many cases of each file")
+    parser.add_argument("--count-terms", action="store_true", help="recount the common terms")
     arguments = parser.parse_args()
-    sets = {path.name.partition(".")[0]: list(read_cases(path)) for path in arguments.cases}
-    fitted = json.loads(weights.WEIGHTS_FILE.read_text())
-    fitted["fitted_on"] = {
-        "ranking": {
-            name: f"{sum(len(c.questions) for c in cases)} questions"
-            for name, cases in sets.items()
-        },
-        "relevance": "those, benchmarks/everyday.py, and half of benchmarks/off_topic.txt",
+    sets = {
+        path.name.partition(".")[0]: list(read_cases(path))[: arguments.most]
+        for path in arguments.cases
     }
-    for_relevance = {**sets, "young stores": young_stores(), "old stores": old_stores(sets)}
-    results = []
-    with scratch() as temporary:
-        folder = arguments.stores or temporary
-        # The classifier is fitted on the new ranking and the new frequencies.
-        weights.WEIGHTS_FILE = temporary / "weights.json"
-        weights.COMMON_TERMS_FILE = temporary / "common_terms.json"
-        weights.WEIGHTS_FILE.write_text(json.dumps(fitted))
+    if arguments.count_terms:
         counted = {"counted_in": list(sets), "by_surprise": common_terms(sets)}
-        weights.COMMON_TERMS_FILE.write_text(json.dumps(counted, indent=2) + "\n")
-
-        def save(model: str, names: Sequence[str], w: Array) -> None:
-            fitted[model] = dict(zip(names, w.round(2).tolist(), strict=True))
-            weights.WEIGHTS_FILE.write_text(
-                json.dumps(dict(sorted(fitted.items())), indent=2) + "\n"
-            )
-            weights.fitted.cache_clear()
-
-        for model, semantic in (("lexical", False), ("semantic", True)):
-            if arguments.only not in (None, model):
-                continue
-            examples = list(ranking_examples(sets, folder, semantic))
-            save(model, examples[0].names, fit_ranking(examples))
-            results += [
-                (model, "recall@10", *each)
-                for each in cross_validate(examples, fit_ranking, recall_at_ten).items()
-            ]
-            examples = list(relevance_examples(for_relevance, folder, semantic))
-            save(f"{model}_relevance", examples[0].names, fit_relevance(examples))
-            results += [
-                (model, "relevance is right", *each)
-                for each in cross_validate(examples, fit_relevance, is_right).items()
-            ]
-        if arguments.write:
-            for file in (weights.WEIGHTS_FILE, weights.COMMON_TERMS_FILE):
-                shutil.copy(file, Path(weights.__file__).parent)
-    print_table(("Model", "Measure", "On", "Cross-validated"), results)
+        fitted.COMMON_TERMS_FILE.write_text(json.dumps(counted, indent=2) + "\n")
+    real = fitted.WEIGHTS_FILE
+    with scratch() as temporary:
+        fitted.WEIGHTS_FILE = temporary / real.name
+        for family in arguments.only:
+            shutil.copy(real, fitted.WEIGHTS_FILE)
+            searches = Searches(arguments.stores or temporary, family)
+            steps = fit_family(sets, searches)
+            sizes = {name: sum(len(c.questions) for c in cases) for name, cases in sets.items()}
+            sources = json.loads(real.read_text())["fitted_on"]
+            use({"fitted_on": sources | {f"{family} ranking, in questions": sizes}})
+            if arguments.write:
+                shutil.copy(fitted.WEIGHTS_FILE, real)
+            for name, scores in cross_validate(sets, searches, steps).items():
+                report({f"{name}, {family}": scores})
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from scipy.cluster.vq import kmeans2
 from scipy.optimize import minimize
 
 from deltos.model.people import Viewer
-from deltos.retrieval import ranking
+from deltos.retrieval import fitted
 from deltos.retrieval.prompt import read_prompt
 from deltos.retrieval.query import build_query
 from deltos.retrieval.statements import MAX_STATEMENTS, candidate_features
@@ -90,7 +90,7 @@ def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> 
                 with engine.store().read(Viewer(case.asker), case.now) as gate:
                     index = IndexReader(gate, NO_FILTERS)
                     for prompt, evidence in prompts.items():
-                        query = build_query(read_prompt(prompt), gate, index)
+                        query = build_query(read_prompt(prompt), index)
                         embedding = engine.retriever().embedding(query, gate)
                         usable = semantic == bool(embedding)
                         found = candidate_features(query, index, embedding) if usable else []
@@ -179,8 +179,8 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="replace the weights")
     arguments = parser.parse_args()
     sets, rows = data_sets(arguments, held_out=False), []
-    fitted = json.loads(ranking.WEIGHTS_FILE.read_text())
-    fitted["fitted_on"]["statements"] = list(sets)
+    weights = json.loads(fitted.WEIGHTS_FILE.read_text())
+    weights["fitted_on"]["statements"] = list(sets)
     with scratch() as temporary:
         for name, silence in _SILENCE.items():
             examples = list(examples_of(sets, arguments.stores or temporary, "semantic" in name))
@@ -191,12 +191,12 @@ def main() -> None:
             rows += [(name, *key, by_person[key], by_topic[key]) for key in sorted(by_person)]
             w, relevance, threshold = fit(examples, silence)
             names = next(each.features[0] for each in examples if each.features)
-            fitted[name] = {n: each for n, each in zip(names, w.tolist(), strict=True) if each}
-            fitted[f"{name}_relevance"] = dict(zip(names, relevance.tolist(), strict=True))
-            fitted.setdefault("thresholds", {})[name] = round(float(threshold), 2)
+            weights[name] = {n: each for n, each in zip(names, w.tolist(), strict=True) if each}
+            weights[f"{name}_relevance"] = dict(zip(names, relevance.tolist(), strict=True))
+            weights.setdefault("thresholds", {})[name] = round(float(threshold), 2)
     print_table(("Model", "On", "Measure", "By person", "By topic"), rows)
     if arguments.write:
-        ranking.WEIGHTS_FILE.write_text(json.dumps(dict(sorted(fitted.items())), indent=2) + "\n")
+        fitted.WEIGHTS_FILE.write_text(json.dumps(dict(sorted(weights.items())), indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _ROUNDS = 3
 _STATEMENTS = {"deltos.store.index._classified": lambda *_: ([], 0.0)}
 _TIME = {
     "deltos.retrieval.later_words.LaterWords.of": lambda *_, **__: [],
-    "deltos.retrieval.context.date_remark": lambda *_: "",
+    "deltos.retrieval.lines.date_remark": lambda *_: "",
     "deltos.retrieval.profile.ahead": lambda *_: [],
 }
 

@@ -26,7 +26,8 @@ _OFF_TOPIC_PER_FILE = 1200
 class Scores:
     by_type: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     milliseconds: list[float] = field(default_factory=list)
-    in_block: list[float] = field(default_factory=list)
+    in_block: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    characters: list[int] = field(default_factory=list)
     silent: list[bool] = field(default_factory=list)
 
     @property
@@ -54,7 +55,10 @@ def measure_deltos(memory: Memory, case: Case, scores: Scores, off_topic: Sequen
         return [item.source_id for item in found.items]
 
     scores.ask(case, recall)
-    scores.in_block += [question.share_in(block(question.text)) for question in case.questions]
+    for question in case.questions:
+        given = memory.context(question.text, peer=case.asker, now=case.now)
+        scores.in_block[question.type].append(question.share_in([e.source_id for e in given.items]))
+        scores.characters.append(len(given.text))
     profile = block("")
     scores.silent += [block(prompt) == profile for prompt in off_topic]
 
@@ -70,7 +74,10 @@ def report(results: dict[str, Scores]) -> None:
         (f"{name} ({len(types[name])})", *(mean(s.by_type[name]) for s in every))
         for name in sorted(types)
     ]
-    rows.append(("Evidence in the injected block", *(mean(s.in_block) for s in every)))
+    in_block = [[value for each in s.in_block.values() for value in each] for s in every]
+    rows.append(("**Evidence in the injected block**", *map(mean, in_block)))
+    rows += [(name, *(mean(s.in_block[name]) for s in every)) for name in sorted(types)]
+    rows.append(("Mean characters of that block", *(mean(s.characters)[:-4] for s in every)))
     rows.append(
         ("Off-topic prompts that add nothing to the profile", *(mean(s.silent) for s in every))
     )

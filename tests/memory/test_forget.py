@@ -52,7 +52,7 @@ def test_the_fact_its_words_the_echoes_and_the_request_all_go(chats, memory, col
     chat.end("I have forgotten that you collect stamps.")
 
     assert "stamp" not in everything(memory)
-    assert preview["count"] == done["count"] == 5
+    assert preview["count"] == done["count"] == 6
     assert "stamp" not in json.dumps(done).lower()
     assert "hermes sessions delete" in done["out_of_reach"][0]
     assert memory.run("card show")["card"] == ["Rides a tandem"]
@@ -169,9 +169,9 @@ def test_other_facts_from_the_same_words_are_listed_and_survive(memory, two_fact
 
     assert [item.ref for item in forgotten.spared] == [bees["ref"]]
     for _ in range(2):
-        assert [(f["content"], f["evidence_message_ids"]) for f in memory.run("facts")] == [
-            ("Keeps bees", [])
-        ]
+        (fact,) = memory.run("facts")
+        said = {message["id"]: message["content"] for message in memory.run("messages")}
+        assert [said[each] for each in fact["evidence_message_ids"]] == ["and I keep bees"]
         memory.restore(tmp_path / "old.db", apply=True)
 
 
@@ -202,7 +202,7 @@ def test_in_a_group_the_model_forgets_only_what_the_speaker_owns(chats, memory):
 
     assert other.tool("memory_forget", ref=ref, apply=True)["code"] == "forbidden"
     assert other.tool("memory_forget", query="collect stamps", apply=True)["code"] == "not_found"
-    assert chats.group("-500", "1001").tool("memory_forget", ref=ref, apply=True)["count"] == 1
+    assert chats.group("-500", "1001").tool("memory_forget", ref=ref, apply=True)["count"] == 2
 
 
 def test_retracting_a_fact_takes_its_card_line_and_marks_its_evidence(memory, collector):

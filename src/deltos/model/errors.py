@@ -2,7 +2,7 @@
 
 DeltosError
 ├── InvalidInput            the request itself is wrong
-│   ├── BadSettings, BadBackup
+│   ├── BadSettings, BadBackup, AmbiguousDescription
 │   └── ScopeMismatch, DependencyCycle, AudienceTooWide
 ├── NotFound                nothing of that name that this viewer may see
 │   └── UnknownRef, UnknownPeer, UnknownSession
@@ -40,6 +40,12 @@ class BadBackup(InvalidInput):
     """A file cannot be used as a backup."""
 
     code = "bad_backup"
+
+
+class AmbiguousDescription(InvalidInput):
+    """A description of what to forget matches different things. The message lists them."""
+
+    code = "ambiguous_description"
 
 
 class ScopeMismatch(InvalidInput):

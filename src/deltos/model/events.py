@@ -1,9 +1,12 @@
 """The events of the ledger: corrections and withdrawals, without their text."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
+
+from .refs import derived_id
 
 
 class Verb(StrEnum):
@@ -24,6 +27,42 @@ class Replacement:
     new: str
 
 
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """The characters that a forgetting takes from a message whose other words survive."""
+
+    spans: tuple[Span, ...]
+    #: The length of the whole text. A copy of any other length cannot be cut alike.
+    length: int
+
+    @classmethod
+    def of(cls, spans: Iterable[Span], text: str) -> Self:
+        """Make the cut of `text` that takes these spans, which may touch or overlap."""
+        merged: list[Span] = []
+        for start, stop in sorted(spans):
+            if merged and start <= merged[-1][1]:
+                start, stop = merged[-1][0], max(stop, merged.pop()[1])
+            merged.append((start, stop))
+        return cls(tuple(merged), len(text))
+
+    def remainder(self, text: str) -> str:
+        """Return what is left of `text`. Every copy of a store must get the same result."""
+        edges = [0, *(edge for span in sorted(self.spans) for edge in span), len(text)]
+        pieces = (text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+        return " … ".join(filter(None, (piece.strip(" \t\r\n,;，；-–—") for piece in pieces)))
+
+    def remainder_id(self, workspace: str, name: str) -> str:
+        """Return the version id of the remainder of the record with this name."""
+        return derived_id(json.dumps([workspace, name, self.spans]))
+
+    @classmethod
+    def from_json(cls, body: Mapping[str, Any]) -> Self:
+        return cls(tuple((start, stop) for start, stop in body["spans"]), body["length"])
+
+
 @dataclass(frozen=True, slots=True)
 class Tombstone:
     """A forgotten record, with enough of its origin to know it if it is offered again."""
@@ -35,6 +74,7 @@ class Tombstone:
     source_id: str | None
     subject: str | None
     fingerprints: tuple[str, ...]
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +90,11 @@ class Event:
     spared: tuple[tuple[str, str], ...] = ()
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"))
+        body = asdict(self)
+        for tombstone in body["tombstones"]:
+            if tombstone["cut"] is None:  # An event of format 1 keeps its bytes, and so its digest.
+                del tombstone["cut"]
+        return json.dumps(body, sort_keys=True, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -62,8 +106,9 @@ class Event:
             verb=Verb(body["verb"]),
             replacements=tuple(Replacement(**each) for each in body["replacements"]),
             tombstones=tuple(
-                Tombstone(**{**each, "fingerprints": tuple(each["fingerprints"])})
+                Tombstone(**each | {"fingerprints": tuple(each["fingerprints"]), "cut": cut})
                 for each in body["tombstones"]
+                for cut in [Cut.from_json(each["cut"]) if each.get("cut") else None]
             ),
             spared=tuple((workspace, name) for workspace, name in body["spared"]),
         )

@@ -18,6 +18,8 @@ LIVE_SOURCE = "hermes"
 MIRROR_SOURCE = "hermes-memory"
 #: The source of forgotten text that the operator has admitted again.
 READMITTED_SOURCE = "readmitted"
+#: The source of what is left of a message of which a part was forgotten.
+REMAINDER_SOURCE = "remainder"
 #: The source of the feedback record that keeps part of a message off its author's profile.
 DISMISSAL_SOURCE = "dismissal"
 #: What follows a prompt's name in that of the message which lists its turn's actions. The name is

@@ -1,5 +1,6 @@
 """Refs, and the ids that they are made of."""
 
+import hashlib
 import re
 import secrets
 import time
@@ -80,6 +81,11 @@ def check_name(name: str, what: str, limit: int = MAX_NAME_BYTES) -> str:
 def random_id(length: int = 16) -> str:
     """Return a random id, five bits a character, without letters that are easily misread."""
     return secrets.token_bytes(length).translate(_ALPHABET).decode()
+
+
+def derived_id(seed: str) -> str:
+    """Return an id that looks like a random one, and that every machine gets from this seed."""
+    return hashlib.blake2b(seed.encode(), digest_size=16).digest().translate(_ALPHABET).decode()
 
 
 def record_id(kind: str) -> str:

@@ -27,6 +27,12 @@ class CoreSettings(Section):
     context_budget: int = Field(
         4000, ge=300, le=100_000, description="Most characters injected on one turn"
     )
+    conversation_budget: int = Field(
+        16_000,
+        ge=0,
+        description="Characters that a conversation's prompts may draw between compressions; "
+        "past it, only questions about the past are answered",
+    )
     context_cadence: int = Field(1, ge=1, description="Recall history on every Nth turn")
     # Checked when it is set: a wrong name in the file must not take memory down with it.
     timezone: str | None = Field(

@@ -9,21 +9,22 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..memory import forgetting
-from ..memory.forgetting import ForgetPlan, described, plan
+from ..memory.forgetting import ASKED_FOR, ForgetPlan, Targets
+from ..memory.mentions import Description, Mention, clauses_saying, described
 from ..model import time
-from ..model.errors import Forbidden, InvalidInput, UnknownRef
+from ..model.errors import AmbiguousDescription, Forbidden, InvalidInput, NotFound, UnknownRef
 from ..model.people import OPERATOR
-from ..model.records import TYPED, Kind, Record, VersionState
+from ..model.records import CONVERSATIONAL, TYPED, Kind, Record, VersionState
 from ..model.refs import Ref
+from ..retrieval.restating import Sayings
 from ..session.turns import replay_spool
-from ..store import ungated
 from ..store.backup import back_up_automatically
 from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..text.quoting import shorten
 from .base import Effect, InWorkspace, Name, Positional, Previewed, RequestContext, operation
 
-_LISTED = 50
+_LISTED, _SURVIVORS_LISTED = 50, 20
 
 
 class ForgetParams(Previewed, InWorkspace):
@@ -32,11 +33,17 @@ class ForgetParams(Previewed, InWorkspace):
     what: Annotated[list[str], Positional()] = Field(
         [], max_length=200, description="Refs, or a description in several words"
     )
-    about: str | None = Field(None, description="Whatever holds these words")
+    about: str | None = Field(None, description="Whatever holds these words; refs add to it")
+    all: bool = Field(False, description="Take every match, even if they state different things")
+    last: int | None = Field(None, ge=1, le=200, description="The last turns of a conversation")
+    through: Name | None = Field(None, description="All turns from the given ref to this one")
     person: Name | None = Field(None, description="All that this person said, and all about them")
-    session: Name | None = Field(None, description="A whole conversation")
+    session: Name | None = Field(None, description="A whole conversation, or with --last its end")
     peer: Name | None = Field(None, description="Act as this person, on what they own")
     erase: bool = Field(False, description="Also remove the bytes from every file; no undo")
+    plan: Name | None = Field(
+        None, description="A preview's `plan`; if it has changed since, preview it again"
+    )
     event_id: Name | None = Field(
         None, description="Makes a retry harmless; it names this request alone"
     )
@@ -52,6 +59,8 @@ class Affected:
     why: str
     #: Given in a preview, and for what survives.
     text: str | None
+    #: In a preview: what is kept of a message of which only `text` goes.
+    remainder: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,13 +74,19 @@ class Forgotten:
     items: list[Affected]
     #: Other facts from the same words. They stay unless they are named too.
     spared: list[Affected] = field(default_factory=list)
-    #: Memories that say something like it, and stay unless they are named too.
+    #: What is doubtful: memories that may say the same, and stay unless they are named too.
     similar: list[Affected] = field(default_factory=list)
     #: Copies that Deltos cannot reach, and how to remove them.
     out_of_reach: list[str]
     erasure: Literal["done", "pending"] | None = None
     changeset: int | None = None
     run: str | None = None
+    #: Names what this takes. Given with `apply`, it makes sure that nothing else is taken.
+    plan: str | None = None
+    #: The plan given was out of date, so nothing was forgotten and this is a new preview.
+    has_changed: bool = False
+    #: How many doubtful memories there are, of which `similar` lists the first.
+    doubtful: int = 0
 
 
 @operation("forget", Effect.DESTROYS, for_viewers=True)
@@ -80,68 +95,103 @@ def forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
 
     It stays forgotten through re-import, restore and sync.
     """
-    ways = [way for way in (params.what, params.about, params.person, params.session) if way]
-    if len(ways) != 1:
+    p = params
+    is_whole = p.person or (p.session and not p.last)
+    ways = [way for way in (p.what or p.about, p.person, p.session or p.last) if way]
+    if len(ways) != 1 or (p.through and (len(p.what) != 1 or p.about)):
         raise InvalidInput(
-            "name what to forget in one way: refs, a description, a person or a session"
+            "name what to forget in one way: refs or a description, the last turns, a ref and "
+            "--through another, a person, or a session"
         )
-    ctx = ctx.as_peer(params.peer)
+    ctx = ctx.as_peer(p.peer)
     replay_spool(ctx.store, ctx.settings)  # so that no waiting turn escapes
-    result = _forget_all(ctx, params) if params.person or params.session else _forget(ctx, params)
-    if params.apply and params.erase:
+    result = _forget_all(ctx, p) if is_whole else _forget(ctx, p)
+    if result.mode != "dry-run" and p.erase:
         return replace(result, erasure="pending" if ctx.store.erasure_pending() else "done")
     return result
 
 
+class _PlanChanged(Exception):
+    """Rolls back a forgetting that would take something other than what was previewed."""
+
+
 def _forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
-    with ctx.write("erase" if params.erase else "forget", apply=params.apply) as change:
-        gate = change.gate
-        asking = ctx.session.withhold(change) if ctx.session else []
-        found = _plan(change, params, ctx.workspace(params.workspace), asking)
-        roots = [record for record, _ in found.roots.values()]
-        if params.erase:
-            roots += _forgotten_with(change, roots)
-            if ctx.session and params.apply:
-                ctx.session.guard.note_erased(gate, roots)
-        taken = change.withdraw(
-            roots, erase=params.erase, spared=found.spared, event_id=params.event_id
-        )
-        latest = list({(r.workspace, r.name): r for r in taken}.values())
-        why = {record.name: reason for record, reason in found.roots.values()}
-        seen = [record for record in latest if gate.sees(record)]
-        result = Forgotten(
-            mode=params.mode,
-            erase=params.erase,
-            count=len(seen),
-            items=[
-                _affected(r, why.get(r.name, "derived from it"), shown=not params.apply)
-                for r in seen[:_LISTED]
-            ],
-            spared=_survivors(gate, found.spared, "from the same words"),
-            similar=_survivors(gate, found.similar, "says something like it"),
-            out_of_reach=_out_of_reach(ctx, gate, seen, params.erase),
-        )
+    session, retriever = ctx.session, ctx.engine.retriever()
+    try:
+        with ctx.write("erase" if params.erase else "forget", apply=params.apply) as change:
+            asking = session.evidence(change) if session else []
+            found = forgetting.plan(change, _targets(ctx, change.gate, params, asking), retriever)
+            if params.apply and params.plan not in (None, found.digest):
+                raise _PlanChanged
+            taken = forgetting.carry_out(
+                change, found, erase=params.erase, event_id=params.event_id
+            )
+            result = _result(ctx, change.gate, params, found, taken)
+    except _PlanChanged:
+        return replace(_forget(ctx, params.model_copy(update={"apply": False})), has_changed=True)
+    if session and params.apply:
+        cuts = [found.roots[each.id][0] for each in asking if each.id in found.roots]
+        session.note_forgetting(cuts[0].remainder if cuts else None)
     return replace(result, changeset=change.id)
 
 
-def _plan(
-    change: Changeset, params: ForgetParams, workspace: str, asking: list[Record]
-) -> ForgetPlan:
-    in_words = any(len(each.split()) > 1 for each in params.what)
-    if params.about or in_words:
-        targets = described(change.gate, params.about or " ".join(params.what), workspace)
-        return plan(change, targets, asking, as_sources=False)
+def _targets(
+    ctx: RequestContext, gate: Gate, params: ForgetParams, asking: list[Record]
+) -> Targets:
+    p, workspace = params, ctx.workspace(params.workspace)
+    request = Targets(asking=asking, erase=p.erase)
+    if p.last:
+        session = p.session or (ctx.session.id if ctx.session else None)
+        if session is None:
+            raise InvalidInput("say with --session whose last turns are meant")
+        return replace(request, named=forgetting.last_turns(gate, session, p.last, asking))
+    in_words = any(len(each.split()) > 1 for each in p.what)
+    text = " ".join(filter(None, [*p.what, p.about])) if in_words else p.about
     try:
-        targets = [change.gate.locate(ref, workspace) for ref in params.what]
+        named = [] if in_words else [gate.locate(ref, workspace) for ref in p.what]
     except UnknownRef as error:  # a mistyped ref must not pass for a description
         raise UnknownRef(f"{error}. To forget whatever holds a word, use --about") from None
-    return plan(change, targets, asking)
+    if p.through:
+        named = forgetting.span_of(gate, named[0], gate.locate(p.through, workspace))
+    if not text:
+        return replace(request, named=named)
+    retriever = ctx.engine.retriever()
+    description = Description(
+        text=text, workspace=workspace, in_every_copy=p.erase, takes_all=p.all, asking=asking
+    )
+    # Beside a description, a ref means only the clauses that it describes.
+    found = [clauses_saying(record, Sayings.of([text]), retriever) for record in named]
+    try:
+        found += described(gate, description, retriever)
+    except (NotFound, AmbiguousDescription):
+        if not found:
+            raise
+    return replace(request, found=found)
 
 
-def _forgotten_with(change: Changeset, records: Sequence[Record]) -> list[Record]:
-    """Return all that an earlier forgetting took with these records, to erase it too."""
-    tombstone_refs = (change.tombstones.of(r.workspace, r.name) for r in records)
-    return ungated.withdrawn_by(change.gate, {each.event for each in tombstone_refs if each})
+def _result(
+    ctx: RequestContext, gate: Gate, params: ForgetParams, found: ForgetPlan, taken: list[Record]
+) -> Forgotten:
+    latest = {(record.workspace, record.name): record for record in taken}.values()
+    roots = {mention.record.name: (mention, why) for mention, why in found.roots.values()}
+    seen = [record for record in latest if gate.sees(record)]
+    items = [roots.get(r.name) or (Mention(r), "derived from it") for r in seen[:_LISTED]]
+    doubtful = [mention for mention in found.doubtful if gate.sees(mention.record)]
+    spared = [Mention(fact) for fact in found.spared if gate.sees(fact)]
+    notes = _out_of_reach(ctx, gate, seen, params.erase)
+    if any(record.kind in CONVERSATIONAL for record in seen):
+        notes.append("A later reply that only hints at it, in other words, may remain.")
+    return Forgotten(
+        mode=params.mode,
+        erase=params.erase,
+        count=len(seen),
+        items=[_affected(mention, why, shown=not params.apply) for mention, why in items],
+        spared=[_affected(each, "from the same words") for each in spared[:_SURVIVORS_LISTED]],
+        similar=[_affected(each, "may say the same") for each in doubtful[:_SURVIVORS_LISTED]],
+        out_of_reach=notes,
+        plan=found.digest,
+        doubtful=len(doubtful),
+    )
 
 
 def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
@@ -169,21 +219,18 @@ def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
         mode=params.mode,
         erase=params.erase,
         count=len(names),
-        items=[_affected(record, "asked for", shown=not params.apply) for record in first],
+        items=[_affected(Mention(record), ASKED_FOR, shown=not params.apply) for record in first],
         out_of_reach=notes,
         run=run if params.apply else None,
     )
 
 
-def _affected(record: Record, why: str, *, shown: bool) -> Affected:
-    readable = shown and record.state is not VersionState.FORGOTTEN
-    return Affected(
-        record.ref, record.kind, record.at, why, shorten(record.text, 160) if readable else None
-    )
-
-
-def _survivors(gate: Gate, records: Iterable[Record], why: str) -> list[Affected]:
-    return [_affected(r, why, shown=True) for r in records if gate.sees(r)][:10]
+def _affected(mention: Mention, why: str, *, shown: bool = True) -> Affected:
+    record = mention.record
+    if not shown or record.state is VersionState.FORGOTTEN:
+        return Affected(record.ref, record.kind, record.at, why, None)
+    text, remainder = shorten(mention.text, 160), shorten(mention.remainder, 160)
+    return Affected(record.ref, record.kind, record.at, why, text, remainder or None)
 
 
 def _out_of_reach(

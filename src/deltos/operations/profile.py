@@ -43,9 +43,8 @@ class ProfileParams(InWorkspace):
 @operation("profile", for_viewers=True)
 def show_profile(ctx: RequestContext, params: ProfileParams) -> list[ProfileLine]:
     """Show what every conversation is told about a person, besides their card."""
-    from ..retrieval.context import profile_lines  # The provider loads this module at its start.
-    from ..retrieval.later_words import LaterWords
-    from ..retrieval.profile import portrait
+    from ..retrieval.later_words import LaterWords  # The provider loads this module at its start.
+    from ..retrieval.profile import portrait, profile_lines
 
     workspace, retriever = ctx.workspace(params.workspace), ctx.engine.retriever()
     with ctx.as_peer(params.peer if ctx.viewer.is_operator else None).read() as gate:

@@ -8,7 +8,8 @@ from itertools import filterfalse, islice
 from operator import attrgetter
 
 from ..model.time import to_micros
-from ..store.index_reader import IndexEntry, IndexReader, Speakers, any_of
+from ..store.index import any_of
+from ..store.index_reader import IndexEntry, IndexReader, Speakers
 from ..text.dates import Period
 from ..text.sentences import Trait
 from .dense import QueryEmbedding
@@ -57,6 +58,10 @@ class Matches:
         alone = (bit for bit, ids in self._sets.items() if entry in ids)
         return self._several.get(entry) or next(alone, 0)
 
+    def count(self, bit: int) -> int:
+        """Return how many of a term's postings were read."""
+        return len(self._single.get(bit, ()))
+
     def best(self, weight: Callable[[int], float], count: int) -> dict[int, int]:
         """The masks of the `count` entries whose terms weigh most, the newest among equals."""
         groups: dict[int, list[int]] = {}
@@ -76,11 +81,11 @@ def match(
     terms: Sequence[Term], index: IndexReader, speakers: Speakers, *, in_depth: bool
 ) -> Matches:
     matches = Matches()
-    known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.prefix_matches]
+    known = [(1 << i, term) for i, term in enumerate(terms) if term.forms or term.related]
     known.sort(key=lambda pair: pair[1].entries)
     left, conjunctions = (_BUDGET, _CONJUNCTIONS) if in_depth else (_BUDGET // 4, 0)
     for rank, (bit, term) in enumerate(known):
-        expression, remaining = any_of(term.forms or term.prefix_matches), len(known) - rank
+        expression, remaining = any_of(term.forms or term.related), len(known) - rank
         may_fit = term.entries * _VOICE_SHARE < left // min(2, remaining)
         share = left // min(2, remaining) if may_fit else left // (4 * remaining)
         limit = max(share, _LEAST_PER_TERM)
@@ -90,7 +95,7 @@ def match(
             matches.complete, conjunctions = False, conjunctions - 1
             # Whatever holds this word and a rarer one is worth having, however old it is.
             for other_bit, other in known[: min(rank, 2)] if conjunctions >= 0 else ():
-                both = f"{any_of(other.forms or other.prefix_matches)} AND {expression}"
+                both = f"{any_of(other.forms or other.related)} AND {expression}"
                 together = index.matching(both, _CONJUNCTION_HITS, speakers, _floor(other, index))
                 matches.add_together(bit | other_bit, together)
         matches.add(bit, found)
@@ -166,15 +171,22 @@ class CandidateSet:
     #: Those and the other entries that were looked at, which lend context to their neighbours.
     seen: dict[int, IndexEntry]
     weights: "MaskWeights"
+    #: The same, by how seldom people say each word. The assistant's long replies hold them all.
+    weights_among_people: "MaskWeights"
     #: Whether more entries matched than were looked at.
     truncated: bool
+
+    @property
+    def is_among_people(self) -> bool:
+        """Whether no assistant speaks. People keep to a subject, and errands do not."""
+        return not any(entry.traits & _ASSISTANT for entry in self.candidates)
 
 
 class MaskWeights(dict[int, float]):
     """The summed weight of the query terms in a mask."""
 
-    def __init__(self, query: Query) -> None:
-        self._weights = [term.weight for term in query.terms]
+    def __init__(self, weights: list[float]) -> None:
+        self._weights = weights
 
     def __missing__(self, mask: int) -> float:
         total = self[mask] = sum(w for i, w in enumerate(self._weights) if mask >> i & 1)
@@ -189,7 +201,7 @@ def gather(
     direct: Collection[int],
 ) -> CandidateSet:
     """`wanted` widens the net for a caller who asks for more than a screenful."""
-    weights = MaskWeights(query)
+    weights = MaskWeights([term.weight for term in query.terms])
     first, second = reversed(Speakers) if query.prompt.about_assistant else Speakers
     matches = match(query.terms, index, first, in_depth=True)
     others = match(query.terms, index, second, in_depth=False)
@@ -224,9 +236,12 @@ def gather(
         ).items():
             if entry_id in seen:
                 seen[entry_id].cosine = cosine
-    return CandidateSet(
-        candidates, seen, weights, not (matches.all_among(chosen) and others.all_among(chosen))
+    of_people = others if query.prompt.about_assistant else matches
+    among_people = MaskWeights(
+        [term.weight_if(of_people.count(1 << i), index) for i, term in enumerate(query.terms)]
     )
+    is_whole = matches.all_among(chosen) and others.all_among(chosen)
+    return CandidateSet(candidates, seen, weights, among_people, not is_whole)
 
 
 def saturation(count: int, length: int, index: IndexReader) -> float:

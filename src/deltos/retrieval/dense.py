@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 class QueryEmbedding(Protocol):
     """One query's view of the vectors."""
 
+    #: The word that begins the names of the fitted weights that suit the embedding model.
+    family: str
+
     def nearest(self, index: IndexReader, count: int) -> list[int]:
         """Roughly the `count` closest entries in the viewer's spaces."""
 
@@ -56,6 +59,11 @@ class QueryEmbedding(Protocol):
         """
 
 
+def family(embedding: QueryEmbedding | None) -> str:
+    """Return the word that begins the names of the fitted weights that suit a search."""
+    return embedding.family if embedding else "lexical"
+
+
 class DenseRetriever:
     """Turns a query into its embedding. This base class has no model, so search is by words."""
 
@@ -67,6 +75,10 @@ class DenseRetriever:
 
     def similarities(self, gate: Gate) -> "Similarities | None":
         """Return a way to compare stored texts with each other, if they have vectors."""
+        return None
+
+    def likeness(self, texts: Sequence[str], others: Sequence[str]) -> list[float] | None:
+        """Return each of the `others`' best cosine with any of `texts`, if a model is at hand."""
         return None
 
     def degraded_reason(self, gate: Gate) -> str | None:
@@ -209,6 +221,19 @@ class ModelRetriever(DenseRetriever):
 
         calibration = Calibration() if name == DEFAULT_MODEL else self._calibration
         return Similarities(gate, calibration) if calibration else None
+
+    def likeness(self, texts: Sequence[str], others: Sequence[str]) -> list[float] | None:
+        if not (texts and others):
+            return None
+
+        from .vectors import Calibration, best_cosines
+
+        try:
+            embedder = self._load(self._wait)
+            self._calibration = self._calibration or Calibration.of(embedder)
+            return best_cosines(embedder, self._calibration, texts, others)
+        except ModelUnavailable:
+            return None
 
     def degraded_reason(self, gate: Gate) -> str | None:
         try:

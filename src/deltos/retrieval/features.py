@@ -1,15 +1,19 @@
 """What the ranking knows about each candidate. All values lie roughly between 0 and 1."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import nlargest
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
+from operator import add, mul
 
 from ..model.time import from_micros
 from ..store.index_reader import IndexEntry
 from ..text.sentences import Trait
 from .candidates import CandidateSet
 from .dense import QueryEmbedding
+from .fitted import surprise
 from .query import Query
 
 #: Each feature's value for every candidate, under the name that weights.json and `--explain` use.
@@ -21,6 +25,10 @@ _NOBODY = IndexEntry(0, "", "", None, None, 0, None, None, 0, 0)
 _NOBODY_ASKED = 0.35
 #: Comparing single words by meaning costs most, so it is done in this many candidates.
 _WORDS_COMPARED_IN = 56
+#: The characters of an entry's terms that count as one passage: about three sentences.
+_PASSAGE = 240
+#: How many of the best candidates the others are compared with, and by how much of their terms.
+_LEADERS, _LIKENESS_CHARS = 6, 500
 
 Neighbours = tuple[
     IndexEntry, IndexEntry, IndexEntry, IndexEntry
@@ -33,7 +41,6 @@ class _SessionMatch:
     best: float = 0.0
     total: float = 0.0
     cosine: float = 0.0
-    first: int = 1 << 60  # the position of its first good match
 
 
 class Features:
@@ -48,6 +55,7 @@ class Features:
         seen = candidate_set.seen.values()
         self._places = {(e.session, e.position): e for e in seen if e.position is not None}
         self._best = max((e.bm25 for e in seen), default=0.0) or 1.0
+        self._whole = sum(term.weight for term in query.terms if term.forms) or 1.0
         self._sessions = self._match_sessions()
 
     def neighbours(self, entry: IndexEntry) -> Neighbours:
@@ -65,6 +73,7 @@ class Features:
         """Compute every feature. Those of meaning are there only if the query has an embedding."""
         around = [self.neighbours(entry) for entry in self._candidate_set.candidates]
         columns = self._of_words(around) | self._of_circumstances(around)
+        columns |= self._of_passages()
         if self._embedding:
             columns |= self._of_meaning(self._embedding, around)
         return columns
@@ -72,12 +81,9 @@ class Features:
     def _match_sessions(self) -> dict[str | None, _SessionMatch]:
         """Only for the sessions that have a candidate."""
         sessions = {entry.session: _SessionMatch() for entry in self._candidate_set.candidates}
-        said = [
-            (sessions[e.session], e, place)
-            for (session, place), e in self._places.items()
-            if session in sessions
-        ]
-        for match, entry, _ in said:
+        for entry in self._places.values():
+            if (match := sessions.get(entry.session)) is None:
+                continue
             if entry.mask:
                 match.mask |= entry.mask
                 match.total += entry.bm25 * entry.bm25
@@ -85,9 +91,6 @@ class Features:
                     match.best = entry.bm25
             if entry.cosine > match.cosine:
                 match.cosine = entry.cosine
-        for match, entry, position in said:
-            if entry.mask and entry.bm25 >= 0.6 * match.best and position < match.first:
-                match.first = position
         return sessions
 
     def _session(self, entry: IndexEntry) -> _SessionMatch:
@@ -98,8 +101,7 @@ class Features:
 
     def _of_words(self, around: list[Neighbours]) -> Columns:
         candidates, weights = self._candidate_set.candidates, self._candidate_set.weights
-        best = self._best
-        whole = sum(term.weight for term in self._query.terms if term.forms) or 1.0
+        best, whole = self._best, self._whole
         densest = max((match.total for match in self._sessions.values()), default=0.0) or 1.0
         sessions = list(map(self._session, candidates))
         before = [near[1] for near in around]
@@ -108,12 +110,12 @@ class Features:
             "words": [e.bm25 / best for e in candidates],
             "words_covered": [weights[e.mask] / whole for e in candidates],
             "word_pair": self._word_pairs(),
-            "prefix_matches": self._prefix_matches(),
+            "related_words": self._related_words(),
             "any_word": [e.mask != 0 for e in candidates],
             "words_before": [b.bm25 / best for b in before],
             "words_two_before": [near[0].bm25 / best for near in around],
             "words_after": [near[2].bm25 / best for near in around],
-            "words_two_after": [near[3].bm25 / best for near in around],
+            "words_it_brings_up": [weights[e.mask & ~b.mask] / whole for e, b in exchanges],
             "exchange_covered": [weights[e.mask | b.mask] / whole for e, b in exchanges],
             "window_covered": [
                 weights[e.mask | a.mask | b.mask | c.mask | d.mask] / whole
@@ -127,10 +129,6 @@ class Features:
             "words_in_question_before": [weights[b.asked_mask] / whole for b in before],
             "question_and_answer_covered": [
                 weights[b.asked_mask | e.stated_mask] / whole for e, b in exchanges
-            ],
-            "first_match_in_session": [
-                s.best / best if e.position == s.first else 0.0
-                for e, s in zip(candidates, sessions, strict=True)
             ],
         }
 
@@ -147,12 +145,26 @@ class Features:
             for e in self._candidate_set.candidates
         ]
 
-    def _prefix_matches(self) -> list[float]:
-        """Give the share of the query that each candidate has only as words that begin alike."""
+    def _of_passages(self) -> Columns:
+        """Describe where in a text the words are. A long one may hold many of them by chance."""
+        found, query = self._candidate_set, self._query
+        weights, among_people = found.weights, found.weights_among_people
+        forms = [(f" {form} ", 1 << i) for i, term in enumerate(query.terms) for form in term.forms]
+        passages = [_passage_masks(entry, forms) for entry in found.candidates]
+        best = [max(masks, key=weights.__getitem__) for masks in passages]
+        highest = max((among_people[mask] for mask in best), default=0.0) or 1.0
+        return {
+            "opening_covered": [weights[masks[0]] / self._whole for masks in passages],
+            "words_in_one_passage": [among_people[mask] / highest for mask in best],
+            "share_of_its_words": [e.mask.bit_count() / (3 + e.length) for e in found.candidates],
+        }
+
+    def _related_words(self) -> list[float]:
+        """Give the share of the query that each candidate has only as words of the same root."""
         candidates = self._candidate_set.candidates
         shares = [0.0] * len(candidates)
         for place, term in enumerate(self._query.terms):
-            forms = [f" {form} " for form in term.prefix_matches]
+            forms = [f" {form} " for form in term.related]
             for i in {i for form in forms for i, e in enumerate(candidates) if form in e.terms}:
                 if not candidates[i].mask >> place & 1:
                     shares[i] += term.weight / self._query.weight
@@ -161,7 +173,7 @@ class Features:
     def _of_circumstances(self, around: list[Neighbours]) -> Columns:
         query, prompt = self._query, self._query.prompt
         candidates = self._candidate_set.candidates
-        zeros, names = [0.0] * len(candidates), [f" {name} " for name in query.names]
+        zeros = [0.0] * len(candidates)
         theirs: list[float] = [e.who in query.about for e in candidates]
         positions = [1 if e.position is None else e.position for e in candidates]
         times = list(map(self._closeness_in_time, candidates)) if query.period else []
@@ -169,16 +181,11 @@ class Features:
         def having(trait: int, value: float = 1.0) -> list[float]:
             return [value if e.traits & trait else 0.0 for e in candidates] if value else zeros
 
-        unasked = 0.0 if prompt.about_assistant else 1.0 if query.about else _NOBODY_ASKED
+        is_personal = query.about and not prompt.about_joint_work
+        unasked = 0.0 if prompt.about_assistant else 1.0 if is_personal else _NOBODY_ASKED
         return {
             "by_person_asked": zeros if prompt.about_assistant else theirs,
             "by_someone_else": [not each for each in theirs] if query.names_someone else zeros,
-            "names_person_asked": [
-                e.who not in query.about and any(name in e.terms for name in names)
-                for e in candidates
-            ]
-            if names
-            else zeros,
             "assistant_unasked": having(_ASSISTANT, unasked),
             "assistant_asked": having(_ASSISTANT, prompt.about_assistant),
             "said_in_period": [said for said, _ in times] or zeros,
@@ -194,6 +201,9 @@ class Features:
             "place_in_session": [1 / (1 + position / 4) for position in positions],
             "first_person": having(Trait.FIRST_PERSON.value),
             "past_tense": having(Trait.PAST.value),
+            "lasting": having(Trait.LASTING.value),
+            "wish_for_a_task": having(Trait.WISH.value, not query.looks_back),
+            "great_length": [math.log1p(e.length) / 6 for e in candidates],
         }
 
     def _closeness_in_time(self, e: IndexEntry) -> tuple[float, float]:
@@ -227,9 +237,14 @@ class Features:
             windows,
         )
         near = list(zip(candidates, around, strict=True))
+        whole = [e.cosine for e in candidates]
+        best = [by_sentence.get(e.id, e.cosine) for e in candidates]
+        covered = [self._candidate_set.weights[e.mask] / self._whole for e in candidates]
         return {
-            "meaning": [e.cosine for e in candidates],
-            "meaning_of_a_sentence": [by_sentence.get(e.id, e.cosine) for e in candidates],
+            "meaning": whole,
+            "meaning_of_a_sentence": best,
+            "meaning_stands_out": _standard_scores(list(map(add, whole, best))),
+            "meaning_and_words": list(map(mul, best, covered)),
             "meaning_before": [(e if e.position is None else n[1]).cosine for e, n in near],
             "meaning_after": [(e if e.position is None else n[2]).cosine for e, n in near],
             "meaning_two_away": [max(n[0].cosine, n[3].cosine) for n in around],
@@ -239,3 +254,79 @@ class Features:
             "soft_exchange": [exchange for _, exchange, _ in soft],
             "soft_window": [window for _, _, window in soft],
         }
+
+
+def _passage_masks(entry: IndexEntry, forms: list[tuple[str, int]]) -> list[int]:
+    """Return the query terms that each passage of an entry holds. The passages overlap by half."""
+    terms, mask = entry.terms, entry.mask
+    if len(terms) <= _PASSAGE or not mask:
+        return [mask]
+    step = _PASSAGE // 2
+    halves = [0] * (len(terms) // step + 1)
+    for form, bit in forms:
+        place = terms.find(form) if bit & mask else -1
+        while place >= 0:
+            halves[place // step] |= bit
+            place = terms.find(form, (place // step + 1) * step)
+    return [a | b for a, b in pairwise(halves)]
+
+
+def _standard_scores(values: list[float]) -> list[float]:
+    """Return how far each value lies from their mean, in units of four standard deviations."""
+    mean = sum(values) / (len(values) or 1)
+    spread = math.sqrt(sum((each - mean) ** 2 for each in values) / (len(values) or 1))
+    return [(each - mean) / (spread + 0.04) / 4 for each in values]
+
+
+def of_the_list(
+    query: Query, found: CandidateSet, ranked: Sequence[tuple[float, IndexEntry]]
+) -> Columns:
+    """Describe each of the best candidates beside those that scored higher.
+
+    Evidence that is spread out tends to resemble the best hits, to hold words of the query that
+    they lack, and to lie in other sessions. A request that matches brings the reply to it.
+    """
+    entries = [entry for _, entry in ranked]
+    odds = [math.exp(score - ranked[0][0]) for score, _ in ranked]
+    shares = [each / sum(odds) for each in odds[:_LEADERS]]
+    leaders = {(e.session, e.position): share for e, share in zip(entries, shares, strict=False)}
+    whole = sum(term.weight for term in query.terms if term.forms) or 1.0
+    covered, new_words, crowding = entries[0].mask, [], []
+    sessions: Counter[str | None] = Counter()
+    for entry in entries:
+        new_words.append(found.weights[entry.mask & ~covered] / whole)
+        crowding.append(math.log1p(sessions[entry.session]) if entry.position is not None else 0.0)
+        covered |= 0 if entry.traits & _ASSISTANT else entry.mask
+        sessions[entry.session] += 1
+
+    def behind(entry: IndexEntry, distance: int) -> float:
+        if entry.position is None:
+            return 0.0
+        return leaders.get((entry.session, entry.position - distance), 0.0)
+
+    return {
+        "like_the_best": _likeness(query, entries, shares),
+        "words_that_the_best_lack": new_words,
+        "session_is_covered": crowding,
+        "session_is_covered_for_several": [query.prompt.wants_several * n for n in crowding],
+        "reply_to_the_best": [behind(e, 1) if e.traits & _ASSISTANT else 0.0 for e in entries],
+        "goes_on_from_the_best": [behind(e, 2) for e in entries],
+    }
+
+
+def _likeness(query: Query, entries: list[IndexEntry], shares: list[float]) -> list[float]:
+    """Score the unusual words, beyond the query's, that each entry shares with the leading ones."""
+    asked = {form for term in query.terms for form in term.forms}.union(query.names)
+    held = [set(entry.terms[:_LIKENESS_CHARS].split()[1:]) - asked for entry in entries]
+    pulls = [math.sqrt(share / (len(own) + 4)) for share, own in zip(shares, held, strict=False)]
+    pull: Counter[str] = Counter()
+    for own, each in zip(held, pulls, strict=False):
+        pull.update(dict.fromkeys(own, each))
+    shared = [own.intersection(pull) for own in held]
+    counts = Counter(chain.from_iterable(shared))
+    worth = {t: max(0.0, surprise(t) - 3.5) ** 2 / math.sqrt(n) for t, n in counts.items() if n > 1}
+    sums = (
+        sum(worth.get(term, 0.0) * (pull[term] - mine) for term in terms) / math.sqrt(len(own) + 4)
+        for own, terms, mine in zip(held, shared, chain(pulls, repeat(0.0)), strict=False)
+    )
+    return [math.sqrt(max(0.0, each)) for each in sums]

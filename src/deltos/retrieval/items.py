@@ -12,9 +12,12 @@ from ..text.quoting import quote, shorten
 from ..text.sentences import spans
 from ..text.terms import terms
 from . import outdated
+from .fitted import RARE, surprise
 from .query import Query
 
 EXCERPT_CHARS = 320
+#: What was done is told by the code in a reply, more than by a common word of the question.
+_CODE_WORTH = 3.0
 
 
 def present(gate: Gate, record: Served, passage: str | None = None) -> Item:
@@ -60,7 +63,9 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
         return text
     pieces = spans(text, max(40, limit // 3))
     weights = {
-        form: term.weight for term in query.terms for form in (*term.forms, *term.prefix_matches)
+        form: term.weight * (surprise(term.key) / RARE) ** 2
+        for term in query.terms
+        for form in (*term.forms, *term.related)
     }
     lowered = text.lower()
     # Analysing a megabyte for one line is too slow, so look first where a word seems to start.
@@ -79,6 +84,8 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
         end = pieces[j][1]
         value = sum(weights[term] for term in set().union(*found[i : j + 1]))
         value += 0.01 * len(found[i]) + (0.5 if hint is not None and start <= hint < end else 0)
+        if query.prompt.about_joint_work and "`" in text[start:end]:
+            value += _CODE_WORTH
         if value > best_value:
             best, best_value = (start, end), value
     start, end = best

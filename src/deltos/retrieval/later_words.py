@@ -17,7 +17,7 @@ from ..store.index_reader import ChangeHint, IndexReader
 from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
 from ..text.terms import FILLER, terms
 from .dense import DenseRetriever
-from .ranking import RARE, fitted, surprise
+from .fitted import RARE, fitted, surprise
 
 _RECENT_CHANGES = 80
 _COMPARED, _NEAR = 5, 0.3

@@ -2,84 +2,29 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
 
-from ..model.records import Content, Kind, Record, Status
+from ..model.records import Kind, Record, Status
 from ..store import outdated as stored
 from ..store.gate import Gate, Served
-from ..store.index_reader import NO_FILTERS, IndexEntry, IndexReader, statement_terms
+from ..store.index_reader import IndexEntry, IndexReader, statement_terms
 from ..text.dates import Period
 from ..text.sentences import sentences
-from ..text.terms import NEGATIONS, terms, word_set, words
-from .prompt import FILLER_EMPHASIS, read_prompt
+from ..text.terms import NEGATIONS, terms, words
 from .query import Query
+from .restating import SECOND_PERSON, TopicTerms
 
-# The wording test, which forgetting uses too
-
-FORGET_TERMS = frozenset(
-    terms("""forget erase delete remove wipe vergiss lösche oublie efface olvida borra esquece
-             dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어""")
-) - frozenset("记掉除")
-_FRAME_TERMS = frozenset(terms("user person everything fact memory")) | FORGET_TERMS
-_MAX_SENTENCES = 40
-#: The share of a statement's weight that an echo must hold.
+#: The share of a fact's weight that an echo must hold, if it is known to have had the fact.
 _ECHO = 0.5
-
-
-@dataclass(frozen=True, slots=True)
-class TopicTerms:
-    """The topic terms of one sentence, each weighted by its rarity."""
-
-    weights: dict[str, float]
-
-    @classmethod
-    def of(cls, gate: Gate, text: str, names: Iterable[str] = ()) -> Self:
-        skip = _FRAME_TERMS.union(*(terms(name) for name in names))
-        topics = [w.term for w in read_prompt(text).words if w.emphasis > FILLER_EMPHASIS]
-        topics = [term for term in topics if term not in skip] or topics
-        index = IndexReader(gate, NO_FILTERS)
-        counts, size = index.frequencies(topics), index.corpus
-        # A term in few entries counts as rare: those entries are this statement and its echoes.
-        return cls({t: math.log((size + 50) / max(5, counts.get(t, 0))) for t in topics})
-
-    @property
-    def rarest(self) -> list[str]:
-        return sorted(self.weights, key=self.weights.__getitem__, reverse=True)
-
-    def share_in(self, found: frozenset[str]) -> float:
-        held = sum(weight for term, weight in self.weights.items() if term in found)
-        return held / sum(self.weights.values()) if held else 0.0
-
-    def is_echoed_in(self, found: frozenset[str]) -> bool:
-        return self.share_in(found) >= _ECHO
-
-
-def topics_of(gate: Gate, record: Content) -> list[TopicTerms]:
-    names = [gate.people.name(record.subject)] if record.subject else []
-    found = [
-        TopicTerms.of(gate, sentence, names) for sentence in sentences(record.text)[:_MAX_SENTENCES]
-    ]
-    # "Thanks." inside a longer message states nothing that a reply could give away.
-    telling = [statement for statement in found if len(statement.weights) > 1]
-    return telling or [statement for statement in found if statement.weights]
-
-
-# Texts that repeat an outdated fact
-
 _CANDIDATES = 6
-_READ_CHARS = 8000
+_READ_CHARS, _MAX_SENTENCES = 8000, 40
 #: The share of a fact's weight that a sentence must hold if it is not known to have had the fact.
 _CLOSE_ECHO = 0.75
 #: Of a fact that nothing has replaced, the share of its terms that a sentence must hold.
 _MOST_TERMS = 0.6
 #: A fact of one word is echoed only by a sentence of at most this many terms.
 _SHORT = 4
-_SECOND_PERSON = word_set(
-    """you your yours you're you've you'd you'll user user's du dein deine deinem deinen deiner
-    tu tú tus ton ta tes vous votre usted você teu tua seu sua ты твой твоя твоё вы ваш ваша"""
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +110,9 @@ def _echoing_sentence(
     is_connected = record in sources if is_own else _had_the_words(gate, record, old, sources)
     if not _may_have_known(gate, record, old, latest, is_connected=is_connected):
         return None
-    pronouns = _SECOND_PERSON.union(words(gate.people.name(old.subject or old.author)))
-    topics = topics_of(gate, old)
+    pronouns = SECOND_PERSON.union(words(gate.people.name(old.subject or old.author)))
+    name = gate.people.name(old.subject) if old.subject else ""
+    topics = [TopicTerms.of(each, name) for each in sentences(old.text)[:_MAX_SENTENCES]]
     for sentence, held in parts:
         is_personal = record.role != "assistant" or not pronouns.isdisjoint(words(sentence))
         for topic in topics:

@@ -1,7 +1,7 @@
 """What every conversation is told of its speaker: what is pinned, then what is costly to miss."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
@@ -12,13 +12,24 @@ from ..model.people import EVERYONE, OWNER
 from ..model.records import DISMISSAL_SOURCE, MIRROR_SOURCE, Kind, Record, Sort
 from ..store.gate import Gate, Served
 from ..store.index_reader import IndexReader, StatementEntry
+from ..text.block import EARLIER, Heading
+from ..text.quoting import shorten
 from ..text.terms import FILLER, NEGATIONS, terms, words
 from ..text.threats import threat
 from .items import correction
+from .later_words import LaterWords
+from .lines import LONGEST_LINE, line_of
+from .outdated import is_outdated_statement
 from .plans import ahead, has_passed
 
 #: The most characters, labels included, that Deltos puts on a profile by its own judgement.
 DERIVED_CHARS = 800
+#: Past its first characters, a profile takes only lines with this much importance a character.
+_FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
+#: Its last characters go only to lines of this importance: constraints and rules.
+_COSTLY, _KEPT_FOR_THE_COSTLY = 0.46, 130
+_LONGEST_DERIVED_LINE, _LEAST_OVERHEAD = 240, 30
+_PROFILES_KEPT = 16
 _LEAST_CONFIDENCE = 0.5
 _CONSIDERED, _READ, _NEWEST = 40, 24, 4
 _LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.IGNORECASE)
@@ -70,6 +81,10 @@ class Quotation:
         return self.record.text[self.entry.start : self.entry.stop]
 
     @property
+    def shown(self) -> str:
+        return shorten(self.text, LONGEST_LINE if self.is_pinned else _LONGEST_DERIVED_LINE)
+
+    @property
     def is_pinned(self) -> bool:
         return self.record.details.pinned
 
@@ -79,7 +94,85 @@ def speaker_of(gate: Gate) -> str | None:
     return OWNER if gate.viewer.is_operator else gate.viewer.person
 
 
-def profile(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
+class ProfileCache:
+    """The profiles last chosen. Choosing is slow, and most turns change nothing that it reads."""
+
+    def __init__(self) -> None:
+        self._chosen: dict[Hashable, list[Quotation]] = {}
+
+    def lines(
+        self, index: IndexReader, person: str, card: Sequence[str], later: LaterWords
+    ) -> list[Quotation]:
+        """Return what `profile_lines` would. Each record passes the gate again."""
+        gate = index.gate
+        reader = gate.viewer, gate.audiences, frozenset(gate.people.handles(person)), later.model
+        hour = gate.today, gate.now.hour
+        key = (*reader, *hour, *card, repr(index.filters), gate.epoch, index.statements_stamp())
+        lines = self._chosen.get(key)
+        served = gate.serve(line.record.id for line in lines or ())
+        if lines is None or any(served.get(line.record.id) != line.record for line in lines):
+            lines = profile_lines(index, person, card, later)
+            self._chosen = dict([*self._chosen.items()][-_PROFILES_KEPT:]) | {key: lines}
+        return lines
+
+
+def profile_lines(
+    index: IndexReader, person: str, card: Sequence[str], later: LaterWords
+) -> list[Quotation]:
+    """Return what follows a person's card: what is pinned, and what fits in `DERIVED_CHARS`.
+
+    The choice ignores what a conversation was given before, so a later turn adds only changes.
+    """
+    gate, room = index.gate, DERIVED_CHARS - len(Heading.PROFILE) - 1
+    kept: list[Quotation] = []
+
+    def size(line: Quotation) -> int:
+        written = line_of(gate, line.record, line.shown, EARLIER * line.is_outdated)
+        return 0 if line.is_pinned else len(written) + 1
+
+    for line in _candidates(index, person, card):
+        if not line.is_pinned and len(line.shown) + _LEAST_OVERHEAD > room:
+            continue
+        cost = size(line)
+        is_worth_it = line.entry.importance >= _LEAST_WORTH * cost
+        is_worth_it &= line.entry.importance >= _COSTLY or room - cost >= _KEPT_FOR_THE_COSTLY
+        if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
+            if is_outdated_statement(index.gate, line.record, line.text):
+                continue
+            both = [e for e in after_later_word(later, line) if is_own(gate, e.record, person)]
+            if not both or both[-1].record is not line.record:
+                continue
+            both = [each for each in both if each is both[-1] or not _is_among(each, kept)]
+            cost = sum(map(size, both))
+            if cost <= room and not _is_among(line, kept):
+                kept += both
+                room -= cost
+    return kept
+
+
+def after_later_word(
+    later: LaterWords, line: Quotation, *, is_answer: bool = False
+) -> list[Quotation]:
+    """Return a line, preceded by what its author said later about the same thing."""
+    found = later.of(line.record, line.text, line.entry.id, is_answer=is_answer)
+    lines = [_whole(each.record, line) for each in found]
+    is_outdated = any(each.is_sure for each in found)
+    if found and (again := later.of(lines[0].record, lines[0].text)) and again[0].is_sure:
+        lines[:1] = _whole(again[0].record, line), replace(lines[0], is_outdated=True)
+    return [*lines, replace(line, is_outdated=is_outdated)]
+
+
+def _whole(message: Served, earlier: Quotation) -> Quotation:
+    """Quote a later word from its start. It takes over the sort of the line that it follows."""
+    stop = min(len(message.text), LONGEST_LINE)
+    return Quotation(replace(earlier.entry, id=0, entry=message.id, start=0, stop=stop), message)
+
+
+def _is_among(line: Quotation, lines: Sequence[Quotation]) -> bool:
+    return any(each.record.id == line.record.id and line.text in each.text for each in lines)
+
+
+def _candidates(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
     """Return the lines for a person's profile in order, without rewordings of `known` texts.
 
     There are more than fit: the caller cuts those that are not pinned to `DERIVED_CHARS`. It also

@@ -7,7 +7,8 @@ from enum import Enum, auto
 
 from ..text.dates import period_words
 from ..text.folding import fold, storable
-from ..text.sentences import sentences
+from ..text.sentences import sentences, stated_and_asked
+from ..text.small_talk import is_small_talk
 from ..text.terms import (
     ENGLISH,
     FILLER,
@@ -35,6 +36,11 @@ _POINTS_BACK = word_set("that it its this those they them their he she him her h
 _WHEN = re.compile(r"\bwhen\b|\b(?:what|which) (?:year|month|date|day|time)\b|\bhow long\b")
 _AMOUNT = re.compile(r"\bhow (?:many|much|long|old|often|far)\b|\b(?:total|average|number of)\b")
 _NAME = re.compile(r"\b(?:where|who|which|name|named|called|title)\b")
+_WHY = re.compile(r"\b(?:why|warum|wieso|por ?que|pourquoi|почему)\b|为什么|なぜ")
+_SEVERAL = re.compile(
+    r"\bhow many\b|\b(?:total|both|different|all the)\b"
+    r"|\b(?:what|which)(?: \w+){0,3}? \w+[^s ]s (?:do|does|did|has|have|are|were)\b"
+)
 _ADVICE = re.compile(
     r"\b(?:recommend|suggest|advi[cs]|ideas?\b|tips?\b|should (?:i|we)|best|good|plan\b|pick|choose"
     r"|help me|find (?:me|us)|what are some|ways to|how (?:to|can i|should i)\b)"
@@ -44,8 +50,10 @@ _OF_ASSISTANT = re.compile(
     r"|\byour (?:\w+ )?(?:answer|advice|suggestion|recommendation|list|idea)s?\b"
     r"|\b(?:our|the) (?:previous|last|earlier) (?:\w+ )?(?:chat|conversation|discussion)\b"
 )
+_OF_JOINT_WORK = re.compile(r"\b(?:did|have|had) we\b|\bwe \w+ed\b|\bwhat was the (?:fix|solution)")
 _OF_THE_PAST = re.compile(
     r"\b(?:did|was|were|have|had|am) (?:i|we|my|our)\b|\b(?:i|we) (?:\w+ed|said|told|had|was)\b"
+    r"|^(?:do|does|is|are) (?:i|we|my|our) (?!need|have to|should)"
     r"|\b(?:remember|remind|recall|again|earlier|last time)\b"
     r"|\b(?:wh\w+|how(?: \w+){1,3})(?:'s| is| are| was| were) (?:\w+ ){0,4}(?:my|our)\b"
     r"|\b(?:wh\w+(?: \w+){0,3}|how (?:many|much|often|long)(?: \w+){0,4}) do (?:i|we)\b"
@@ -114,6 +122,8 @@ class Word:
     written: str
     #: 1 for a topic word; less for filler, for half a word, or for the bulk of a long paste.
     emphasis: float
+    #: Whether it is in the prompt's question, and not in what leads up to that.
+    is_asked: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,10 +140,18 @@ class Prompt:
     wants_time: bool
     wants_amount: bool
     wants_name: bool
+    wants_reason: bool
+    #: It asks for a count or a list, whose items may have been told on different days.
+    wants_several: bool
     #: It asks for a recommendation or a plan, which taste and circumstances bear on.
     wants_advice: bool
     about_assistant: bool
+    #: It asks what the speaker and the assistant did, or what the assistant said.
+    about_joint_work: bool
     about_the_past: bool
+    states_and_asks: bool
+    #: It only greets, thanks, agrees or says to go on.
+    is_small_talk: bool
     #: Set if it asks for an overview, and names no topic.
     overview: Overview | None
 
@@ -151,7 +169,11 @@ class Prompt:
         """Whether it leans on the turn before, as "and when was that?" does."""
         topics = sum(word.emphasis for word in self.words if word.emphasis > FILLER_EMPHASIS)
         continues = self.points_back or self.text.lower().startswith(("and ", "what about "))
-        return self.asks and not self.overview and (topics == 0 or (continues and topics <= 2))
+        return (
+            self.asks
+            and not (self.overview or self.is_small_talk)
+            and (topics == 0 or (continues and topics <= 2))
+        )
 
 
 FILLER_EMPHASIS = 0.3
@@ -172,6 +194,10 @@ def read_prompt(text: str) -> Prompt:
     for term, word in found.items():
         if word.written in dating or ((wants_time or wants_amount) and word.written in MEASURES):
             found[term] = Word(term, word.written, FILLER_EMPHASIS)
+    stated, asked = stated_and_asked(focus)
+    question = fold(" ".join(asked)) or folded
+    for term in _topic_words(words(question), stop).keys() & found.keys():
+        found[term] = Word(term, found[term].written, found[term].emphasis, is_asked=True)
     if focus != text:
         for word in _topic_words(words(text), stop).values():
             found.setdefault(
@@ -189,9 +215,14 @@ def read_prompt(text: str) -> Prompt:
         wants_time=wants_time,
         wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
+        wants_reason=bool(_WHY.search(folded)),
+        wants_several=bool(_SEVERAL.search(folded)),
         wants_advice=bool(_ADVICE.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
-        about_the_past=bool(_OF_THE_PAST.search(folded)),
+        about_joint_work=bool(_OF_JOINT_WORK.search(folded) or _OF_ASSISTANT.search(folded)),
+        about_the_past=bool(_OF_THE_PAST.search(question)),
+        states_and_asks=bool(stated and asked),
+        is_small_talk=is_small_talk(text),
         overview=_overview(folded, found.values()),
     )
 

@@ -11,13 +11,13 @@ from ..store.index_reader import IndexReader
 from ..text.dates import Period, find_period
 from ..text.terms import is_unspaced, terms
 from .prompt import FILLER_EMPHASIS, Language, Prompt, Word
+from .spelling import variants
 
 MAX_TERMS = 24
 
 #: Rarity is judged as if the store held this many more entries. In a store of ten, every word
 #: would otherwise look common beside one that is absent.
 _PRIOR_ENTRIES = 50
-_MAX_PREFIX_MATCHES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +28,26 @@ class Term:
     key: str
     #: The indexed terms that count as this word. Empty if the store has never seen it.
     forms: tuple[str, ...]
-    #: Terms that merely begin alike: "paint" and "painter".
-    prefix_matches: tuple[str, ...]
+    #: Terms that merely share its root: "paint" and "painter".
+    related: tuple[str, ...]
     entries: int
     weight: float
     is_topic: bool
+    is_asked: bool
+    #: Whether the store knows it only in another spelling.
+    is_respelled: bool
+
+    @property
+    def corrected(self) -> str:
+        """The word as written, followed by what was probably meant if it looks like a typo."""
+        if not self.is_respelled:
+            return self.written
+        return f"{self.written} {self.forms[0]}{self.written[len(self.key) :]}"
+
+    def weight_if(self, entries: int, index: IndexReader) -> float:
+        """Return its weight among the half of the store that people wrote, if `entries` hold it."""
+        rarity = _rarity(min(self.entries, int(index.corpus)), index)
+        return self.weight / rarity * _rarity(min(2 * entries, int(index.corpus)), index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,25 +67,33 @@ class Query:
 
     @property
     def topic(self) -> str:
-        """The prompt without names. People seldom say their own, so these would mislead a model."""
+        """The prompt for an embedding model: with typos mended, and without the names of people.
+
+        People seldom say their own name, so these would mislead it.
+        """
+        text = self.prompt.text
+        for term in self.terms:
+            text = text.replace(term.written, term.corrected) if term.is_respelled else text
         if not self.names_someone:
-            return self.prompt.text
-        kept = (
-            word for word in self.prompt.text.split() if set(self.names).isdisjoint(terms(word))
-        )
-        return " ".join(kept) or self.prompt.text
+            return text
+        names = set(self.names)
+        return " ".join(word for word in text.split() if names.isdisjoint(terms(word))) or text
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether its wording shows that it asks about what has been."""
+        p = self.prompt
+        return bool(p.about_the_past or p.about_assistant or p.overview or self.names_someone)
 
     @property
     def is_task(self) -> bool:
         """Whether it asks for something to be done or advised, and not about what has been."""
         p = self.prompt
-        if p.about_the_past or p.about_assistant or p.overview or self.names_someone:
-            return False
-        if p.is_keywords:
+        if self.looks_back or p.is_keywords:
             return False
         # "Book a table for Friday" is a task, though it names a day.
-        looks_back = self.period and self.period.first <= self.today
-        return p.wants_advice or not (p.asks or p.is_foreign or looks_back or self.exact_name)
+        names_the_past = self.period and self.period.first <= self.today
+        return p.wants_advice or not (p.asks or p.is_foreign or names_the_past or self.exact_name)
 
     @property
     def topics(self) -> int:
@@ -82,7 +105,8 @@ class Query:
         return sum(term.weight for term in self.terms) or 1.0
 
 
-def build_query(prompt: Prompt, gate: Gate, index: IndexReader) -> Query:
+def build_query(prompt: Prompt, index: IndexReader) -> Query:
+    gate = index.gate
     about, names = _people_named(prompt, gate, index)
     words = [word for word in prompt.words if word.term not in names]
     if not any(word.emphasis > FILLER_EMPHASIS for word in words):
@@ -121,49 +145,28 @@ def _term(word: Word, entries: int, language: Language, index: IndexReader) -> T
     forms = [word.term] if entries else []
     inflects = language is Language.OTHER or (language is Language.UNKNOWN and not entries)
     is_topic = word.emphasis > FILLER_EMPHASIS
-    prefix_matches = _prefix_matches(word.term, index, inflects) if is_topic else {}
-    if inflects:  # No stemmer knows this word's endings, so terms that begin alike are its forms.
-        forms += prefix_matches
-        entries += sum(prefix_matches.values())
-        prefix_matches = {}
+    respelled, related = (
+        variants(word.term, entries, index, inflects=inflects) if is_topic else ({}, {})
+    )
+    is_respelled = bool(respelled) and not entries
+    if inflects:  # No stemmer knows this word's endings, so the related terms are its forms.
+        respelled, related = respelled | related, {}
+    forms += sorted(respelled, key=respelled.__getitem__, reverse=True)
+    entries += sum(respelled.values())
     # Without spaces, an unknown pair most often straddles two words.
     doubt = 0.35 if not entries and is_unspaced(word.term) else 1.0
     weight = word.emphasis * doubt * _rarity(min(entries, int(index.corpus)), index)
     return Term(
-        word.written, word.term, tuple(forms), tuple(prefix_matches), entries, weight, is_topic
+        word.written,
+        word.term,
+        tuple(forms),
+        tuple(related),
+        entries,
+        weight,
+        is_topic,
+        word.is_asked,
+        is_respelled,
     )
-
-
-def _prefix_matches(term: str, index: IndexReader, inflects: bool) -> dict[str, int]:
-    """Indexed terms that differ from `term` only towards the end."""
-    if len(term) < (3 if inflects else 4) or is_unspaced(term) or not term[-1].isalpha():
-        return {}
-    start = term[: max(3, min(5, len(term) - 2)) if inflects else 5]
-    shorter = [term[:n] for n in range(2 if inflects else 4, len(start))]
-    found = index.terms_starting(start, 120) | index.frequencies(shorter)
-    alike = [
-        (shared, other, entries)
-        for other, entries in found.items()
-        if other != term and other.isalpha() == term.isalpha()
-        if _share_prefix(term, other, shared := _shared_start(term, other), inflects)
-    ]
-    return {
-        other: entries for _, other, entries in sorted(alike, reverse=True)[:_MAX_PREFIX_MATCHES]
-    }
-
-
-def _shared_start(one: str, other: str) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
-
-
-def _share_prefix(term: str, other: str, shared: int, inflects: bool) -> bool:
-    short, long = sorted((len(term), len(other)))
-    if not inflects:
-        return shared >= max(4, short - 1) and long - shared <= 4
-    if shared == short:  # endings pile up in Turkish and Finnish
-        return long - short <= 2 * short - 2
-    return shared >= max(3 if long <= 4 else 4, short - 3) and shared >= 0.55 * short
 
 
 def _people_named(prompt: Prompt, gate: Gate, index: IndexReader) -> tuple[set[str], set[str]]:

@@ -1,63 +1,17 @@
-"""Scoring candidates of every kind with one fitted linear model."""
+"""Scoring candidates of every kind with a fitted linear model, and then the best as a list."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from operator import mul
-from pathlib import Path
+from operator import attrgetter
 
-from ..store.gate import Gate
-from ..store.index_reader import Filters, IndexEntry, IndexReader
+from ..store.index_reader import IndexEntry, IndexReader
 from ..text.sentences import Trait
 from .candidates import CandidateSet, direct_lookup, gather
-from .dense import DenseRetriever, QueryEmbedding
-from .features import Features
+from .dense import DenseRetriever, QueryEmbedding, family
+from .features import Features, of_the_list
+from .fitted import LinearModel, fitted
 from .prompt import Prompt
 from .query import Query, build_query
-
-WEIGHTS_FILE = Path(__file__).with_name("weights.json")
-COMMON_TERMS_FILE = Path(__file__).with_name("common_terms.json")
-#: The surprise, in nats, of a term that is not listed as common.
-RARE = 7.0
-
-
-@dataclass(frozen=True, slots=True)
-class LinearModel:
-    """A weight for each named feature."""
-
-    names: tuple[str, ...]
-    weights: tuple[float, ...]
-
-    def score(self, row: Sequence[float]) -> float:
-        total: float = sum(map(mul, self.weights, row))
-        return total
-
-    def parts(self, row: Sequence[float]) -> dict[str, float]:
-        """What each feature adds to the score, the largest first."""
-        terms = zip(self.names, map(mul, self.weights, row), strict=False)
-        ranked = sorted(terms, key=lambda term: -abs(term[1]))
-        return {name: round(part, 2) for name, part in ranked if abs(part) >= 0.05}
-
-
-@cache
-def fitted(model: str, names: tuple[str, ...]) -> LinearModel:
-    """Return a model of weights.json, for rows whose columns have these names."""
-    weights = json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))[model]
-    return LinearModel(names, tuple(weights.get(name, 0.0) for name in names))
-
-
-@cache
-def surprises() -> dict[str, float]:
-    """For each common English term, minus the logarithm of the share of messages that hold it."""
-    bands = json.loads(COMMON_TERMS_FILE.read_text(encoding="utf-8"))["by_surprise"]
-    return {term: float(nats) for nats, terms in bands.items() for term in terms.split()}
-
-
-def surprise(term: str) -> float:
-    """Return how unusual a term is in anyone's messages, in nats, up to `RARE`."""
-    return surprises().get(term, RARE)
-
 
 # The public data holds only messages, so these three are chosen, not fitted. A stated fact
 # should lead the talk that it came from, and lacks that talk's neighbours and "I".
@@ -66,8 +20,10 @@ _TYPED_BONUS = 1.5
 _DIRECT_SCORE = 60.0
 #: A copy of the question matches it perfectly and answers nothing.
 _ECHO_PENALTY = -20.0
-_EXACT_MATCH_PLACE = 4
-_ASKS = Trait.ASKS.value
+#: Nor has the public data any "I have no record", and it seldom asks why.
+_DENIAL_PENALTY, _REASON_BONUS = -6.0, 1.0
+_EXACT_MATCH_PLACE, _RERANKED = 4, 32
+_ASKS, _REASON, _NO_RECORD = Trait.ASKS.value, Trait.REASON.value, Trait.NO_RECORD.value
 
 
 @dataclass(slots=True)
@@ -79,6 +35,8 @@ class Scored:
     score: float
     is_echo: bool
     is_direct: bool
+    #: What its place among the other candidates has added to the score.
+    spread: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,40 +56,68 @@ class Ranking:
 
     def why(self, scored: Scored) -> dict[str, float]:
         """Return what each feature adds to a candidate's score, for `--explain`."""
-        rest = round(scored.score - self.model.score(scored.features), 2)
+        rest = scored.score - self.model.score(scored.features) - scored.spread
         kind = scored.entry.kind
         name = "holds_every_word" if kind == "message" else f"is_a_{kind}"
         name = "repeats_the_question" if scored.is_echo else name
         name = "direct_lookup" if scored.is_direct else name
-        return self.model.parts(scored.features) | ({name: rest} if rest else {})
+        others = {name: round(rest, 2), "beside_the_others": round(scored.spread, 2)}
+        return self.model.parts(scored.features) | {n: part for n, part in others.items() if part}
+
+    def leading(self) -> list[Scored]:
+        """Return the best candidates, which are also scored as a list."""
+        return [e for e in self.scored[:_RERANKED] if not (e.is_echo or e.is_direct)]
 
 
-def rank(
-    prompt: Prompt, gate: Gate, filters: Filters, retriever: DenseRetriever, wanted: int
+def rank(prompt: Prompt, index: IndexReader, retriever: DenseRetriever, wanted: int) -> Ranking:
+    """Find and score what the viewer of `index` may search. `wanted` widens the net."""
+    ranking = score_candidates(prompt, index, retriever, wanted)
+    query, scored = ranking.query, ranking.scored
+    if leading := ranking.leading():
+        columns = of_the_list(query, ranking.candidate_set, [(e.score, e.entry) for e in leading])
+        model = fitted(f"{family(ranking.embedding)}_list", tuple(columns))
+        for each, row in zip(leading, zip(*columns.values(), strict=True), strict=True):
+            each.spread = model.score(row)
+            each.score += each.spread
+        scored.sort(key=attrgetter("score"), reverse=True)
+    if not (scored and scored[0].is_direct):
+        _keep_exact_match_near_the_top(scored, query.topics)
+    return ranking
+
+
+def score_candidates(
+    prompt: Prompt, index: IndexReader, retriever: DenseRetriever, wanted: int
 ) -> Ranking:
-    index = IndexReader(gate, filters)
-    query = build_query(prompt, gate, index) if index.spaces else None
-    if query is None:
+    """Find the candidates, and score each by itself."""
+    if index.spaces:
+        query = build_query(prompt, index)
+    else:
         query = Query(prompt, [], frozenset(), (), False, None, None)
-    embedding = retriever.embedding(query, gate) if index.spaces else None
+    embedding = retriever.embedding(query, index.gate) if index.spaces else None
     direct = list(dict.fromkeys(direct_lookup(query, index)))
     candidate_set = gather(query, index, embedding, wanted, direct)
     features = Features(query, candidate_set, embedding)
     columns = features.columns()
-    model = fitted("semantic" if embedding else "lexical", tuple(columns))
+    company = "among_people" if candidate_set.is_among_people else "with_an_assistant"
+    model = fitted(f"{family(embedding)}_{company}", tuple(columns))
     rows = zip(*columns.values(), strict=True)
     asked = {word.term for word in prompt.words}
     scored = []
     for entry, row in zip(candidate_set.candidates, rows, strict=True):
         is_direct = entry.id in direct
         echo = bool(entry.traits & _ASKS) and not is_direct and _is_echo(entry, asked)
-        bonus = _ECHO_PENALTY if echo else _KIND_BONUS.get(entry.kind, _TYPED_BONUS)
+        bonus = _ECHO_PENALTY if echo else _bonus(entry, prompt)
         score = _DIRECT_SCORE - direct.index(entry.id) if is_direct else model.score(row) + bonus
         scored.append(Scored(entry, row, score, echo, is_direct))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)
-    if not direct:
-        _keep_exact_match_near_the_top(scored, query.topics)
     return Ranking(query, index, candidate_set, features, model, embedding, scored)
+
+
+def _bonus(entry: IndexEntry, prompt: Prompt) -> float:
+    if entry.traits & _NO_RECORD:
+        return _DENIAL_PENALTY
+    gives_reason = prompt.wants_reason and entry.traits & _REASON and entry.mask
+    return _KIND_BONUS.get(entry.kind, _TYPED_BONUS) + (_REASON_BONUS if gives_reason else 0.0)
 
 
 def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:
@@ -143,9 +129,8 @@ def _keep_exact_match_near_the_top(scored: list[Scored], topics: int) -> None:
 
 
 def _is_echo(entry: IndexEntry, asked: set[str]) -> bool:
-    """A question that holds nothing but what is being asked now."""
+    """Say whether a message only asks what is being asked now."""
     if entry.length > 3 * len(asked) + 2 or not entry.mask or entry.kind != "message":
         return False
-    only_asks = entry.traits & Trait.ONLY_ASKS.value
     own = set(entry.terms.split()[1:])
-    return own <= asked or (bool(only_asks) and asked <= own)
+    return bool(entry.traits & Trait.ONLY_ASKS.value) and (own <= asked or asked <= own)

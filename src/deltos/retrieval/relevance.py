@@ -6,19 +6,23 @@ So a match is also judged by how common its words are in anyone's messages.
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from ..store.index_reader import IndexEntry
 from ..text.sentences import Trait
 from ..text.terms import words
+from .dense import family
+from .fitted import RARE, probability, surprise
 from .query import Query, Term
-from .ranking import RARE, Ranking, Scored, fitted, surprise
+from .ranking import Ranking, Scored
 
 _LOOKED_AT = 5
 #: Chance matches grow with the store. Past the sizes that were fitted, assume no more.
 _LARGEST_FITTED = 60_000
 #: The assistant holds forth on everything, so its words say less about the user's life.
 _ASSISTANT_TRUST = 0.6
-_PREFIX_CREDIT = 0.7
+_RELATED_CREDIT, _RESPELLED_CREDIT = 0.7, 0.9
 #: The surprise, in nats, of any word in another language.
 _FOREIGN = 4.5
 
@@ -46,6 +50,13 @@ def relevance_features(ranking: Ranking) -> dict[str, float] | None:
         "names_a_period": _highest(ranking, best, "said_in_period"),
         "young_store": 50 / (50 + ranking.index.entries),
         "store_size": size / 10,
+        "looks_back": query.looks_back,
+        "is_task": query.is_task,
+        "wants_advice": prompt.wants_advice,
+        "states_and_asks": prompt.states_and_asks,
+        "prompt_length": math.log1p(len(prompt.words)) / 2,
+        "looks_back_in_a_large_store": query.looks_back * size / 10,
+        "by_the_assistant": best[0].entry.traits & _ASSISTANT != 0 and not prompt.about_assistant,
     }
     if ranking.embedding:
         found["meaning"] = max(s.entry.cosine * (1 + _trust(query, s)) / 2 for s in best)
@@ -85,12 +96,11 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
     said = words(query.prompt.text)
     known = {w for i, word in enumerate(said) if word in _DETERMINERS for w in said[i + 1 : i + 3]}
     names = credits_of({name.lower() for name in _NAME.findall(query.prompt.text)})
-    unknown = [
-        n for n, term in zip(nats, terms, strict=True) if not (term.forms or term.prefix_matches)
-    ]
+    unknown = [n for n, term in zip(nats, terms, strict=True) if not (term.forms or term.related)]
     shares = (sum(line) / max(3, s.entry.length) for line, s in zip(credits, best, strict=True))
     return {
         "line_covers": covered([term.weight for term in terms]),
+        "question_covered": covered([term.weight * term.is_asked for term in terms]),
         "rare_words_covered": covered([n * n for n in nats]),
         # Above zero, a store of this size is unlikely to hold such a line by chance.
         "surprise": min(2.0, most(nats) / size - 1) / 2,
@@ -104,8 +114,8 @@ def _of_matches(query: Query, best: Sequence[Scored], size: float) -> dict[str, 
 
 def _credit(scored: Scored, bit: int, term: Term) -> float:
     if scored.entry.mask & bit:
-        return 1.0
-    return _PREFIX_CREDIT * any(f" {form} " in scored.entry.terms for form in term.prefix_matches)
+        return _RESPELLED_CREDIT if term.is_respelled else 1.0
+    return _RELATED_CREDIT * any(f" {form} " in scored.entry.terms for form in term.related)
 
 
 def _trust(query: Query, scored: Scored) -> float:
@@ -117,13 +127,25 @@ def _highest(ranking: Ranking, best: Sequence[Scored], feature: str) -> float:
     return max(ranking.feature(scored, feature) for scored in best)
 
 
-#: A line may score this much below the best one.
-_SCORE_RANGE = 6.5
+_LINES_JUDGED = 60
+#: The likelihood that a prompt is about something remembered, from which it gets history.
+_LIKELY, _VERY_LIKELY = 0.5, 0.75
+#: The probability from which a line is given.
+_WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.008, 0.06
 _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
 _MEANINGS = ("meaning", "meaning_of_a_sentence", "soft_words")
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
+_ONLY_ASKS, _NO_RECORD = Trait.ONLY_ASKS.value, Trait.NO_RECORD.value
+
+
+class Judgement(NamedTuple):
+    """How likely a prompt is to be about anything remembered, and the lines to give for it."""
+
+    likelihood: float
+    #: The best first, each with the probability that it bears on the prompt.
+    lines: list[tuple[Scored, float]]
 
 
 def relevance(ranking: Ranking) -> float:
@@ -134,47 +156,86 @@ def relevance(ranking: Ranking) -> float:
         return 0.0
     if (found := relevance_features(ranking)) is None:
         return 0.0
-    name = "semantic_relevance" if ranking.embedding else "lexical_relevance"
-    score = fitted(name, tuple(found)).score(list(found.values()))
-    likelihood = 1 / (1 + math.exp(-score))
+    likelihood = probability(f"{family(ranking.embedding)}_relevance", found)
     if ranking.query.prompt.is_foreign:
-        return max(likelihood, min(1.0, 0.5 * found["line_covers"] / _FOREIGN_COVERAGE))
+        covered = max(found["line_covers"], found["question_covered"])
+        return max(likelihood, min(1.0, 0.5 * covered / _FOREIGN_COVERAGE))
     return likelihood
 
 
-def relevance_needed(query: Query) -> float:
-    """Return the `relevance` from which history is given.
+def line_features(ranking: Ranking) -> list[tuple[Scored, dict[str, float]]]:
+    """Return the best candidates, with what tells whether each is evidence for the prompt."""
+    found = [
+        each for each in ranking.scored[:_LINES_JUDGED] if not (each.is_echo or each.is_direct)
+    ]
+    scores = [each.score for each in found] or [0.0]
+    total = scores[0] + math.log(sum(math.exp(score - scores[0]) for score in scores))
+    of_prompt = {"bias": 1.0, "wants_several": ranking.query.prompt.wants_several}
+    return [(each, of_prompt | {"share": min(0.0, each.score - total)}) for each in found]
 
-    Silence costs most when somebody asks about their own life, and little otherwise.
+
+def judge(ranking: Ranking) -> Judgement:
+    """Choose the lines of history that are worth their characters.
+
+    A line's probability is the likelihood that anything bears on the prompt, times the fitted
+    chance that it is this line. Silence costs most when somebody asks about their own life.
     """
-    p = query.prompt
-    is_personal = p.first_person or p.about_the_past or p.about_assistant or query.names_someone
+    query, p, likelihood = ranking.query, ranking.query.prompt, relevance(ranking)
+    if direct := [(each, 1.0) for each in ranking.scored if each.is_direct]:
+        return Judgement(likelihood, direct)
     is_unclear = p.is_foreign or p.is_keywords or query.period is not None
-    return 0.5 if (is_personal or is_unclear) and not query.is_task else 0.75
+    is_own_life = query.looks_back or ((p.first_person or is_unclear) and not query.is_task)
+    if likelihood < (_LIKELY if is_own_life else _VERY_LIKELY):
+        return Judgement(likelihood, [])
+    least = _WORTH_TO_A_QUESTION if query.looks_back or is_unclear else _WORTH_TO_A_TASK
+    name, topics, lines = f"{family(ranking.embedding)}_lines", query.topics, []
+    for each, features in line_features(ranking):
+        chance = likelihood * probability(name, features)
+        if chance < least:
+            break
+        if _is_relevant(ranking, each, topics) and _tells(each.entry, query):
+            lines.append((each, chance))
+    return Judgement(likelihood, _with_outcome(ranking, lines))
 
 
-def relevant_candidates(ranking: Ranking) -> Iterator[Scored]:
-    """The candidates that have to do with the prompt, and not merely stand near what has."""
-    floor, topics = None, ranking.query.topics
-    for each in ranking.scored:
-        if not each.is_echo:
-            floor = each.score - _SCORE_RANGE if floor is None else floor
-            if each.score < floor and not each.is_direct:
-                return
-            if _is_relevant(ranking, each, topics):
-                yield each
+def _with_outcome(
+    ranking: Ranking, lines: list[tuple[Scored, float]]
+) -> list[tuple[Scored, float]]:
+    """Put the reply to the best line right behind it, if the prompt asks what came of it."""
+    if not (lines and ranking.query.prompt.about_joint_work):
+        return lines
+    best, chance = lines[0]
+    reply = ranking.features.neighbours(best.entry)[2]
+    if not reply.traits & _ASSISTANT or reply.traits & _NO_RECORD:
+        return lines
+    outcome = [(each, chance) for each in ranking.scored if each.entry is reply]
+    return [lines[0], *outcome, *(line for line in lines[1:] if line[0].entry is not reply)]
+
+
+def _tells(entry: IndexEntry, query: Query) -> bool:
+    """Say whether a line tells anything. An old question, a denial or the same prompt does not."""
+    if entry.kind != "message":
+        return True
+    if entry.traits & _NO_RECORD or (entry.traits & _ASSISTANT and query.is_task):
+        return False
+    if entry.traits & _ONLY_ASKS and not query.looks_back:
+        return False
+    asked = query.prompt.words
+    if entry.length > len(asked) or query.looks_back or query.prompt.is_keywords:
+        return True
+    return not {word.term for word in asked}.issuperset(entry.terms.split()[1:])
 
 
 def _is_relevant(ranking: Ranking, scored: Scored, topics: int) -> bool:
     entry = scored.entry
-    if entry.mask & topics or scored.is_direct:
+    if entry.mask & topics:
         return True
     if (
         ranking.embedding
         and max(ranking.feature(scored, name) for name in _MEANINGS) >= _CLOSE_IN_MEANING
     ):
         return True
-    if ranking.feature(scored, "prefix_matches") or ranking.feature(scored, "said_in_period") > 0.3:
+    if ranking.feature(scored, "related_words") or ranking.feature(scored, "said_in_period") > 0.3:
         return True
     _, before, after, _ = ranking.features.neighbours(entry)
     if before.mask & topics and before.traits & _ASKS:

@@ -144,7 +144,7 @@ def recall(
     why_not: str | None = None,
 ) -> Recalled:
     """The best `limit` matches, with no threshold of relevance."""
-    ranking = rank(read_prompt(text), gate, filters, retriever, limit)
+    ranking = rank(read_prompt(text), IndexReader(gate, filters), retriever, limit)
     matched = any(
         s.entry.mask or s.is_direct or s.entry.cosine > _LEAST_COSINE for s in ranking.scored
     )

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..model.records import Sort
-from ..store.index_reader import IndexReader, StatementEntry, any_of
+from ..store.index import any_of
+from ..store.index_reader import IndexReader, StatementEntry
 from .dense import QueryEmbedding
+from .fitted import RARE, fitted, surprise
 from .profile import speaker_of
 from .query import Query, Term
-from .ranking import RARE, fitted, surprise
 from .relevance import wording_features
 
 MAX_STATEMENTS = 6
@@ -99,7 +100,7 @@ def candidate_features(
 
 
 def _forms(term: Term) -> set[str]:
-    return {term.key, *term.forms, *term.prefix_matches}
+    return {term.key, *term.forms, *term.related}
 
 
 def _of_words(

@@ -8,7 +8,7 @@ from ..model.records import Condition, Kind, Record
 from ..model.refs import Ref
 from ..model.results import Item, SearchStatus
 from ..store.gate import Gate
-from ..store.index_reader import Filters
+from ..store.index_reader import Filters, IndexReader
 from .dense import DenseRetriever
 from .items import present
 from .prompt import read_prompt
@@ -67,8 +67,7 @@ def search(gate: Gate, query: str, retriever: DenseRetriever, terms: SearchLimit
     """Validity is judged at the gate's time."""
     ranking = rank(
         read_prompt(query),
-        gate,
-        Filters(workspace=terms.workspace),
+        IndexReader(gate, Filters(workspace=terms.workspace)),
         retriever,
         terms.candidate_limit,
     )
@@ -77,7 +76,9 @@ def search(gate: Gate, query: str, retriever: DenseRetriever, terms: SearchLimit
     matches.sort(key=lambda each: bool(terms.kinds) and each.entry.kind not in terms.kinds)
     if terms.kinds and ranking.candidate_set.truncated:
         narrow = Filters(workspace=terms.workspace, kinds=terms.kinds)
-        ranking = rank(ranking.query.prompt, gate, narrow, retriever, terms.candidate_limit)
+        ranking = rank(
+            ranking.query.prompt, IndexReader(gate, narrow), retriever, terms.candidate_limit
+        )
         others = [each for each in matches if each.entry.kind not in terms.kinds]
         matches = _matches(ranking) + others
     truncated = ranking.candidate_set.truncated or len(matches) > terms.candidate_limit

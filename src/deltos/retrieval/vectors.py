@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.settings import DEFAULT_MODEL
+from ..model.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from ..store import vectors as stored_vectors
 from ..store.gate import Gate
 from ..store.index_reader import IndexReader
 from ..store.vectors import Column
-from ..text.sentences import spans
+from ..text.sentences import PASSAGE_CHARS, spans
 from .embedders import Embedder, Vectors
 from .query import Query
 
@@ -214,6 +214,7 @@ class EmbeddedQuery:
         cache: VectorCache,
         calibration: Calibration,
     ) -> None:
+        self.family = "multilingual" if embedder.name.startswith(MULTILINGUAL_MODEL) else "semantic"
         self._gate = gate
         self._cache = cache
         self._calibration = calibration
@@ -336,6 +337,17 @@ class Similarities:
 
     def _unit(self, blob: bytes) -> Vectors:
         return unit(np.frombuffer(blob, np.int8).reshape(-1, self._dimensions))
+
+
+def best_cosines(
+    embedder: Embedder, calibration: Calibration, texts: Sequence[str], others: Sequence[str]
+) -> list[float]:
+    """Embed both lists of texts, and return each of the `others`' best cosine with `texts`."""
+    distinct = {text: i for i, text in enumerate(dict.fromkeys([*texts, *others]))}
+    vectors = embedder.embed([text[:PASSAGE_CHARS] or "." for text in distinct], urgent=True)
+    ours, theirs = (vectors[[distinct[text] for text in each]] for each in (texts, others))
+    best: list[float] = _rescaled((theirs @ ours.T).max(axis=1), calibration.texts).tolist()
+    return best
 
 
 def _rescaled(values: Vectors, floor: float) -> Vectors:

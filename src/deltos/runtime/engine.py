@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from time import sleep
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ..model import time
 from ..model.errors import BadSettings, DeltosError, ModelUnavailable, StoreBusy
@@ -23,6 +23,9 @@ from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
 from .host import Host
+
+if TYPE_CHECKING:
+    from ..retrieval.profile import ProfileCache
 
 
 class Background:
@@ -121,6 +124,12 @@ class Engine:
         self._claim: object = None
         self._is_closing = False
         self._stopping = self._has_waited = False
+
+    @cached_property
+    def profiles(self) -> "ProfileCache":
+        from ..retrieval.profile import ProfileCache  # A host may load us only to list us.
+
+        return ProfileCache()
 
     @property
     def settings(self) -> Settings:

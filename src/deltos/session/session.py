@@ -9,7 +9,6 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 from zlib import crc32
 
@@ -26,7 +25,7 @@ from ..runtime.engine import Engine
 from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
-from ..store.impressions import Impression
+from ..store.impressions import Impression, Injection
 from ..store.index_reader import Filters, IndexReader
 from ..store.store import Store
 from ..text.actions import Action, condense
@@ -47,7 +46,6 @@ from .turns import (
 from .undo import TurnText
 
 if TYPE_CHECKING:
-    from ..memory.restatements import RestatementGuard
     from ..retrieval.items import Notice
 
 #: Seconds that a call on the host's own thread waits for the write lock.
@@ -145,9 +143,13 @@ class Session:
         #: The name of the turn that began last, whether or not it was stored.
         self._latest_turn: str | None = None
         self._unsaved: list[Impression] = []
+        self._unsaved_injections: list[Injection] = []
         #: The correction that stood beside a message when a tool showed it.
         self._corrections_shown: dict[str, str] = {}
-        self._guard: RestatementGuard | None = None
+        #: The plan of each forgetting that a tool has previewed, by its arguments.
+        self.previews: dict[str, str] = {}
+        #: Of a turn that asked to forget, by its name: what else its prompt said.
+        self._rests: dict[str, str] = {}
 
     @property
     def id(self) -> str:
@@ -252,10 +254,14 @@ class Session:
                 previous_prompt=self.previous_prompt(gate),
                 filters=replace(self.filters(), in_prompt=in_prompt, topic=self.conversation.topic),
                 with_history=self.wants_history(prompt),
+                is_allowance_spent=self._spent(gate) >= engine.settings.conversation_budget,
                 held=held,
+                profiles=engine.profiles,
             )
             composed = compose(gate, prompt, retriever, request)
         self._remember(composed.impressions)
+        with self._lock:
+            self._unsaved_injections.append(composed.injection)
         return composed.block
 
     def cure(self, failure: Action) -> str:
@@ -399,9 +405,9 @@ class Session:
                 if not same_prompt:
                     self.record_unanswered()
                 with self._writing("switch") as change:
-                    change.people.end_session(old)
                     if same_prompt:
                         impressions.carry_over(change, old, new)
+                    change.people.end_session(old)
         finally:
             self.conversation = conversation
 
@@ -454,14 +460,6 @@ class Session:
 
     # For the operations that a tool runs during a turn
 
-    @property
-    def guard(self) -> "RestatementGuard":
-        from ..memory.restatements import RestatementGuard
-
-        with self._lock:  # Of two guards, one would miss an erasure.
-            self._guard = self._guard or RestatementGuard()
-            return self._guard
-
     def previous_prompt(self, gate: Gate) -> str | None:
         with self._lock:
             if len(self._open) > 1:  # It is not stored yet.
@@ -489,32 +487,36 @@ class Session:
             impressions.save(change, self._unsaved)  # One of them may keep the title out.
         return store_evidence(change, turn, self.engine.settings)
 
-    def withhold(self, change: Changeset) -> list[Record]:
-        """Keep the open turn from being stored, and return the part of it that is already."""
+    def note_forgetting(self, remainder: str | None) -> None:
+        """Note that the open turn has had something forgotten, which its reply will speak of.
+
+        `remainder` is what survives of its prompt, or `None` if that was left whole.
+        """
         with self._lock:
-            impressions.save(change, self._unsaved)  # so that restatements of them are traced
-            if not self._open:
-                return []
-            turn = self._open[-1] = replace(self._open[-1], withheld=True)
-        stored = change.gate.current(turn.name)
-        return [stored] if stored else []
+            for turn in self._open[-1:]:
+                rest = turn.said if remainder is None else remainder
+                withheld = turn.withheld or remainder is not None
+                self._open[-1] = replace(turn, withheld=withheld)
+                self._rests = {turn.name: rest}
 
     def refuse_restatement(self, change: Changeset, content: Content) -> None:
         """Raise if `content` says what was forgotten, and the person has not said it anew."""
+        from ..memory import restatements
+
         with self._lock:
-            prompt = "".join(turn.said for turn in self._open[-1:] if not turn.withheld)
+            prompt = "".join(self._rests.get(turn.name, turn.said) for turn in self._open[-1:])
             withheld = list(self._withheld)
         for message in withheld:  # Their turn was interrupted, and nothing was written since.
-            self.guard.note_withheld(change, message)
+            restatements.guard_withheld(change, message)
         if self.rules.storable(content.text) != content.text:
             raise Forbidden("this is marked private, or the operator excludes it; leave it out")
-        self.guard.check_fact(change.gate, content, session=self.id, prompt=prompt)
+        restatements.check_fact(change.gate, content, session=self.id, prompt=prompt)
 
     def repeats_withheld(self, gate: Gate, text: str) -> bool:
         """Say whether `text` gives away words that were off the record in this conversation."""
-        return self.has_withheld and self.guard.is_restatement(
-            gate, text, session=self.id, prompt=""
-        )
+        from ..memory import restatements
+
+        return self.has_withheld and restatements.repeats(gate, self.id, text)
 
     def _screened(self, turn: Turn) -> tuple[Turn, OffRecordReason | None]:
         """Take out of a turn's prompt what is off the record, and obey it if it is a switch."""
@@ -573,26 +575,32 @@ class Session:
         replay_spool(self.engine.store(), self.engine.settings)
 
     def _guarded(self, gate: Gate, turn: Turn) -> Turn:
-        """Mark the reply as withheld if the assistant has restated something forgotten."""
+        """Take out of a turn's reply whatever restates something forgotten."""
+        rest, session = self._rests.get(turn.name), turn.session.id
+        if rest is None and not impressions.guarded_words(gate, session, 1):
+            return turn
+
+        from ..memory import restatements  # Few conversations need it, and it is slow to load.
+
         asked = [each.text for each in turn.interjections if each.role == "assistant"]
         said = [each.text for each in turn.interjections if each.role == "user"]
-        restates = self.guard.is_restatement(
-            gate,
-            "\n".join([*asked, turn.reply]),
-            session=turn.session.id,
-            prompt="\n".join([turn.said, *said]),
+        prompt = "\n".join([turn.said if rest is None else rest, *said])
+        exchange = restatements.Exchange(session, turn.speaker.handle, prompt, rest is not None)
+        retriever = self.engine.retriever()
+        kept = [restatements.storable(gate, exchange, e, retriever) for e in (*asked, turn.reply)]
+        done = turn.actions.splitlines()
+        done = [line for line in done if not restatements.repeats(gate, session, line, prompt)]
+        turn = replace(turn, actions="\n".join(done))
+        if kept == [*asked, turn.reply] and not turn.withheld:
+            return turn
+        return replace(
+            turn, reply_withheld=True, reply_remainder=kept[-1] * (not turn.reply_withheld)
         )
-        turn = replace(turn, actions=self._without_restatements(gate, turn))
-        return replace(turn, reply_withheld=True) if restates else turn
 
-    def _without_restatements(self, gate: Gate, turn: Turn) -> str:
-        """Return a turn's actions without the lines that repeat something forgotten."""
-        restates = partial(
-            self.guard.is_restatement, gate, session=turn.session.id, prompt=turn.said
-        )
-        if not (turn.actions and restates(turn.actions)):
-            return turn.actions
-        return "\n".join(line for line in turn.actions.split("\n") if not restates(line))
+    def _spent(self, gate: Gate) -> int:
+        with self._lock:
+            waiting = sum(e.for_prompt for e in self._unsaved_injections if e.session == self.id)
+        return impressions.allowance_spent(gate, self.id) + waiting
 
     def _remember(self, shown: Iterable[Impression]) -> None:
         with self._lock:
@@ -609,17 +617,22 @@ class Session:
         """Open a changeset that also saves the impressions and withheld words that wait."""
         with self._lock:
             shown, withheld = list(self._unsaved), list(self._withheld)
+            injections = list(self._unsaved_injections)
         store = store or self.engine.store(create=True)
         with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
             if shown:
                 impressions.save(change, shown)
+            impressions.save_injections(change, injections)
             for message in withheld:
-                self.guard.note_withheld(change, message)
+                from ..memory.restatements import guard_withheld  # seldom needed
+
+                guard_withheld(change, message)
             yield change
-        saved = set(map(id, shown))
+        saved = set(map(id, (*shown, *injections)))
         with self._lock:
             self._unsaved = [each for each in self._unsaved if id(each) not in saved]
             self._withheld = [each for each in self._withheld if each not in withheld]
+            self._unsaved_injections = [e for e in self._unsaved_injections if id(e) not in saved]
 
     def _spool(self, turns: list[Turn]) -> None:
         """Spool turns. What is being forgotten, or may restate that, goes into no file."""

@@ -51,6 +51,8 @@ class Turn:
     withheld: bool = False
     #: The same for the reply alone, which restates something forgotten.
     reply_withheld: bool = False
+    #: What may be stored of a reply that is withheld.
+    reply_remainder: str = ""
     #: The host that captured it. Turns that release 0.1 spooled lack this key.
     source: str = LIVE_SOURCE
     #: What the assistant did, as `text.actions.condense` writes it. Release 0.1 lacks this too.
@@ -71,7 +73,7 @@ class Turn:
     def without_answer(self) -> "Turn":
         """Return the person's words alone, without anything that the assistant said or did."""
         own = tuple(each for each in self.interjections if each.role == "user")
-        return replace(self, reply="", actions="", interjections=own)
+        return replace(self, reply="", reply_remainder="", actions="", interjections=own)
 
 
 def screen_answer(turn: Turn, rules: OffRecordRules) -> tuple[Turn, list[str]]:
@@ -102,14 +104,14 @@ def store_turn(change: Changeset, turn: Turn, settings: Settings) -> None:
         return
     messages = _said(turn), *_interjections(turn), _reply(turn, change.now)
     drafts = [draft for draft in messages if draft.text]
-    if turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name):
-        change.forget_unstored(drafts)
-        return
+    is_forgotten = turn.withheld or change.tombstones.of(DEFAULT_WORKSPACE, turn.name)
     for draft in drafts:
-        if draft.role == "assistant" and turn.reply_withheld:
+        if is_forgotten or (draft.role == "assistant" and turn.reply_withheld):
             change.forget_unstored([draft])
         else:
             _store_once(change, draft)
+    if turn.reply_remainder:
+        _store_once(change, replace(_reply(turn, change.now), text=turn.reply_remainder))
     if turn.actions and settings.save_actions and (prompt := change.gate.current(turn.name)):
         store_actions(change, prompt, turn.actions, _reply(turn, change.now).at, turn.source)
 

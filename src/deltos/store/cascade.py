@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from sqlite3 import Connection
 
 from ..model.events import Event, Replacement, Tombstone, Verb
-from ..model.records import Kind, Parent, Record, VersionState
+from ..model.records import REMAINDER_SOURCE, Kind, Parent, Record, VersionState
 from ..model.time import from_micros, to_micros
+from ..text.terms import terms
 from . import meta, rows
 from .index import Indexer
 from .people import PeerResolver
@@ -37,8 +38,15 @@ class Cascade:
         )
         roots = []
         for tombstone in event.tombstones:
-            self.tombstones.add(tombstone, withdrawal, event.at)
-            roots += rows.versions_of(self._db, tombstone.workspace, tombstone.name)
+            remainders = [
+                Tombstone(
+                    tombstone.workspace, name, REMAINDER_SOURCE, tombstone.session, None, None, ()
+                )
+                for name in self.tombstones.note_cut(tombstone)
+            ]
+            for each in (tombstone, *remainders):
+                self.tombstones.add(each, withdrawal, event.at)
+                roots += rows.versions_of(self._db, each.workspace, each.name)
         roots += self._duplicates(event)
         return self.mark_forgotten(roots, withdrawal, event.at, event.spared)
 
@@ -200,6 +208,15 @@ class Cascade:
             (workspace, name, as_list(record.version for record in taken)),
         )
 
+    def cite(self, remainder: Record, original: Record) -> None:
+        """Let the facts that outlive a message cite what is left of it, if that bears them out."""
+        held = set(terms(remainder.text))
+        for fact in rows.children(self._db, [original.version], strong=False):
+            is_spared = fact.kind is Kind.FACT and fact.state is not VersionState.FORGOTTEN
+            if is_spared and not held.isdisjoint(terms(fact.text)):
+                link = fact.id, remainder.version, str(remainder.ref)
+                self._db.execute("INSERT OR IGNORE INTO parents VALUES (?, ?, 'cites', ?)", link)
+
     def _blank(self, taken: list[Record]) -> None:
         """Remove the text, and the free text beside it that may repeat it."""
         self._db.execute(
@@ -209,6 +226,14 @@ class Cascade:
         self._db.execute(
             f"UPDATE sessions SET title = NULL, metadata_json = '{{}}' WHERE id IN {LIST}",
             (as_list({record.session for record in taken if record.session}),),
+        )
+        self._db.execute(
+            f"UPDATE guarded_words SET version = NULL WHERE version IN {LIST}",
+            (as_list(record.version for record in taken),),
+        )
+        self._db.execute(
+            """DELETE FROM guarded_words WHERE version IS NULL
+               AND session NOT IN (SELECT id FROM sessions WHERE NOT ended)"""
         )
         self._db.executemany(
             """UPDATE changesets SET reason = NULL WHERE reason IS NOT NULL AND id =

@@ -1,10 +1,11 @@
 """The write path. Every change to a store is made through an open `Changeset`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from sqlite3 import Connection
+from typing import Any
 
 from ..model.errors import (
     EventConflict,
@@ -13,12 +14,14 @@ from ..model.errors import (
     SourceRevoked,
     VersionConflict,
 )
-from ..model.events import Event, Replacement, Tombstone, Verb
+from ..model.events import Cut, Event, Replacement, Tombstone, Verb
 from ..model.people import OPERATOR, Audience, Viewer
 from ..model.records import (
+    REMAINDER_SOURCE,
     Content,
     Details,
     Draft,
+    Kind,
     Parent,
     Record,
     Relation,
@@ -35,7 +38,7 @@ from .cascade import Cascade
 from .journal import Entity, TouchedEntities
 from .people import PeerWriter
 from .state import StateWriter
-from .tombstones import TombstoneRef, scope
+from .tombstones import TombstoneRef, remainder_name, scope
 from .validation import check_draft, check_reach, sanitised
 
 _CONTENT = [field.name for field in fields(Content)]
@@ -149,11 +152,13 @@ class Changeset(StateWriter):
         erase: bool = False,
         spared: Collection[Record] = (),
         event_id: str | None = None,
+        cuts: Mapping[int, Cut] | None = None,
     ) -> list[Record]:
         """Forget `records` and all that was derived from them, except `spared`.
 
         Returns the versions taken, as they were and ungated. The caller has checked that the
-        viewer owns what was asked for. Replaying an `event_id` changes nothing.
+        viewer owns what was asked for. Replaying an `event_id` changes nothing. A message with
+        one of `cuts`, which go by id, leaves a remainder.
         """
         verb = Verb.ERASE if erase else Verb.FORGET
         if event_id and (earlier := ledger.stored_event(self._db, event_id)):
@@ -177,7 +182,7 @@ class Changeset(StateWriter):
             id=event_id or random_id(),
             at=to_micros(self.now),
             verb=verb,
-            tombstones=tuple(map(self.tombstones.describe, todo)),
+            tombstones=tuple(self.tombstones.describe(r, (cuts or {}).get(r.id)) for r in todo),
             spared=tuple(sorted({(r.workspace, r.name) for r in spared})),
         )
         return self.apply_event(event)
@@ -202,7 +207,38 @@ class Changeset(StateWriter):
         ledger.store_event(self._db, event)
         self.notes.add(Entity.EVENT, event.id)
         self.withdraws |= event.verb is not Verb.REPLACE
-        return self._cascade.apply(event)
+        taken = self._cascade.apply(event)
+        if any(tombstone.cut for tombstone in event.tombstones):
+            for record in taken:
+                if record.state is VersionState.CURRENT:
+                    self.keep_remainder(record)
+        return taken
+
+    def keep_remainder(self, message: Content) -> None:
+        """Store what survives of a whole copy of a partly forgotten message, unless it is here."""
+        if message.kind is not Kind.MESSAGE or message.status is not Status.ACTIVE:
+            return
+        original = message if isinstance(message, Record) else None
+        for name, cut in self.tombstones.cuts_for(message):
+            version = cut.remainder_id(message.workspace, name)
+            content: dict[str, Any] = dict(zip(_CONTENT, _content_of(message), strict=True))
+            content["text"] = cut.remainder(message.text)
+            content |= {"source": REMAINDER_SOURCE, "source_id": None, "details": Details()}
+            remainder = Record(
+                **content,
+                id=0,
+                name=remainder_name(message.workspace, name, cut),
+                version=version,
+                basis=version,
+                written=self.now,
+                state=VersionState.CURRENT,
+                derived=False,
+            )
+            self.insert_remote(
+                remainder, [Parent(original.ref, Relation.CITES)] if original else []
+            )
+            if original:
+                self._cascade.cite(remainder, original)
 
     def insert_remote(
         self, record: Record, parents: Sequence[Parent] = (), replaces: Iterable[str] = ()
@@ -226,6 +262,8 @@ class Changeset(StateWriter):
         parents = [self._unless_spared(record, link) for link in parents]
         record = sanitised(record)
         tombstone = self._tombstone_for(record, parents) if near_a_tombstone or parents else None
+        if tombstone and not outdated:
+            self.keep_remainder(record)
         if tombstone and tombstone.erased:
             record = replace(record, text="", details=Details())
         record = replace(

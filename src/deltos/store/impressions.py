@@ -1,11 +1,17 @@
 """What this machine's conversations were given, and what its host's memory files hold."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 
+from ..model.time import from_micros, to_micros
 from .gate import Gate
 from .rows import LIST, as_list
 from .state import StateWriter
+
+_KEPT = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +23,75 @@ class Impression:
     after: int  # the turn's messages have larger ids than this
     live: bool = True  # still in the model's prompt
     noticed: bool = False  # the conversation was told that it no longer holds
+
+
+class GivenLine(NamedTuple):
+    """One line of a block, without its text."""
+
+    version: str
+    #: The name of the heading that it stood under.
+    section: str
+    #: How likely it was to bear on the prompt, unless it would have been given for any.
+    probability: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Injection:
+    """What was added to one turn's prompt. It holds no text."""
+
+    session: str
+    after: int  # the turn's messages have larger ids than this
+    at: datetime
+    characters: int
+    #: The characters that answer the prompt, and so count against the conversation's allowance.
+    for_prompt: int
+    lines: Sequence[GivenLine]
+
+
+class Cost(NamedTuple):
+    """What memory has added to the prompts of the latest turns."""
+
+    turns: int
+    turns_with_a_block: int
+    characters: int
+
+
+def save_injections(writer: StateWriter, injections: Iterable[Injection]) -> None:
+    """Note what some turns were given. Only the latest turns of the store are kept."""
+    for each in injections:
+        spent = allowance_spent(writer.gate, each.session) + each.for_prompt
+        values = each.session, each.after, to_micros(each.at), each.characters, each.for_prompt
+        added = writer._db.execute(
+            "INSERT INTO injections VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (*values, spent, json.dumps(each.lines)),
+        )
+        writer._db.execute("DELETE FROM injections WHERE id <= ? - ?", (added.lastrowid, _KEPT))
+
+
+def allowance_spent(gate: Gate, session: str) -> int:
+    """Return the characters that a session's prompts have drawn since it was last compressed."""
+    query = "SELECT spent FROM injections WHERE session = ? ORDER BY id DESC LIMIT 1"
+    row = gate._db.execute(query, (session,)).fetchone()
+    return int(row[0]) if row else 0
+
+
+def injections(gate: Gate, limit: int, session: str | None = None) -> list[Injection]:
+    """Return what the latest turns were given, the newest first."""
+    where, values = ("WHERE session = ?", [session]) if session else ("", [])
+    found = gate._db.execute(
+        f"""SELECT session, after, at, characters, for_prompt, lines FROM injections {where}
+            ORDER BY id DESC LIMIT ?""",
+        (*values, limit),
+    )
+    return [
+        Injection(s, after, from_micros(at), size, own, list(map(GivenLine._make, json.loads(j))))
+        for s, after, at, size, own, j in found
+    ]
+
+
+def cost(gate: Gate) -> Cost:
+    query = "SELECT count(*), total(characters > 0), total(characters) FROM injections"
+    return Cost._make(map(int, gate._db.execute(query).fetchone()))
 
 
 def save(writer: StateWriter, impressions: Iterable[Impression]) -> None:
@@ -57,6 +132,7 @@ def compact(writer: StateWriter, session: str) -> None:
 def expire(writer: StateWriter, session: str) -> None:
     """Note that the blocks of a session have left its prompt, so anything may be shown again."""
     writer._db.execute("UPDATE showings SET live = 0 WHERE session = ?", (session,))
+    writer._db.execute("UPDATE injections SET spent = 0 WHERE session = ?", (session,))
 
 
 def carry_over(writer: StateWriter, old: str, new: str) -> None:
@@ -66,6 +142,46 @@ def carry_over(writer: StateWriter, old: str, new: str) -> None:
            SELECT ?, item, after, live, noticed FROM showings WHERE session = ?""",
         (new, old),
     )
+    writer._db.execute(
+        """INSERT OR IGNORE INTO guarded_words
+           SELECT ?, subject, terms, version, start, stop FROM guarded_words WHERE session = ?""",
+        (new, old),
+    )
+
+
+class GuardedWords(NamedTuple):
+    """One wording of something forgotten, which a conversation must not store again."""
+
+    subject: str | None
+    #: The weight of each topic term, by its keyed hash.
+    terms: dict[str, float]
+    #: Where the words are, unless they were erased or never stored.
+    version: str | None = None
+    start: int = 0
+    stop: int = 0
+
+
+def guard(writer: StateWriter, sessions: Iterable[str], words: Sequence[GuardedWords]) -> None:
+    values = [(each.subject, json.dumps(each.terms, sort_keys=True), *each[2:]) for each in words]
+    writer._db.executemany(
+        "INSERT OR REPLACE INTO guarded_words VALUES (?, ?, ?, ?, ?, ?)",
+        [(session, *row) for session in sessions for row in values],
+    )
+
+
+def unguard(writer: StateWriter, versions: Iterable[str]) -> None:
+    """Stop guarding the words of these versions, which have been admitted again."""
+    writer._db.execute(f"DELETE FROM guarded_words WHERE version IN {LIST}", (as_list(versions),))
+
+
+def guarded_words(gate: Gate, session: str, limit: int) -> list[GuardedWords]:
+    """Return the latest wordings that a session is guarded against."""
+    found = gate._db.execute(
+        """SELECT subject, terms, version, start, stop FROM guarded_words
+           WHERE session = ? ORDER BY rowid DESC LIMIT ?""",
+        (session, limit),
+    )
+    return [GuardedWords(subject, json.loads(terms), *place) for subject, terms, *place in found]
 
 
 def mirrored_entries(gate: Gate, file: str) -> dict[str, str | None]:

@@ -9,12 +9,12 @@ from hashlib import blake2b
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..model.records import TYPED, Kind, Record, Status, VersionState
+from ..model.records import REMAINDER_SOURCE, TYPED, Kind, Record, Sort, Status, VersionState
 from ..model.refs import random_id
 from ..model.time import to_micros
 from ..text.folding import normalise
 from ..text.sentences import Trait, stated_and_asked, traits
-from ..text.terms import terms, terms_of_each, words
+from ..text.terms import terms, terms_of_each, trigrams, words
 from . import meta, outdated, rows
 from .dating import days_named, index_zone
 from .rows import LIST, as_list
@@ -27,7 +27,7 @@ _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
 ASSISTANT_RANGE = _ASSISTANT << 32
 _REBUILD_BATCH = 2000
-FULL_TEXT_TABLES = ("postings", "statement_postings")
+FULL_TEXT_TABLES = ("postings", "statement_postings", "spellings")
 #: The term that marks a record of actions, so that a search can be confined to those.
 ACTIONS_TERM = "$actions"
 _IN_GAME = Trait.IN_GAME.value
@@ -47,6 +47,16 @@ _OF_ENTRIES = f"""(SELECT s.id FROM json_each(?) j CROSS JOIN statements s ON s.
 def space_term(space: int) -> str:
     """Return the term that marks an entry's space, so that FTS5 itself can filter by viewer."""
     return f"${space}"
+
+
+def any_of(terms: Iterable[str]) -> str:
+    """Return an FTS5 expression for any of `terms`. They hold no quotation marks to escape."""
+    return "(" + " OR ".join(f'"{term}"' for term in terms) + ")"
+
+
+def all_of(terms: Iterable[str]) -> str:
+    """Return an FTS5 expression for all of `terms` together."""
+    return "(" + " AND ".join(f'"{term}"' for term in terms) + ")"
 
 
 def name_term(name: str) -> str:
@@ -122,7 +132,14 @@ class Indexer:
         if not records:
             return
         records.sort(key=lambda record: record.id)
-        entries = [self._entry(record) for record in records]
+        entries, found, hints = [], [], []
+        for record in records:
+            entry = self._entry(record)
+            statements, news = _classified(record, entry)
+            entries.append(entry._replace(traits=entry.traits | _lasting_traits(statements)))
+            found += _statement_rows(record, entry, statements)
+            if news >= _LEAST_NEWS:
+                hints.append((record.id, entry.who, round(100 * news)))
         db, ids = self._db, (as_list(record.id for record in records),)
         db.executemany(
             "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", entries
@@ -136,12 +153,6 @@ class Indexer:
             "INSERT OR IGNORE INTO speakers VALUES (?, ?)", {(e.space, e.who) for e in entries}
         )
         self._count(((e.space, e.length, e.terms) for e in entries), +1)
-        found, hints = [], []
-        for record, entry in zip(records, entries, strict=True):
-            statements, news = _classified(record, entry)
-            found += _statement_rows(record, entry, statements)
-            if news >= _LEAST_NEWS:
-                hints.append((record.id, entry.who, round(100 * news)))
         db.executemany("INSERT INTO change_hints VALUES (?, ?, ?)", hints)
         db.executemany("INSERT INTO statements VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?)", found)
         db.executemany(
@@ -177,23 +188,35 @@ class Indexer:
         for space, length, held in entries:
             counts.update(set(held.split()[1:]))
             sizes.setdefault(space, []).append(length)
+        changes = json.dumps({t: sign * counts[t] for t in sorted(counts)}, ensure_ascii=False)
+        if sign > 0:
+            self._spell_new_terms(changes)
         self._db.execute(
-            """INSERT INTO vocabulary SELECT key, ? * value FROM json_each(?) WHERE true
+            """INSERT INTO vocabulary SELECT key, value FROM json_each(?) WHERE true
                ON CONFLICT DO UPDATE SET entries = entries + excluded.entries""",
-            (sign, json.dumps({term: counts[term] for term in sorted(counts)}, ensure_ascii=False)),
+            (changes,),
         )
         self._db.executemany(
             "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
             [(sign * len(each), sign * sum(each), space) for space, each in sizes.items()],
         )
         if sign < 0:
-            unused = f"term IN {LIST} AND entries <= 0"
-            self._db.execute(
-                f"""DELETE FROM term_vectors
-                    WHERE term IN (SELECT term FROM vocabulary WHERE {unused})""",
-                (as_list(counts),),
-            )
-            self._db.execute(f"DELETE FROM vocabulary WHERE {unused}", (as_list(counts),))
+            self._drop_unused_terms(counts)
+
+    def _spell_new_terms(self, counts: str) -> None:
+        query = "SELECT key FROM json_each(?) WHERE key NOT IN (SELECT term FROM vocabulary)"
+        new = [(term, " ".join(trigrams(term))) for (term,) in self._db.execute(query, (counts,))]
+        self._db.executemany("INSERT INTO spellings VALUES (?, ?)", [e for e in new if e[1]])
+
+    def _drop_unused_terms(self, among: Iterable[str]) -> None:
+        query = f"SELECT term FROM vocabulary WHERE term IN {LIST} AND entries <= 0"
+        unused = [term for (term,) in self._db.execute(query, (as_list(among),))]
+        for table in ("term_vectors", "vocabulary"):
+            self._db.execute(f"DELETE FROM {table} WHERE term IN {LIST}", (as_list(unused),))
+        self._db.executemany(
+            "DELETE FROM spellings WHERE spellings MATCH ? AND term = ?",
+            [(all_of(trigrams(term)), term) for term in unused if trigrams(term)],
+        )
 
     def _entry(self, r: Record) -> _Row:
         telling, asking = r.text, ""
@@ -205,7 +228,7 @@ class Indexer:
         length = len(stated) + len(questioned)
         if r.kind in TYPED:
             stated += map(name_term, (r.name, *r.details.aliases))
-        bits = traits(r.text, {*told, *asked}) | (_ASSISTANT if r.role == "assistant" else 0)
+        bits = traits(r.text, told, asked, by_assistant=r.role == "assistant")
         if r.is_action:
             stated.append(ACTIONS_TERM)
             bits |= Trait.ACTIONS.value
@@ -215,7 +238,8 @@ class Indexer:
         space = self._space(r.workspace, r.audience)
         opening = " ".join((space_term(space), *stated))
         is_message = r.kind is Kind.MESSAGE
-        is_said = is_message and not r.is_action  # Actions come between no two neighbours.
+        # Actions come between no two neighbours, and a remainder is written long after its own.
+        is_said = is_message and not r.is_action and r.source != REMAINDER_SOURCE
         position, in_game = self._place(r, r.session) if is_said and r.session else (None, 0)
         return _Row(
             id=r.id,
@@ -273,6 +297,12 @@ def _classified(record: Record, entry: _Row) -> tuple[list["Statement"], float]:
     if not is_a_persons or entry.traits & _IN_GAME:
         return [], 0.0
     return statements.classify(record.text)
+
+
+def _lasting_traits(statements: list["Statement"]) -> int:
+    sorts = {each.sort for each in statements if each.confidence >= 0.5}
+    wishes = not sorts.isdisjoint((Sort.INSTRUCTION, Sort.PREFERENCE, Sort.CONSTRAINT))
+    return Trait.LASTING.value * bool(sorts) | Trait.WISH.value * wishes
 
 
 def _statement_rows(

@@ -9,11 +9,18 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from ..model.people import Audience
-from ..model.records import Kind, Sort
+from ..model.records import Kind, Sort, Status
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
 from .gate import Gate
-from .index import ASSISTANT_RANGE, PINNED_IMPORTANCE, STATEMENTS_PER_ENTRY, space_term
+from .index import (
+    ASSISTANT_RANGE,
+    PINNED_IMPORTANCE,
+    STATEMENTS_PER_ENTRY,
+    all_of,
+    any_of,
+    space_term,
+)
 from .projects import LOCATION, Projects
 from .rows import LIST, as_list
 
@@ -168,6 +175,12 @@ class IndexReader:
         """Return the frequencies of the first `limit` terms that begin with `prefix`."""
         query = "SELECT term, entries FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
         return dict(self._db.execute(query, (prefix, prefix + "\U0010ffff", limit)))
+
+    def terms_spelled(self, runs: Iterable[Iterable[str]], limit: int) -> dict[str, int]:
+        """Return the frequencies of terms that hold all the trigrams of any one of `runs`."""
+        query = """SELECT v.term, v.entries FROM spellings s CROSS JOIN vocabulary v
+                   WHERE spellings MATCH ? AND v.term = s.term LIMIT ?"""
+        return dict(self._db.execute(query, (" OR ".join(map(all_of, runs)), limit)))
 
     def speakers(self) -> list[tuple[str, str]]:
         """Return the handle and name of each human who speaks, or is a subject, in the spaces."""
@@ -370,6 +383,21 @@ class IndexReader:
         row = self._db.execute("SELECT position FROM entries WHERE id = ?", (entry,)).fetchone()
         return None if row is None else row[0]
 
+    def statements_stamp(self) -> tuple[object, ...]:
+        """Return a value that changes when a statement, a change hint or a fact is written."""
+        stamp: tuple[object, ...] = self._db.execute(
+            """SELECT (SELECT max(id) FROM statements), (SELECT max(id) FROM statement_vectors),
+                      hint, hint IN (SELECT entry FROM unembedded),
+                      (SELECT value FROM meta WHERE key = 'generation'),
+                      (SELECT max((SELECT max(v.id) FROM versions v INDEXED BY versions_by_kind
+                                   WHERE v.kind <> 'message' AND v.kind = k.value
+                                     AND v.standing = 0 AND v.status = s.value))
+                       FROM json_each('["fact", "feedback"]') k, json_each(?) s)
+               FROM (SELECT max(entry) AS hint FROM change_hints)""",
+            (as_list(Status),),
+        ).fetchone()
+        return stamp
+
     def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
         found = self._db.execute(
             f"""SELECT s.id, e.id, s.start, s.stop, s.sort, s.confidence / 100.0,
@@ -426,11 +454,6 @@ class IndexReader:
             places = self.projects.locations_of(value) if scope == "repository" else [value]
             conditions[_PROJECT[scope]] = as_list(places)
         return conditions
-
-
-def any_of(terms: Collection[str]) -> str:
-    """Return an FTS5 expression for any of `terms`. They hold no quotation marks to escape."""
-    return "(" + " OR ".join(f'"{term}"' for term in terms) + ")"
 
 
 def statement_terms(gate: Gate, entry: int) -> list[tuple[int, int, str]]:

@@ -426,6 +426,8 @@ class PeerWriter:
 
     def end_session(self, session_id: str) -> None:
         self._db.execute("UPDATE sessions SET ended = 1 WHERE id = ?", (session_id,))
+        erased = "DELETE FROM guarded_words WHERE session = ? AND version IS NULL"
+        self._db.execute(erased, (session_id,))
 
     def pin(self, session_id: str, pinned: bool) -> None:
         session = self._people.session(session_id)

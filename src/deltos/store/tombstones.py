@@ -1,13 +1,14 @@
 """Knowing a forgotten record when it is offered again, without keeping its words."""
 
 import hmac
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
 from sqlite3 import Connection
 
-from ..model.events import Tombstone
+from ..model.events import Cut, Tombstone
 from ..model.records import CONVERSATIONAL, READMITTED_SOURCE, Content, Kind, Record
 from ..model.time import from_micros
 from ..text.folding import normalise
@@ -69,7 +70,7 @@ class Tombstones:
         """Return the content's fingerprint under each of the store's keys."""
         return {found for key in self.keys if (found := self.fingerprint(content, key))}
 
-    def describe(self, record: Record) -> Tombstone:
+    def describe(self, record: Record, cut: Cut | None = None) -> Tombstone:
         versions = rows.versions_of(self._db, record.workspace, record.name)
         origin = versions[0]
         return Tombstone(
@@ -80,6 +81,7 @@ class Tombstones:
             source_id=origin.source_id,
             subject=record.subject if record.kind in _STATEMENTS else None,
             fingerprints=tuple(sorted({f for v in versions if (f := self.fingerprint(v))})),
+            cut=cut or self.cut_of(record.workspace, record.name),
         )
 
     def add(self, tombstone: Tombstone, withdrawal: TombstoneRef, at: int) -> None:
@@ -110,6 +112,36 @@ class Tombstones:
 
     def of(self, workspace: str, name: str) -> TombstoneRef | None:
         return self._tombstone("workspace = ? AND name = ?", workspace, name)
+
+    def cut_of(self, workspace: str, name: str) -> Cut | None:
+        query = "SELECT cut FROM cuts WHERE workspace = ? AND name = ?"
+        row = self._db.execute(query, (workspace, name)).fetchone()
+        return Cut.from_json(json.loads(row[0])) if row else None
+
+    def cuts_for(self, message: Content) -> list[tuple[str, Cut]]:
+        """Return the partly forgotten messages that `message` is a whole copy of, with the cuts."""
+        found = self._db.execute(
+            f"""SELECT name, cut FROM fingerprints JOIN cuts USING (workspace, name)
+                WHERE session = ? AND fingerprint IN {LIST} AND workspace = ?""",
+            (scope(message), as_list(self.fingerprints(message)), message.workspace),
+        )
+        cuts = ((name, Cut.from_json(json.loads(cut))) for name, cut in found)
+        return [(name, cut) for name, cut in cuts if cut.length == len(message.text)]
+
+    def note_cut(self, tombstone: Tombstone) -> list[str]:
+        """Keep a tombstone's cut, and return the names of any remainders that must go.
+
+        Two machines may forget different parts of one message. Each remainder then holds what
+        the other forgot. Call this before `add`.
+        """
+        place, cut = (tombstone.workspace, tombstone.name), tombstone.cut
+        if self.of(*place) is None:
+            if cut:
+                row = *place, json.dumps(asdict(cut))
+                self._db.execute("INSERT OR IGNORE INTO cuts VALUES (?, ?, ?)", row)
+            return []
+        cuts = {cut, self.cut_of(*place)}
+        return [remainder_name(*place, each) for each in cuts if each] if len(cuts) > 1 else []
 
     def by_origin(self, content: Content) -> TombstoneRef | None:
         if content.source_id is None:
@@ -185,3 +217,7 @@ def is_duplicate(record: Record, source: str, forgotten_at: datetime) -> bool:
     """
     said = record.written if record.source == READMITTED_SOURCE else record.at
     return said <= forgotten_at and (record.kind in _STATEMENTS or record.source != source)
+
+
+def remainder_name(workspace: str, name: str, cut: Cut) -> str:
+    return f"rest_{cut.remainder_id(workspace, name)}"

@@ -8,7 +8,7 @@ from ..model.events import Verb
 from ..model.people import Alias, Peer, PeerKind
 from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Status, VersionState
 from ..model.time import from_micros
-from . import journal, ledger, rows
+from . import impressions, journal, ledger, rows
 from .changeset import Changeset
 from .curation_state import PLAN_PREFIX, QUESTION_PREFIX, restore_decision_subject
 from .journal import Entity, EntityChange, JournalEntry
@@ -97,6 +97,7 @@ def _readmit(change: Changeset, event_id: str) -> list[Record]:
     ]
     if event.verb is Verb.ERASE or not any(record.text for record in latest):
         raise Conflict("that text was erased, and an erasure cannot be undone")
+    impressions.unguard(change, (old.version for old in latest))
     copies: dict[str, Record] = {}
     for old in sorted(latest, key=lambda record: record.id):
         if old.text and old.status is Status.ACTIVE:

@@ -38,9 +38,9 @@ def versions_of(gate: Gate, workspace: str, name: str) -> list[Record]:
     return rows.versions_of(gate._db, workspace, name)
 
 
-def children(gate: Gate, versions: Iterable[str]) -> list[Record]:
-    """Return the versions that were derived from any of `versions`."""
-    return rows.children(gate._db, versions)
+def children(gate: Gate, versions: Iterable[str], *, strong: bool = True) -> list[Record]:
+    """Return the versions that were derived from any of `versions`, or else that name any."""
+    return rows.children(gate._db, versions, strong=strong)
 
 
 def between(gate: Gate, first: int | None, last: int | None) -> Generator[Record, None, None]:
@@ -103,10 +103,16 @@ def inactive_facts(gate: Gate, workspace: str) -> list[Record]:
     return rows.select(gate._db, f"{where} AND +workspace = ?", workspace)
 
 
-def replies_after(gate: Gate, session: str, version_id: int) -> list[Record]:
-    """Return the assistant's later messages in a session, except those that are forgotten."""
-    where = "session = ? AND kind = 'message' AND role = 'assistant' AND id > ? AND standing < 3"
-    return rows.select(gate._db, where, session, version_id)
+def unindexed(gate: Gate, workspace: str) -> list[Record]:
+    """Return every version that has text and that no search finds. This reads the whole store."""
+    where = "+workspace = ? AND text <> '' AND id NOT IN (SELECT id FROM entries)"
+    return rows.select(gate._db, where, workspace)
+
+
+def messages_after(gate: Gate, session: str, version_id: int, limit: int) -> list[Record]:
+    """Return the next messages of a session, except those that are forgotten."""
+    where = "session = ? AND kind = 'message' AND id > ? AND standing < 2 ORDER BY id LIMIT ?"
+    return rows.select(gate._db, where, session, version_id, limit)
 
 
 def latest_prompts(gate: Gate, session: str, limit: int) -> list[Record]:
@@ -118,18 +124,6 @@ def adjacent_message(gate: Gate, message: Record, *, later: bool) -> Record | No
     side = "id > ? ORDER BY id" if later else "id < ? ORDER BY id DESC"
     where = f"session = ? AND kind = 'message' AND {rows.SAID} AND {side}"
     return rows.first(gate._db, where, message.session, message.id)
-
-
-def forgotten_in(gate: Gate, session: str, limit: int) -> list[Record]:
-    """Return what was said in a session or shown to it, and is now forgotten but not erased."""
-    where = """standing = 3 AND text <> '' AND id IN (
-                   SELECT v.id FROM tombstones t CROSS JOIN versions v USING (workspace, name)
-                   WHERE t.session = ?1
-                   UNION ALL
-                   SELECT v.id FROM showings s CROSS JOIN versions v ON v.version = s.item
-                   WHERE s.session = ?1)
-               ORDER BY id DESC LIMIT ?2"""
-    return rows.select(gate._db, where, session, limit)
 
 
 def has_forgotten_prompt_after(gate: Gate, message: Record) -> bool:

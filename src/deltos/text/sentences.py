@@ -1,16 +1,35 @@
 """Splitting a text into sentences and passages, and telling what kind of utterance it is."""
 
 import re
-from collections.abc import Set
 from enum import IntFlag, auto
+from itertools import pairwise
 
 from .dates import MONTHS, WEEKDAYS
-from .terms import NEGATIONS, word_set
+from .folding import fold
+from .terms import NEGATIONS, is_unspaced, word_set
 
 #: About 128 tokens of English, which is what a small embedding model reads well.
 PASSAGE_CHARS = 600
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
+_WH = r"(?:wh(?:at|en|ere|o|ich|y)|how)(?:'?s)?\b"
+_INVERSION = (
+    r"(?:can|could|would|will|should|shall|do|does|did|is|are|was|were|have|has|am)"
+    r" (?:you|u|i|we|it|there|that|this|they|the|my)\b"
+)
+_OPENS_QUESTION = re.compile(rf"(?:(?:so|and|but|ok|hm+),? )?(?:{_WH}|{_INVERSION}|¿)", re.I)
+_TURNS_TO_ASKING = re.compile(
+    rf"(?:[,;:]| [-–—]) (?:(?:so|and|but|like) )?(?:{_WH}(?<!which)(?<!who)|{_INVERSION}|any )"
+    r"| (?:can|could|would) (?:you|u)\b| (?:what|how) (?:should|do|can) i\b|¿",
+    re.IGNORECASE,
+)
+_NEW_THOUGHT = (
+    r"(?<!\b(?:dr|mr|ms|st))(?<!\bmrs)[.!?…;]\s+|[。！？；]|\n+|\s[-–—]+\s"
+    r"|,?\s(?=(?:(?:oh )?and )?(?:btw|anyway|by the way|unrelated|separately)\b)(?<!\band )"
+    r"|,\s(?=(?:but |oh )?also\b|plus\b|and \S+ \S+ \S|(?:i|im|i'm|ive|my|we) )"
+    r"|,?\s(?=(?:and|but) (?:also |now )?(?:i|im|i'm|ive|i've|my|we|our) |also (?:my|i|can|what)\b)"
+    rf"|,\s(?=(?:(?:so|and|but) )?(?:{_WH}(?<!which)(?<!who)|{_INVERSION}))"
+)
 _BOUNDARIES = (
     re.compile(r"\n\s*\n"),
     re.compile(r"[.!?…]\s+|[。！？\n]"),
@@ -39,13 +58,48 @@ def sentences(text: str) -> list[str]:
     return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
 
 
+def thoughts(text: str) -> list[tuple[int, int]]:
+    """Cover `text` with spans that each say one thing: sentences, cut where another begins."""
+    return _cover(text, _NEW_THOUGHT)
+
+
+def paragraphs(text: str) -> list[tuple[int, int]]:
+    """Cover `text` with the spans of its paragraphs."""
+    return _cover(text, _BOUNDARIES[0].pattern)
+
+
+def _cover(text: str, boundary: str) -> list[tuple[int, int]]:
+    edges = sorted({0, len(text), *(each.end() for each in re.finditer(boundary, text, re.I))})
+    return list(pairwise(edges))
+
+
 def stated_and_asked(text: str) -> tuple[list[str], list[str]]:
-    """Return the sentences of `text` that state something, and those that ask."""
+    """Return the parts of `text` that state something, and those that ask.
+
+    A question often opens with a statement: "My cat has asthma, what should I watch for?"
+    """
     stated: list[str] = []
     asked: list[str] = []
     for sentence in sentences(text):
-        (asked if sentence.endswith(("?", "？")) else stated).append(sentence)
+        start = _question_start(sentence) if sentence.endswith(("?", "？")) else len(sentence)
+        if start:
+            stated.append(sentence[:start].rstrip(" ,，"))
+        if start < len(sentence):
+            asked.append(sentence[start:].lstrip(" ,，"))
     return stated, asked
+
+
+def _question_start(sentence: str) -> int:
+    """Return where the asking begins in a sentence that ends with a question mark."""
+    if _OPENS_QUESTION.match(sentence):
+        return 0
+    if found := _TURNS_TO_ASKING.search(sentence):
+        start = found.start()
+    else:  # In any language, the last clause asks.
+        start = max(0, sentence.rfind(", "), sentence.rfind("，"), sentence.rfind("、"))
+    opening = sentence[:start]
+    says_enough = len(opening.split()) >= 3 or (len(opening) >= 5 and is_unspaced(opening))
+    return start if says_enough else 0
 
 
 def _cut(text: str, earliest: int, latest: int) -> int:
@@ -69,7 +123,11 @@ class Trait(IntFlag):
     PAST = auto()
     ASSISTANT = 256  # the index's schema names this value
     IN_GAME = 512  # said during a game or role-play
-    ACTIONS = 1 << 20  # lists what the assistant did
+    ACTIONS = 2048  # lists what the assistant did
+    LASTING = 4096  # holds a statement
+    WISH = 8192  # holds a preference, a constraint or a standing instruction
+    REASON = 16384
+    NO_RECORD = 32768  # the assistant says that it does not know something of the user
 
 
 TIME_WORDS = (
@@ -90,30 +148,47 @@ _BY_WORDS = (
     (Trait.NUMBER.value, NUMBER_WORDS),
     (Trait.NEGATED.value, NEGATIONS),
     (Trait.PAST.value, word_set("was were had went got did took made bought saw started just")),
+    (Trait.REASON.value, word_set("because cos cuz reason decided weil porque parce потому")),
 )
 _BY_PATTERN = (
     (Trait.NUMBER.value, re.compile(r"\d")),
     (Trait.NAMES.value, re.compile(r'[a-z] (?:[A-Z][a-z]|["“]\w)')),
 )
-_STATEMENT_END = re.compile(r"\w\w[.!]+\s|[。！\n]")
 _QUESTION_START = re.compile(
     r"(?:wh(?:at|en|ere|o|ich|y)|how)(?:'s| is| are| was| were| do| does| did) ", re.IGNORECASE
 )
+_NO_RECORD = re.compile(
+    r"\bi (?:really |actually |still )?(?:(?:do ?n[o']t|did ?n[o']t|can ?n?[o']t|could ?n[o']t)"
+    r" (?:\w+ )?(?:have (?:\w+ ){0,2}(?:records?|information|info|memory|details|notes?|access"
+    r"|anything|that)\b|(?:know|recall|remember|find|see) (?:you|any|that|wh))"
+    r"|have no (?:\w+ )?(?:record|information|memory|note))"
+    r"|\byou (?:have ?n[o']t|never|did ?n[o']t) (?:\w+ )?(?:told|tell|mention|share)"
+    r"|\bnothing (?:\w+ ){0,2}(?:on record|in my (?:memory|notes))"
+    r"|keine (?:informationen|aufzeichnung|angaben)|no tengo (?:\w+ )?(?:registro|informaci)"
+    r"|je n'ai (?:pas|aucune) (?:d'|de )?(?:information|trace)|nao tenho (?:registro|informa)"
+    r"|у меня нет (?:информации|данных|записи)"
+    r"|我没有.{0,12}(?:记录|信息)|(?:記録|情報)[がは]ありません"
+)
+#: A reply that goes on for longer has more to say than that it has no record.
+_LONGEST_DENIAL = 400
 _ASKS, _ONLY_ASKS = Trait.ASKS.value, Trait.ONLY_ASKS.value
 
 
-def traits(text: str, words: Set[str]) -> int:
-    """Return the `Trait` bits of `text`, whose folded words are `words`."""
-    found = 0
+def traits(text: str, stated: list[str], asked: list[str], *, by_assistant: bool) -> int:
+    """Return the `Trait` bits of `text`, given the words of its statements and its questions."""
+    found, words = 0, {*stated, *asked}
     for bit, marks in _BY_WORDS:
         if not marks.isdisjoint(words):
             found |= bit
     for bit, pattern in _BY_PATTERN:
         if pattern.search(text):
             found |= bit
-    opens = _QUESTION_START.match(text)
-    if opens or "?" in text or "？" in text:
-        found |= _ASKS
-        if (opens or text.endswith(("?", "？"))) and not _STATEMENT_END.search(text):
-            found |= _ONLY_ASKS
+    if asked:
+        found |= _ASKS if stated else _ASKS | _ONLY_ASKS
+    elif _QUESTION_START.match(text):
+        found |= _ASKS if len(sentences(text)) > 1 else _ASKS | _ONLY_ASKS
+    if by_assistant:
+        found |= Trait.ASSISTANT.value
+        if len(text) <= _LONGEST_DENIAL and _NO_RECORD.search(fold(text)):
+            found |= Trait.NO_RECORD.value
     return found

@@ -156,6 +156,17 @@ def pairs(run: str) -> tuple[str, ...]:
     return tuple((a + b)[:MAX_TERM_CHARS] for a, b in pairwise(units))
 
 
+def trigrams(term: str) -> list[str]:
+    """Return a word's runs of three letters, with `_` for its two ends.
+
+    A term that is short, or no plain word, has none.
+    """
+    if not 4 <= len(term) <= 32 or not term.isalpha():
+        return []
+    marked = f"_{term}_"
+    return [marked[i : i + 3] for i in range(len(term))]
+
+
 def _terms(word: str) -> tuple[str, ...]:
     if is_unspaced(word):
         # A single Han character is often a whole word.

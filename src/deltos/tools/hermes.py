@@ -268,6 +268,7 @@ def _brief(items: list["Affected"]) -> list[Answer]:
     return [
         {"ref": i.ref.short, "kind": i.kind, "why": i.why}
         | ({"content": one_line(i.text)} if i.text else {})
+        | ({"keeps": one_line(i.remainder)} if i.remainder else {})
         for i in items
     ]
 

@@ -56,7 +56,9 @@ class ForgetRequest(Params):
     """What to forget, and how."""
 
     ref: str | None = Field(None, description="Refs, separated by spaces")
-    query: str | None = Field(None, description="Or the words of what to forget")
+    query: str | None = Field(None, description="Its words; refs add to what they match")
+    all: bool = Field(False, description="Take every match of query")
+    last: int | None = Field(None, ge=1, le=200, description="Or the last N turns before this one")
     erase: bool = Field(False, description="Also wipe the bytes; only if asked to")
     apply: bool = Field(False, description="false previews")
 
@@ -133,15 +135,29 @@ def read_page(
 
 
 def forget(ctx: RequestContext, params: ForgetRequest) -> Answer:
-    """Forget the refs, or else what the query finds. Refs may come as a block shows them."""
+    """Forget the refs, what the query finds, or the last turns. A ref may be in brackets."""
     from ..operations import forgetting
 
     refs = re.findall(r"[^\s,\[\]]+", params.ref or "")
-    if not (refs or params.query):
-        raise InvalidInput("give either `ref` or `query`")
+    if not (refs or params.query or params.last):
+        raise InvalidInput("give `ref`, `query` or `last`")
+    asked = repr((refs, params.query, params.all, params.last, params.erase))
+    previews = ctx.session.previews if ctx.session else {}
     result = forgetting.forget(
-        ctx, what=refs, about=None if refs else params.query, erase=params.erase, apply=params.apply
+        ctx,
+        what=refs,
+        about=params.query,
+        plan=previews.pop(asked, None),
+        **params.model_dump(include={"all", "last", "erase", "apply"}),
     )
+    is_preview = result.mode == "dry-run"
+    if is_preview and result.plan:
+        previews[asked] = result.plan
+    step = "Nothing has changed yet. Call again with apply=true."
+    if result.has_changed:
+        step = "Memory changed since the preview, so nothing was forgotten. Confirm this one."
+    elif result.similar:
+        step += " Add to `ref` those in `similar` that give it away too."
     return {
         "mode": result.mode,
         "count": result.count,
@@ -150,7 +166,7 @@ def forget(ctx: RequestContext, params: ForgetRequest) -> Answer:
         "similar": result.similar,
         "erasure": result.erasure,
         "out_of_reach": result.out_of_reach,
-        "next": None if params.apply else "Nothing has changed yet. Call again with apply=true.",
+        "next": step if is_preview else None,
     }
 
 

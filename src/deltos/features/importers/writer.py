@@ -1,6 +1,5 @@
 """Turning a plan into changesets. Each step only adds, and does nothing the second time."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...memory import cards, facts
-from ...memory.restatements import RestatementGuard
+from ...memory.restatements import says
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, PeerKind
 from ...model.records import (
     MAX_PARENTS,
@@ -23,12 +22,14 @@ from ...model.records import (
     Status,
 )
 from ...model.settings import Settings
+from ...retrieval.restating import Sayings
 from ...runtime.engine import Engine
 from ...session.turns import store_actions
 from ...store import ungated
 from ...store.backup import back_up_automatically, dry_run
 from ...store.changeset import ChangeMeta, Changeset
 from ...text.folding import normalise
+from ...text.sentences import thoughts
 from .dedup import MessageMatcher, outcome_by_name, outcome_of_fact
 from .items import (
     ItemOutcome,
@@ -60,9 +61,7 @@ class PlanWriter:
         self._shared: dict[Audience, Audience] = {}
         self._messages = MessageMatcher(plan)
         #: For each session with words off the record: its guard, and the words not yet given to it.
-        self._guards = {
-            session: (RestatementGuard(), deque(said)) for session, said in plan.withheld.items()
-        }
+        self._withheld = plan.withheld
 
     def __len__(self) -> int:
         plan = self._plan
@@ -108,11 +107,13 @@ class PlanWriter:
             details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
         )
         outcome = self._messages.outcome(change, draft, (message.session, message.id))
-        if outcome is ItemOutcome.NEW and self._repeats_withheld(change, draft):
+        if outcome is ItemOutcome.NEW and self._repeats_withheld(draft):
             self.counts.leave_out("replies that repeat what is off the record")
             return
         if outcome is ItemOutcome.NEW:
             change.put(draft)
+        elif outcome is ItemOutcome.FORGOTTEN:
+            change.keep_remainder(draft)
         self.counts.add("messages", outcome)
 
     def _actions(self, actions: SourceActions, change: Changeset) -> None:
@@ -124,13 +125,10 @@ class PlanWriter:
         elif prompt and self._saves_actions:
             store_actions(change, prompt, actions.text, prompt.at, self._source)
 
-    def _repeats_withheld(self, change: Changeset, reply: Draft) -> bool:
-        if reply.role == "user" or not reply.session or reply.session not in self._guards:
-            return False
-        guard, waiting = self._guards[reply.session]
-        while waiting and waiting[0][0] <= reply.at:
-            guard.note_withheld(change, replace(reply, text=waiting.popleft()[1], role="user"))
-        return guard.is_restatement(change.gate, reply.text, session=reply.session, prompt="")
+    def _repeats_withheld(self, reply: Draft) -> bool:
+        said = self._withheld.get(reply.session or "", ()) if reply.role != "user" else ()
+        texts = [text[a:b] for at, text in said if at <= reply.at for a, b in thoughts(text)]
+        return bool(texts) and says(Sayings.of(texts[-40:]), reply.text)
 
     def _fact(self, fact: SourceFact, change: Changeset) -> None:
         audience = fact.audience or _audience_for(change, fact.subject, fact.observer)

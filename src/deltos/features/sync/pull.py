@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from ...memory.forgetting import plan
-from ...memory.restatements import subjects
+from ...memory.forgetting import RESTATES, ForgetPlan, Targets, carry_out, plan
+from ...memory.mentions import Mention
 from ...model.errors import InvalidInput
 from ...model.events import Event, Verb
 from ...model.people import OPERATOR, Alias, Peer, SessionInfo
-from ...model.records import Details, Record, VersionState
+from ...model.records import Details, Kind, Record, VersionState
 from ...model.refs import Ref
+from ...retrieval.dense import WORDS_ONLY
 from ...store import interchange, journal, sync_state, ungated
 from ...store.changeset import Changeset
 from ...store.interchange import Version
@@ -32,6 +33,8 @@ Lookup = Callable[[Collection[str]], list[LogRow]]
 ParsedRow = tuple[LogRow, RowValue | InvalidInput]
 
 _ROWS_AT_ONCE = 100
+#: More than this is the forgetting of a whole person or session.
+_MAX_TRACED = 20
 #: Copies are recognised by their words only if they were said before the event. The first
 #: event has done that; this time keeps a later one from taking what was said anew.
 _BEFORE_EVERYTHING = 0
@@ -115,7 +118,7 @@ class _RowApplier:
             return False
         restatements = _local_restatements(change, event)
         _withdraw(change, event)
-        change.withdraw(restatements, erase=event.verb is Verb.ERASE)
+        carry_out(change, restatements, erase=event.verb is Verb.ERASE)
         return True
 
     def _apply_drop(self, change: Changeset, ref: Ref, incarnation: int) -> bool:
@@ -171,23 +174,26 @@ def _dropped_parents(
     return found
 
 
-def _local_restatements(change: Changeset, event: Event) -> list[Record]:
-    """Return the assistant's restatements of what `event` forgets, where it does not name them.
+def _local_restatements(change: Changeset, event: Event) -> ForgetPlan:
+    """Plan for the assistant's restatements of what `event` forgets, where it does not name them.
 
     What a conversation was shown stays on its machine, so only that machine can trace them. Call
     this before applying the event, while the text is still there.
     """
-    named = {(tombstone.workspace, tombstone.name) for tombstone in event.tombstones}
-    heads = [
-        head for name in sorted(named) if (head := ungated.head(change.gate, *name)) and head.text
-    ]
-    if not (stated := subjects(heads)):
-        return []
-    return [
-        record
-        for record, _ in plan(change, stated, []).roots.values()
-        if record.role == "assistant" and (record.workspace, record.name) not in named
-    ]
+    named = {(each.workspace, each.name): each.cut for each in event.tombstones}
+    heads = [(ungated.head(change.gate, *name), named[name]) for name in sorted(named)]
+    said = [Mention(head, cut) for head, cut in heads if head and head.text]
+    facts = [each for each in said if each.record.kind is Kind.FACT]
+    stated = facts or [each for each in said if each.record.role == "user"]
+    if not 0 < len(stated) <= _MAX_TRACED:
+        return ForgetPlan()
+    found = plan(change, Targets(found=stated), WORDS_ONLY)
+    roots = {
+        i: (mention, why)
+        for i, (mention, why) in found.roots.items()
+        if why == RESTATES and (mention.record.workspace, mention.record.name) not in named
+    }
+    return ForgetPlan(roots, stated=found.stated, sessions=found.sessions)
 
 
 def _add_follow_up_events(change: Changeset, withdrawn: Iterable[Record]) -> None:

@@ -209,10 +209,12 @@ def _note_reason(status: SearchStatus, reason: str | None) -> None:
 def _forgotten(result: Forgotten) -> None:
     verb = "erase" if result.erase else "forget"
     done = f"Would {verb}" if result.mode == "dry-run" else "Erased" if result.erase else "Forgot"
+    if result.has_changed:
+        say("Memory has changed since that preview, so nothing was forgotten.", "yellow")
     say(f"{done} {result.count} record{'s' * (result.count != 1)}.", "bold")
     _affected(None, result.items)
     _affected("These come from the same words, and stay unless you name them too", result.spared)
-    _affected("These say something like it, and stay unless you name them too", result.similar)
+    _affected("These may say the same, and stay unless you name them too", result.similar)
     say("\nOut of reach", "bold")
     for line in result.out_of_reach:
         say(f"- {line}")
@@ -226,8 +228,12 @@ def _forgotten(result: Forgotten) -> None:
 
 def _affected(title: str | None, items: Sequence[Affected]) -> None:
     if items:
-        rows = [(i.ref.short, i.kind, i.at.date(), i.why, i.text) for i in items]
+        rows = [(i.ref.short, i.kind, i.at.date(), i.why, _taken_and_kept(i)) for i in items]
         table(("Ref", "Kind", "When", "Why", "Text"), rows, title and f"\n{title}")
+
+
+def _taken_and_kept(item: Affected) -> str | None:
+    return f"{item.text} (keeps: {item.remainder})" if item.remainder else item.text
 
 
 def _revised(result: Revised) -> None:
