@@ -111,9 +111,9 @@ def restating(
     for reply, _ in replies:
         own = judged.get(reply.id, [])
         mention = cutting(reply, (span for span, verdict in own if verdict.is_possible))
-        if reply.is_action and any(says(subject.sayings, e) for e in reply.text.splitlines()):
-            found.sure.append(mention)
-        elif any(each.is_sure if _saw(reply, views) else each.is_plain for _, each in own):
+        lines = reply.text.splitlines() if reply.is_action else ()
+        is_done = any(says(subject.sayings, line) for line in lines)
+        if is_done or any(e.is_sure if _saw(reply, views) else e.is_plain for _, e in own):
             found.sure.append(mention)
         elif any(each.is_possible if _saw(reply, views) else each.is_sure for _, each in own):
             found.doubtful.append(mention)

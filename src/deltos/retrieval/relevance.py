@@ -129,7 +129,7 @@ def _highest(ranking: Ranking, best: Sequence[Scored], feature: str) -> float:
 
 _LINES_JUDGED = 60
 #: The likelihood that a prompt is about something remembered, from which it gets history.
-_LIKELY, _VERY_LIKELY = 0.5, 0.75
+_LIKELY, _VERY_LIKELY = 0.5, 0.6
 #: The probability from which a line is given.
 _WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.008, 0.06
 _CLOSE_IN_MEANING = 0.28

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ..model.records import Kind
 from ..store.gate import Gate, Selection, Served
-from ..store.index import ACTIONS_TERM
-from ..store.index_reader import IndexReader, Speakers, any_of
+from ..store.index import ACTIONS_TERM, any_of
+from ..store.index_reader import IndexReader, Speakers
 from ..store.projects import short_name
 from ..text.actions import Action, Step, cured_later, is_same_job, signature, steps_in
 from ..text.quoting import one_line, quote, shorten
