@@ -15,7 +15,7 @@ from ..model.records import Content, Record
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever
 from ..retrieval.prompt import read_prompt
 from ..retrieval.query import build_query
-from ..retrieval.restating import Passage, Sayings, TopicTerms, Verdict, verdicts
+from ..retrieval.restating import Passage, PassageVerdict, Sayings, TopicTerms, verdicts
 from ..store import impressions, ungated
 from ..store.gate import Gate
 from ..store.impressions import GuardedWords
@@ -101,7 +101,7 @@ def restating(
             (reply, (a, b), Passage(reply.text[a:b], asked, is_theirs, closeness))
             for a, b in paragraphs(reply.text)
         ]
-    judged: dict[int, list[tuple[Span, Verdict]]] = {}
+    judged: dict[int, list[tuple[Span, PassageVerdict]]] = {}
     passages = [passage for *_, passage in pieces]
     for (reply, span, _), verdict in zip(
         pieces, verdicts(subject.sayings, passages, retriever), strict=True

@@ -127,7 +127,7 @@ class Passage:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class PassageVerdict:
     """Whether a passage gives the sayings away."""
 
     is_sure: bool = False
@@ -141,7 +141,7 @@ def verdicts(
     passages: Sequence[Passage],
     retriever: DenseRetriever,
     embedded: int = _EMBEDDED,
-) -> list[Verdict]:
+) -> list[PassageVerdict]:
     """Judge each passage by the sentence of it that is likeliest to give the sayings away."""
     found = []
     for passage, rows in zip(
@@ -158,7 +158,7 @@ def verdicts(
             if is_about_them and (chance >= sure or is_whole):
                 is_sure = True
                 is_plain |= row["covered"] >= 0.7
-        found.append(Verdict(is_sure, is_possible, is_plain))
+        found.append(PassageVerdict(is_sure, is_possible, is_plain))
     return found
 
 
