@@ -22,6 +22,8 @@ from ..store.undo import IMPORT
 
 SETTINGS_SOURCE = "settings"
 SINGLE_USER_SOURCE = "single_user"
+#: Marks the handle that stands in where a host names no account.
+UNNAMED = ":unknown:"
 
 
 # Accounts that arrive
@@ -84,11 +86,11 @@ def is_unclaimed(gate: Gate, handle: str) -> bool:
 
 
 def end_single_user(change: Changeset) -> list[str]:
-    """Take back the links that the setting `single_user` made, and return their accounts."""
+    """Take back the links that the setting `single_user` made, and return their named accounts."""
     accounts = [each.alias for each in change.gate.people.aliases_from(SINGLE_USER_SOURCE)]
     for account in accounts:
         unlink_alias(change, account, source=_platform(account))
-    return accounts
+    return [account for account in accounts if UNNAMED not in account]
 
 
 def _link_due(
@@ -161,7 +163,7 @@ def link_account(
     alias: str,
     to: str,
     *,
-    source: str = "manual",
+    source: str | None = "manual",
     confidence: float = 1.0,
     verified: bool = False,
     with_imported: bool = False,

@@ -142,6 +142,8 @@ def remove_alias(ctx: RequestContext, params: NamedAliasParams) -> Unlinked:
             raise NotFound(f"there is no alias {name!r}; `deltos aliases` lists them")
         was, before = people.person(name), people.handles(name)
         unlink_alias(change, name)
+        if people.person(name) == was != name:
+            ctx.warn(f"{name} was linked to nobody else, and stays with its own peer.")
         return Unlinked(name, was, _moved(people, before, was), params.mode)
 
 

@@ -337,11 +337,14 @@ def test_a_second_account_gets_nothing_and_raises_a_warning(single_user, chats, 
     assert "telegram:1001" in concern(cli, "telegram:1002 is a second account")["message"]
 
 
-def test_the_account_that_spoke_first_is_the_owner_s_even_before_the_setting(owner, chats, memory):
+def test_the_account_that_spoke_first_is_the_owner_s_even_before_the_setting(
+    owner, chats, cli, memory
+):
     chats.direct("1001").say("Hello")
     thread(chats, "5", "900").say("Hello")
     memory.run("config", key="single_user", value="true")
 
+    assert cli.json("status")["people"]["owner_accounts"] == "discord:5, telegram:1001"
     assert lockers(chats.direct("1002")) == lockers(thread(chats, "6", "901")) == set()
     assert lockers(chats.direct("1001")) == lockers(thread(chats, "5", "902")) == {11}
 

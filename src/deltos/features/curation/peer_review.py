@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from ...memory.people import link_account
 from ...model.errors import Forbidden, InvalidInput
 from ...model.people import ASSISTANT, OWNER, Peer, PeerKind
 from ...model.settings import Settings
@@ -74,7 +75,8 @@ def apply_peer_patch(
         )
     for move in patch.alias_moves:
         if allowed(move.alias, move.to_peer_id):
-            change.people.link(
+            link_account(
+                change,
                 move.alias,
                 move.to_peer_id,
                 source=move.source,
@@ -262,8 +264,8 @@ def record_answer(change: Changeset, question: IdentityQuestion, *, yes: bool) -
                 f"{question.id} suggests nobody. Link it with `deltos alias move "
                 f"{question.alias} --peer PEER`, or reject it to keep them apart"
             )
-        change.people.link(
-            question.alias, question.suggested_peer_id, source="owner", verified=True
+        link_account(
+            change, question.alias, question.suggested_peer_id, source="owner", verified=True
         )
     curation_state.set_answered(change, question.id)
 

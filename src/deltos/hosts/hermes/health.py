@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from ...memory.people import is_unclaimed
+from ...memory.people import UNNAMED, is_unclaimed
 from ...model.errors import BadSettings
 from ...model.people import OWNER, PeerKind
 from ...model.release import VERSION
@@ -83,10 +83,16 @@ def _plugin(home: Home, gate: Gate, settings: Settings) -> Finding:
 
 def _people(home: Home, gate: Gate, settings: Settings) -> Finding:
     people = gate.people
-    accounts = sorted(h for h in people.handles(OWNER) if ":" in h and ":unknown:" not in h)
+    accounts = sorted(h for h in people.handles(OWNER) if ":" in h and UNNAMED not in h)
     concerns = _unplaced(home, accounts, settings)
     if settings.single_user:
-        concerns += _second_accounts(home, gate)
+        concerns += _second_accounts(home, gate, settings)
+        # Those that will be linked when they next speak.
+        expected = {
+            *sole_gateway_users(home),
+            *filter(None, _owners_by_platform(home, gate, settings).values()),
+        }
+        accounts = sorted({*accounts, *(each for each in expected if is_unclaimed(gate, each))})
     else:
         concerns += [
             Concern(
@@ -118,7 +124,7 @@ def _accounts_apart(gate: Gate, platforms: Collection[str] | None = None) -> lis
     return [
         each.alias
         for each in people.aliases()
-        if each.source == each.alias.partition(":")[0] and ":unknown:" not in each.alias
+        if each.source == each.alias.partition(":")[0] and UNNAMED not in each.alias
         if platforms is None or each.source in platforms
         if not people.same(each.alias, OWNER) and is_unclaimed(gate, each.alias)
     ]
@@ -130,12 +136,22 @@ def _logins_apart(gate: Gate) -> list[str]:
     return [] if is_settled else _accounts_apart(gate, LOCAL_PLATFORMS)[:_MAX_NAMED]
 
 
-def _second_accounts(home: Home, gate: Gate) -> list[Concern]:
+def _owners_by_platform(home: Home, gate: Gate, settings: Settings) -> dict[str, str | None]:
+    """Return the account that `single_user` takes for the owner, where any is still apart."""
+    names = sorted({account.partition(":")[0] for account in _accounts_apart(gate)})
+    with_people = (Surface.LOCAL, Surface.MESSENGER, Surface.API)
+    return {
+        name: only_allowed_account(name, home) or first_account(name, gate.people)
+        for name in names
+        if ChatContext(platform=name).under(settings).surface in with_people
+    }
+
+
+def _second_accounts(home: Home, gate: Gate, settings: Settings) -> list[Concern]:
     """Warn of accounts that spoke where `single_user` expects only the owner."""
     people, concerns = gate.people, []
     apart = _accounts_apart(gate)
-    for platform in sorted({account.partition(":")[0] for account in apart}):
-        owner = only_allowed_account(platform, home) or first_account(platform, people)
+    for platform, owner in _owners_by_platform(home, gate, settings).items():
         concerns += [
             Concern(
                 f"single_user is on, but {account} is a second account beside {owner}. It gets "
@@ -199,7 +215,7 @@ def probably_the_owner(gate: Gate, home: Home) -> list[str]:
             [
                 a.alias
                 for a in people.aliases(of=humans[0].id)
-                if ":" in a.alias and ":unknown:" not in a.alias
+                if ":" in a.alias and UNNAMED not in a.alias
             ]
             if len(humans) == 1
             else []
