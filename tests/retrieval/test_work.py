@@ -1,7 +1,9 @@
 """Remembering what was done, and in which project, through `Memory.session`."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -165,3 +167,112 @@ def test_a_cure_from_another_project_says_so(memory, repository):
 
     assert "in another project, shop" in cure(repository("blog"))
     assert 'Deltos memory: "Failed' in cure(clone)
+
+
+def block(memory, prompt, directory=None):
+    """Return what a new conversation is given for its first prompt."""
+    chat = memory.session(f"asking-{len(memory.run('sessions'))}", directory=directory)
+    return chat.context(prompt).text
+
+
+def lines(memory, prompt, directory=None):
+    return block(memory, prompt, directory).partition("## Relevant now\n")[2].splitlines()
+
+
+@pytest.fixture
+def projects(memory, repository):
+    """Two repositories, each with its own way to run the tests. The blog was worked on last."""
+    made = repository("shop", "git@github.com:acme/shop.git"), repository("blog")
+    for folder, command in zip(made, ("uv run pytest -q", "npm test"), strict=True):
+        chat = memory.session(folder.name, directory=folder)
+        done = [{"command": command, "exit_code": 0}]
+        chat.record("run the tests", f"You run the tests with {command}. All pass.", actions=done)
+        chat.record(f"why is the {folder.name} header so slow?", "It loads a font.")
+    return made
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "what command did we use to seed the dev database?",
+        "How did we seed the database?",
+        "Wie haben wir seed ausgeführt?",
+        "getting this again:\n\n[12:03:11] seeding\nE4012 tenant missing\nexit status 1",
+        "E4012 tenant missing",
+    ],
+)
+def test_a_question_or_a_pasted_error_gets_the_command_that_worked(memory, projects, prompt):
+    seed(memory)
+
+    assert any(CURE in line for line in lines(memory, prompt)[:2])
+
+
+@pytest.mark.parametrize(
+    "prompt", ["How do I bake rye bread?", "write a poem about a seed", "E9000 disk full", "thanks"]
+)
+def test_other_prompts_get_no_actions(memory, projects, prompt):
+    seed(memory)
+
+    assert not [line for line in lines(memory, prompt) if "Worked" in line]
+
+
+def test_only_the_step_that_answers_is_quoted(memory):
+    others = [{"command": f"make target{n}", "exit_code": 0} for n in range(60)]
+    memory.session("a").record("set it all up", "Done.", actions=[*SEEDING, *others])
+
+    first = lines(memory, "how did we seed it?")[0]
+
+    assert CURE in first
+    assert "target" not in first
+
+
+@pytest.mark.parametrize("prompt", ["how do I run the tests here?", "run the tests"])
+def test_the_present_project_leads_and_others_are_named(memory, projects, prompt):
+    for folder, own, other in zip(projects, ("pytest", "npm"), ("npm", "pytest"), strict=True):
+        given = lines(memory, prompt, folder)
+
+        assert own in given[0]
+        assert all("in another project" in line for line in given if other in line)
+
+
+def test_another_project_can_be_asked_about_by_name(memory, projects):
+    first = lines(memory, "how do I run the tests in blog?", projects[0])[0]
+
+    assert "npm test" in first
+    assert "in another project, blog" in first
+
+
+def test_where_were_we_means_here_also_for_a_session_of_the_release(memory, home, projects):
+    shop, _ = projects
+    with closing(sqlite3.connect(home.store)) as db, db:  # Release 0.1 stored the path.
+        db.execute("UPDATE sessions SET repository = ? WHERE id = 'shop'", (str(shop),))
+
+    given = "\n".join(lines(memory, "where were we?", shop))
+
+    assert "shop header" in given
+    assert "blog" not in given
+
+
+@pytest.mark.parametrize("scope", ["global", "repository"])
+def test_rules_about_the_code_stay_in_their_project(memory, projects, scope):
+    shop, blog = projects
+    memory.run("config", key="project_scope", value=scope)
+    chat = memory.session("rules", directory=shop)
+    chat.record("Never commit directly to the main branch.", "Understood.")
+    chat.record("Always answer me in British English.", "Understood.")
+
+    at_home, away = (block(memory, "hello", folder) for folder in (shop, blog))
+
+    assert "Never commit" in at_home
+    assert "Never commit" not in away
+    assert 'British English" [' in away
+
+
+def test_a_narrow_scope_keeps_history_that_belongs_to_no_project(memory, projects):
+    memory.session("elsewhere").record("The header font is Garamond", "Noted.")
+    memory.run("config", key="project_scope", value="repository")
+
+    given = "\n".join(lines(memory, "what did we say about the header font?", projects[0]))
+
+    assert "Garamond" in given
+    assert "blog" not in given

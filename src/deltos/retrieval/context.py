@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from ..model.records import MIRROR_SOURCE, Kind, Record
+from ..model.records import MIRROR_SOURCE, Kind, Record, Sort
 from ..model.results import Block, Item
 from ..store.gate import Gate, Served
 from ..store.impressions import GivenLine, Impression, Injection
@@ -14,7 +14,8 @@ from ..text import block as wording
 from ..text.block import Heading
 from ..text.folding import normalise
 from ..text.quoting import shorten
-from . import items
+from ..text.sentences import Trait
+from . import items, work
 from .dense import DenseRetriever
 from .items import present
 from .later_words import LaterWords
@@ -219,7 +220,10 @@ class _Composer:
         query = ranking.query
         self._later.consider(ranking.candidate_set.seen.keys())
         # History alone answers a question about somebody by name, or one that asks for a list.
-        is_answered = history.lines and (query.names_someone or ranking.scored[0].is_direct)
+        is_list = any(
+            e.is_direct and not e.entry.traits & Trait.ACTIONS for e in ranking.scored[:1]
+        )
+        is_answered = history.lines and (query.names_someone or is_list)
         matches = [] if is_answered else bearing_on(query, self._index, ranking.embedding)
         # Advice draws on several tastes alike, so only one that stands out is its answer.
         least = _STANDS_OUT if query.prompt.wants_advice else 0.0
@@ -230,6 +234,9 @@ class _Composer:
 
     def _distinct(self, matches: list[Match], known: list[str]) -> list[tuple[Quotation, Match]]:
         """Serve the best few of the statements that match, except rewordings of `known` texts."""
+        if self._request.filters.here or self._request.filters.project:
+            usable = work.without_foreign_rules(self._index, [match.entry for match in matches])
+            matches = [match for match in matches if match.entry in usable]
         served = self._gate.serve(match.entry.entry for match in matches)
         distinct = DistinctLines(known if matches else ())
         for match in matches:
@@ -290,7 +297,10 @@ class _Composer:
             item = replace(item, score=round(match.probability, 3), why=why)
         remark = item.correction or wording.EARLIER * line.is_outdated
         is_part = record.kind is Kind.MESSAGE and _says_more(record.text, item.text)
-        if self._place(heading, record, item, [remark], item.score, is_part=is_part):
+        # A plan may be for one project or for the person's life, so it is given and marked.
+        is_marked = line.entry.sort is Sort.PLAN and heading is not Heading.RELEVANT
+        remarks = [remark, work.other_project(self._index, record) * is_marked]
+        if self._place(heading, record, item, remarks, item.score, is_part=is_part):
             self._said.add(normalise(line.text))
             if is_part:
                 self._marks[key] = False
@@ -327,6 +337,8 @@ class _Composer:
         is_part: bool = False,
     ) -> bool:
         """Write a line and note it as given, if it fits."""
+        if heading not in (Heading.CARD, Heading.PROFILE, Heading.FOR_THE_TASK):
+            remarks = [*remarks, work.project_remark(self._index, record, item.text)]
         if not self._packer.add(heading, line_of(self._gate, record, item.text, *remarks)):
             return False
         self._items.append(item)

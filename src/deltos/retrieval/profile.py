@@ -21,6 +21,7 @@ from .later_words import LaterWords
 from .lines import LONGEST_LINE, line_of
 from .outdated import is_outdated_statement
 from .plans import ahead, has_passed
+from .work import without_foreign_rules
 
 #: The most characters, labels included, that Deltos puts on a profile by its own judgement.
 DERIVED_CHARS = 800
@@ -179,7 +180,10 @@ def _candidates(index: IndexReader, person: str, known: Iterable[str] = ()) -> l
     applies `is_own` to the messages that it keeps, since that check is slow.
     """
     handles = index.gate.people.handles(person)
-    entries = index.most_important(handles, _CONSIDERED, _LEAST_CONFIDENCE)
+    every = index.most_important(handles, _CONSIDERED, _LEAST_CONFIDENCE)
+    if len(entries := without_foreign_rules(index, every)) < len(every):
+        every = index.most_important(handles, 4 * _CONSIDERED, _LEAST_CONFIDENCE)
+        entries = without_foreign_rules(index, every)[:_CONSIDERED]
     soon = [
         each for plan in ahead(index, person, _SOON)[:3] for each in index.statements_in(plan.id)
     ]
@@ -190,7 +194,8 @@ def _candidates(index: IndexReader, person: str, known: Iterable[str] = ()) -> l
     entries.sort(key=lambda e: (e.is_pinned, e.importance / (400 + e.stop - e.start)), reverse=True)
     pinned = sum(entry.is_pinned for entry in entries)
     chosen = {entry.id: entry for entry in entries[: pinned + _READ]}
-    for entry in index.newest_statements(handles, _NEWEST, _LEAST_CONFIDENCE):
+    newest = index.newest_statements(handles, _NEWEST, _LEAST_CONFIDENCE)
+    for entry in without_foreign_rules(index, newest):
         chosen.setdefault(entry.id, entry)  # It may be the present wording of one of those.
     return _distinct(index.gate, person, list(chosen.values()), known)
 

@@ -131,6 +131,7 @@ class Prompt:
     """What can be read from a prompt without the store."""
 
     text: str  # the part that asks, where the whole is long
+    whole: str
     words: list[Word]
     language: Language
     first_person: bool
@@ -205,6 +206,7 @@ def read_prompt(text: str) -> Prompt:
             )
     return Prompt(
         text=focus,
+        whole=text,
         words=list(found.values()),
         language=language,
         first_person=not _FIRST_PERSON.isdisjoint(written),

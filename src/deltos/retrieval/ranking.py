@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from ..store.index_reader import IndexEntry, IndexReader
 from ..text.sentences import Trait
+from . import work
 from .candidates import CandidateSet, direct_lookup, gather
 from .dense import DenseRetriever, QueryEmbedding, family
 from .features import Features, of_the_list
@@ -94,7 +95,8 @@ def score_candidates(
     else:
         query = Query(prompt, [], frozenset(), (), False, None, None)
     embedding = retriever.embedding(query, index.gate) if index.spaces else None
-    direct = list(dict.fromkeys(direct_lookup(query, index)))
+    done = work.answering_actions(index, prompt.whole, is_task=query.is_task)
+    direct = list(dict.fromkeys(direct_lookup(query, index) or done))
     candidate_set = gather(query, index, embedding, wanted, direct)
     features = Features(query, candidate_set, embedding)
     columns = features.columns()
@@ -103,10 +105,11 @@ def score_candidates(
     rows = zip(*columns.values(), strict=True)
     asked = {word.term for word in prompt.words}
     scored = []
+    by_project = work.project_bonuses(index, candidate_set.candidates, prompt.text)
     for entry, row in zip(candidate_set.candidates, rows, strict=True):
         is_direct = entry.id in direct
         echo = bool(entry.traits & _ASKS) and not is_direct and _is_echo(entry, asked)
-        bonus = _ECHO_PENALTY if echo else _bonus(entry, prompt)
+        bonus = _ECHO_PENALTY if echo else _bonus(entry, prompt) + by_project.get(entry.id, 0.0)
         score = _DIRECT_SCORE - direct.index(entry.id) if is_direct else model.score(row) + bonus
         scored.append(Scored(entry, row, score, echo, is_direct))
     scored.sort(key=lambda each: (each.score, each.entry.at, each.entry.id), reverse=True)

@@ -11,7 +11,7 @@ from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader
 from ..text.quoting import shorten
 from ..text.sentences import Trait
 from ..text.terms import FILLER, terms_of
-from . import outdated
+from . import outdated, work
 from .dense import DenseRetriever
 from .items import EXCERPT_CHARS, excerpt, present
 from .prompt import read_prompt
@@ -263,6 +263,8 @@ def scored_as(item: Item, ranking: Ranking, hit: Hit, *, explain: bool) -> Item:
 
 def passage(ranking: Ranking, hit: Hit, limit: int) -> str:
     text = hit.record.text
+    if hit.record.is_action:
+        return work.steps_for(text, ranking.query.prompt.whole, limit)
     hint = (
         ranking.embedding.best_offset(hit.record.id, text)
         if ranking.embedding and len(text) > limit

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import IntEnum
 from itertools import starmap
@@ -57,6 +57,7 @@ _PROJECT = {
         "repository": f"{LOCATION} IS NULL OR {LOCATION} IN {LIST}",
     }.items()
 }
+_SESSIONS_OF_PROJECT = 50
 _COLUMNS = (
     "e.id, e.kind, e.who, e.session, e.position, e.at, e.first_day, e.last_day, e.traits, e.length"
 )
@@ -163,6 +164,10 @@ class IndexReader:
         if filters.in_prompt:
             self._where += " AND NOT (e.session IS ? AND e.id > ? AND e.kind = 'message')"
             self._values += filters.in_prompt
+        #: The reader of statements, which no folder narrows: a person's own rules hold everywhere.
+        self._personal: IndexReader | None = None
+        if filters.project and filters.project[0] != "id":
+            self._personal = IndexReader(gate, replace(filters, project=None))
 
     # Terms
 
@@ -246,9 +251,11 @@ class IndexReader:
         return self._latest("NOT e.traits & ?", int(without_traits), limit)
 
     def latest_session(self, other_than: str | None) -> str | None:
-        """Return the session that was last spoken in: in this topic if any was, else anywhere."""
+        """Return the session that was last spoken in: in this topic or project, else anywhere."""
         found, topic = [], self.filters.topic
         own = topic and self.gate.people.sessions_of_topic(topic, self.gate.audiences or ())
+        if self.filters.here:
+            own = self.projects.sessions_in(self.filters.here, _SESSIONS_OF_PROJECT)
         if earlier := [each for each in own or () if each != other_than]:
             found = self._latest(f"e.kind = 'message' AND e.session IN {LIST}", as_list(earlier), 1)
         found = found or self._latest("e.kind = 'message' AND e.session IS NOT ?", other_than, 1)
@@ -320,6 +327,8 @@ class IndexReader:
 
     def statements_matching(self, expression: str, by: Collection[str], limit: int) -> list[int]:
         """Return the newest facts, and statements `by` some people, whose terms or cues match."""
+        if self._personal:
+            return self._personal.statements_matching(expression, by, limit)
         found = self._db.execute(
             f"""SELECT s.id FROM statement_postings p CROSS JOIN {_WITH_ENTRY}
                 WHERE statement_postings MATCH ? AND s.id = p.rowid
@@ -383,6 +392,11 @@ class IndexReader:
         row = self._db.execute("SELECT position FROM entries WHERE id = ?", (entry,)).fetchone()
         return None if row is None else row[0]
 
+    def sessions_of(self, entries: Iterable[int]) -> dict[int, str | None]:
+        """Return the session of each entry."""
+        query = f"SELECT id, session FROM entries WHERE id IN {LIST}"
+        return dict(self._db.execute(query, (as_list(entries),)))
+
     def statements_stamp(self) -> tuple[object, ...]:
         """Return a value that changes when a statement, a change hint or a fact is written."""
         stamp: tuple[object, ...] = self._db.execute(
@@ -399,6 +413,8 @@ class IndexReader:
         return stamp
 
     def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
+        if self._personal:
+            return self._personal._statements(where, order, *values)
         found = self._db.execute(
             f"""SELECT s.id, e.id, s.start, s.stop, s.sort, s.confidence / 100.0,
                        s.importance / 100.0, s.terms, s.cues, substr(e.terms, 1, 700),
