@@ -19,6 +19,7 @@ from deltos.model.settings import DEFAULT_MODEL
 from deltos.retrieval import embedding_models
 from deltos.runtime import settings_file
 from deltos.store import meta
+from deltos.store.index import STATEMENTS_PER_ENTRY
 from deltos.store.store import Store
 
 from . import rivals, synthetic
@@ -44,6 +45,11 @@ def add_random_vectors(path: Path) -> None:
         db.execute(f"INSERT INTO vectors SELECT id, {vector}, {sentences} FROM entries")
         db.execute(f"INSERT INTO sketches SELECT id, id, space, {bits} FROM entries")
         db.execute(f"INSERT INTO term_vectors SELECT term, {vector} FROM vocabulary")
+        db.execute(
+            f"""INSERT INTO statement_vectors SELECT NULL, s.id, e.space, {vector}
+                FROM statements s JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}"""
+        )
+        db.execute("UPDATE statements SET embedded = 1")
         db.execute("DELETE FROM unembedded")
         meta.put(db, "embedder", DEFAULT_MODEL)
     store.close()

@@ -12,6 +12,8 @@ from .rows import LIST, as_list
 from .state import StateWriter
 
 _KEPT = 2000
+#: Of the lines that have left a prompt, this many are still followed by a notice if they change.
+_REMEMBERED = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,14 @@ def save(writer: StateWriter, impressions: Iterable[Impression]) -> None:
 
 
 def in_session(gate: Gate, session: str) -> list[Impression]:
-    return _select(gate, "session = ?", session)
+    """Return what a session's prompt still holds, and the latest of what else it was shown."""
+    found = gate._db.execute(
+        """SELECT * FROM showings WHERE session = ?1 AND live = 1 UNION ALL
+           SELECT * FROM (SELECT * FROM showings WHERE session = ?1 AND live = 0
+                          ORDER BY after DESC LIMIT ?2)""",
+        (session, _REMEMBERED),
+    )
+    return [Impression(s, i, after, bool(live), bool(told)) for s, i, after, live, told in found]
 
 
 def of_items(gate: Gate, items: Iterable[str]) -> list[Impression]:
@@ -131,7 +140,7 @@ def compact(writer: StateWriter, session: str) -> None:
 
 def expire(writer: StateWriter, session: str) -> None:
     """Note that the blocks of a session have left its prompt, so anything may be shown again."""
-    writer._db.execute("UPDATE showings SET live = 0 WHERE session = ?", (session,))
+    writer._db.execute("UPDATE showings SET live = 0 WHERE session = ? AND live = 1", (session,))
     writer._db.execute("UPDATE injections SET spent = 0 WHERE session = ?", (session,))
 
 

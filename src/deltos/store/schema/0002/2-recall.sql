@@ -16,3 +16,5 @@ CREATE TABLE injections (
     lines      TEXT NOT NULL      -- JSON: the version, section and probability of each
 );
 CREATE INDEX injections_by_session ON injections (session);
+
+CREATE INDEX showings_by_age ON showings (session, live, after, noticed);
