@@ -14,7 +14,6 @@ from ..text import block as wording
 from ..text.block import Heading
 from ..text.folding import normalise
 from ..text.quoting import shorten
-from ..text.sentences import Trait
 from . import items, work
 from .dense import DenseRetriever
 from .items import present
@@ -47,6 +46,8 @@ _TASK_CHARS = 520
 _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
 _LINES_FOLLOWED = 3
+#: They are looked for among the latest news, and among this many of the best candidates.
+_NEWS_AMONG = 30
 _STANDS_OUT = 0.6
 
 
@@ -217,14 +218,12 @@ class _Composer:
 
     def _statements(self, ranking: Ranking, history: Judgement) -> tuple[list[Match], set[int]]:
         """Return the statements for a prompt, and the records that the model will likely act on."""
-        query = ranking.query
-        self._later.consider(ranking.candidate_set.seen.keys())
-        # History alone answers a question about somebody by name, or one that asks for a list.
-        is_list = any(
-            e.is_direct and not e.entry.traits & Trait.ACTIONS for e in ranking.scored[:1]
-        )
-        is_answered = history.lines and (query.names_someone or is_list)
-        matches = [] if is_answered else bearing_on(query, self._index, ranking.embedding)
+        query, index = ranking.query, self._index
+        self._later.consider([each.entry.id for each in ranking.scored[:_NEWS_AMONG]])
+        # History alone answers a question about the past, except for facts that only cues find.
+        is_named = query.names_someone or any(each.is_direct for each in ranking.scored[:1])
+        is_answered = history.lines and (is_named or (query.looks_back and not index.has_cues()))
+        matches = [] if is_answered else bearing_on(query, index, ranking.embedding)
         # Advice draws on several tastes alike, so only one that stands out is its answer.
         least = _STANDS_OUT if query.prompt.wants_advice else 0.0
         answers = {match.entry.entry for match in matches[:1] if match.probability >= least}

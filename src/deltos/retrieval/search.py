@@ -168,6 +168,8 @@ def recall(
 
 def _by_cues(gate: Gate, ranking: Ranking, found: set[int]) -> list[Item]:
     """Return the facts that apply to the query by their cues, and that history's ranking missed."""
+    if not ranking.index.has_cues():
+        return []
     matches = bearing_on(ranking.query, ranking.index, ranking.embedding)
     cued = [m.entry.entry for m in matches if m.entry.cues and m.entry.entry not in found]
     served = gate.serve(cued[:MAX_STATEMENTS])

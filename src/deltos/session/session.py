@@ -548,7 +548,8 @@ class Session:
 
     def _has_mark(self, key: str) -> bool:
         with suppress(Unavailable), self.engine.store().read(self.viewer) as gate:
-            return any(each.item == key for each in self.shown(gate))
+            is_waiting = any((e.session, e.item) == (self.id, key) for e in list(self._unsaved))
+            return is_waiting or impressions.has_mark(gate, self.id, key)
         return False
 
     def _store(self, turns: list[Turn]) -> None:

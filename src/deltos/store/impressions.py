@@ -106,17 +106,14 @@ def save(writer: StateWriter, impressions: Iterable[Impression]) -> None:
 
 def in_session(gate: Gate, session: str) -> list[Impression]:
     """Return what a session's prompt still holds, and the latest of what else it was shown."""
-    found = gate._db.execute(
-        """SELECT * FROM showings WHERE session = ?1 AND live = 1 UNION ALL
-           SELECT * FROM (SELECT * FROM showings WHERE session = ?1 AND live = 0
-                          ORDER BY after DESC LIMIT ?2)""",
-        (session, _REMEMBERED),
-    )
-    return [Impression(s, i, after, bool(live), bool(told)) for s, i, after, live, told in found]
+    query = """SELECT * FROM showings WHERE session = ?1 AND live = 1 UNION ALL
+               SELECT * FROM (SELECT * FROM showings WHERE session = ?1 AND live = 0
+                              ORDER BY after DESC LIMIT ?2)"""
+    return _impressions(gate, query, session, _REMEMBERED)
 
 
 def of_items(gate: Gate, items: Iterable[str]) -> list[Impression]:
-    return _select(gate, f"item IN {LIST}", as_list(items))
+    return _impressions(gate, f"SELECT * FROM showings WHERE item IN {LIST}", as_list(items))
 
 
 def has_mark(gate: Gate, session: str, key: str) -> bool:
@@ -211,6 +208,6 @@ def set_mirrored(
     writer._db.execute(query, (file, entry, name, present))
 
 
-def _select(gate: Gate, where: str, value: str) -> list[Impression]:
-    found = gate._db.execute(f"SELECT * FROM showings WHERE {where}", (value,))
+def _impressions(gate: Gate, query: str, *values: object) -> list[Impression]:
+    found = gate._db.execute(query, values)
     return [Impression(s, i, after, bool(live), bool(told)) for s, i, after, live, told in found]

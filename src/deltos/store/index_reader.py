@@ -337,6 +337,10 @@ class IndexReader:
         )
         return [statement for (statement,) in found]
 
+    def has_cues(self) -> bool:
+        """Say whether any fact of the store names the requests that it applies to."""
+        return self._db.execute("SELECT 1 FROM statements WHERE cues <> ''").fetchone() is not None
+
     def statements(self, ids: Iterable[int], by: Collection[str]) -> list[StatementEntry]:
         """Return those that are facts or `by` some people, and that the viewer may search."""
         where = f"s.id IN {LIST} AND {_FACT_OR_THEIRS}"

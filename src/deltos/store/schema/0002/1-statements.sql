@@ -13,6 +13,7 @@ CREATE TABLE statements (
     cues       TEXT NOT NULL         -- the terms of a fact's applies_to
 );
 CREATE INDEX statements_by_importance ON statements (who, importance);
+CREATE INDEX statements_with_cues ON statements (id) WHERE cues <> '';
 CREATE INDEX statements_unembedded ON statements (id) WHERE NOT embedded;
 
 CREATE VIRTUAL TABLE statement_postings USING fts5 (
