@@ -227,8 +227,8 @@ class _Composer:
         # Advice draws on several tastes alike, so only one that stands out is its answer.
         least = _STANDS_OUT if query.prompt.wants_advice else 0.0
         answers = {match.entry.entry for match in matches[:1] if match.probability >= least}
-        if not query.prompt.wants_advice:
-            answers.update(scored.entry.id for scored, _ in history.lines[:1])
+        if history.lines or not query.prompt.wants_advice:
+            answers.update(scored.entry.id for scored in ranking.scored[:1])
         return matches, answers
 
     def _distinct(self, matches: list[Match], known: list[str]) -> list[tuple[Quotation, Match]]:

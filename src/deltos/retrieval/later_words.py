@@ -6,8 +6,9 @@ messages that are worded like news. This orders and marks lines, and changes no 
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import islice
 
 from ..model.records import Kind, Record
@@ -24,6 +25,10 @@ _COMPARED, _NEAR = 5, 0.3
 #: How far below the threshold an answer's later word may score, and how much any doubtful one
 #: must sound like news.
 _LEEWAY, _LIKELY_NEWS = 2.6, 0.25
+#: News among this many of a search's best entries answers the prompt as well as the line does.
+_ANSWERS_TOO = 4
+#: A correction may not sound like news, if it has at most this many terms and comes this soon.
+_REMARK = 8, timedelta(minutes=10)
 _NO_TOPIC = frozenset(terms(" ".join(FILLER) + " im ive dont cant new"))
 _TIMES, _NUMBERS = (frozenset(terms(" ".join(each))) for each in (TIME_WORDS, NUMBER_WORDS))
 
@@ -44,11 +49,11 @@ class LaterWords:
         self._index = index
         self._similarities = retriever.similarities(index.gate)
         self._hints: dict[str, dict[int, ChangeHint]] = {}
-        self._also: Collection[int] = ()
+        self._also: Sequence[int] = ()
         self.model = "semantic_changes" if self._similarities else "lexical_changes"
 
-    def consider(self, entries: Collection[int]) -> None:
-        """From now on also compare with these entries, however old. A search has found them."""
+    def consider(self, entries: Sequence[int]) -> None:
+        """From now on also compare with the best entries of a search, however old they are."""
         self._also = entries
         for who, hints in self._hints.items():
             hints.update(self._index.change_hints(self._handles(who), among=entries))
@@ -63,17 +68,15 @@ class LaterWords:
         to two, on weaker grounds.
         """
         leads, marks = fitted("thresholds", (self.model, f"{self.model}_sure")).weights
-        scored = sorted(
-            (
-                (fitted(self.model, tuple(features)).score(list(features.values())), hint)
-                for hint, features in self.candidates(record, text, statement, widely=is_answer)
-            ),
-            reverse=True,
-        )
-        floor = leads - _LEEWAY if is_answer else marks
-        likely = [
-            e for e in scored if e[0] > marks or (e[0] > floor and e[1].chance >= _LIKELY_NEWS)
-        ]
+        floor, likely = leads - _LEEWAY if is_answer else marks, []
+        for hint, features in self.candidates(record, text, statement, widely=is_answer):
+            score = fitted(self.model, tuple(features)).score(list(features.values()))
+            if is_answer and score <= marks and hint.id in self._also[:_ANSWERS_TOO]:
+                score = min(marks, score + _LEEWAY)
+            is_news = hint.chance >= _LIKELY_NEWS or (features["next_turn"] and score > leads - 1)
+            if score > marks or (score > floor and is_news):
+                likely.append((score, hint))
+        likely.sort(reverse=True)
         sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)
         chosen = sure[:2] or likely[:2]
         served = self._index.gate.serve(hint.id for _, hint in chosen) if chosen else {}
@@ -95,6 +98,9 @@ class LaterWords:
             return
         hints, said = self._hints_by(who), (to_micros(record.at), record.id)
         later = [hint for hint in hints.values() if (hint.at, hint.id) > said]
+        remark = self._index.next_remark(record.id, *_REMARK) if widely else None
+        if remark and remark.id not in hints and not remark.traits & Trait.ASKS:
+            later.append(remark)
         if not later:
             return
         position, projects = self._index.position_of(record.id), self._index.projects
@@ -105,6 +111,8 @@ class LaterWords:
         nats = {term: surprise(term) / RARE for term in own}
         shared = {h.id: sum(nats[t] for t in common) for h in later if (common := own & h.terms)}
         cosines = self._similarities.to(record.id, statement, hints) if self._similarities else {}
+        if self._similarities and remark and remark.id not in cosines:
+            cosines |= self._similarities.to(record.id, statement, [remark.id])
         follows = {
             hint.id: hint.position - position
             for hint in later
@@ -119,15 +127,17 @@ class LaterWords:
         numbers, times = _values(own)
         if not widely:
             chosen = {e for e in chosen if e in follows or e in shared or cosines.get(e, 0) > _NEAR}
-        elif numbers or times:
+        else:
+            chosen.update(closeness.keys() & self._also[:_ANSWERS_TOO])
+        if widely and (numbers or times):
             likeliest = sorted(later, key=lambda hint: hint.chance, reverse=True)[: 6 * _COMPARED]
             valued = (
                 h.id for h in likeliest if any(map(_differ, (numbers, times), _values(h.terms)))
             )
             chosen.update(islice(valued, _COMPARED))
         whole = sum(nats.values()) or 1.0
-        for each in chosen:
-            hint, in_common = hints[each], shared.get(each, 0.0)
+        for hint in (hint for hint in later if hint.id in chosen):
+            each, in_common = hint.id, shared.get(hint.id, 0.0)
             news, is_next = (
                 math.log(hint.chance / (1.005 - hint.chance)) / 3,
                 follows.get(each, 9) <= 2,

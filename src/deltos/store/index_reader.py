@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -387,9 +387,20 @@ class IndexReader:
         if among:
             chosen = query.format(f"c.entry IN {LIST} AND +c.who IN {LIST}")
             found += self._db.execute(chosen, (as_list(among), as_list(handles), *self._values, -1))
-        return {
-            row[0]: ChangeHint._make((*row[:-1], frozenset(row[-1].split()[1:]))) for row in found
-        }
+        return {row[0]: _hint(row) for row in found}
+
+    def next_remark(self, entry: int, longest: int, within: timedelta) -> ChangeHint | None:
+        """Return what a message's author said next in its session, if it was soon and short."""
+        row = self._db.execute(
+            f"""SELECT e.id, coalesce(c.chance, 5) / 100.0, e.at, e.session, e.position,
+                       e.traits, e.terms
+                FROM entries o CROSS JOIN entries e LEFT JOIN change_hints c ON c.entry = e.id
+                WHERE o.id = ? AND e.session = o.session AND e.who = o.who AND e.length <= ?
+                  AND e.position BETWEEN o.position + 1 AND o.position + 2
+                  AND e.at - o.at <= ? AND {self._where} ORDER BY e.position""",
+            (entry, longest, within // timedelta(microseconds=1), *self._values),
+        ).fetchone()
+        return _hint(row) if row else None
 
     def position_of(self, entry: int) -> int | None:
         """Return an entry's position in its session."""
@@ -474,6 +485,10 @@ class IndexReader:
             places = self.projects.locations_of(value) if scope == "repository" else [value]
             conditions[_PROJECT[scope]] = as_list(places)
         return conditions
+
+
+def _hint(row: tuple[Any, ...]) -> ChangeHint:
+    return ChangeHint._make((*row[:-1], frozenset(row[-1].split()[1:])))
 
 
 def statement_terms(gate: Gate, entry: int) -> list[tuple[int, int, str]]:
