@@ -276,3 +276,16 @@ def test_a_narrow_scope_keeps_history_that_belongs_to_no_project(memory, project
 
     assert "Garamond" in given
     assert "blog" not in given
+
+
+def test_forgetting_an_address_takes_the_commands_that_name_it(memory):
+    login = [{"command": "ssh kiln.example.net uptime", "output": "up", "exit_code": 0}]
+    with memory.session("one", peer="user") as chat:
+        chat.record("my private server is kiln.example.net", "Noted.")
+        chat.record("is it up?", "Yes.", actions=login)
+        memory.forget(about="kiln.example.net", apply=True)
+        chat.record("and now?", "Still up.", actions=[*login, *SEEDING])
+
+    said = json.dumps(memory.run("messages", limit=50)) + memory.context("how did we seed?").text
+    assert not memory.recall("kiln").items and "kiln" not in said
+    assert CURE in said

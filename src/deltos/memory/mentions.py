@@ -159,10 +159,12 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
     sayings = Sayings([wanted], [d.text], name)
     found = [clauses_saying(record, sayings, retriever) for record in records]
     told = [e for e in found if e.record.role != "assistant" and not asks_to_forget(e.text)]
+    done = [each for each in found if each.record.is_action]
     # What the assistant made of a person's words is traced from those.
     if not (found := told or [each for each in found if each.record.role == "assistant"]):
         raise NotFound(_nothing_matches(gate, d, retriever))
     groups = [found] if d.takes_all else _by_what_they_state(gate, found, wanted, retriever)
+    found += done if told else []
     if len(groups) > 1:
         choices = "".join(_choice(group[0], len(group)) for group in groups[:_OFFERED])
         more = f"\n…and {len(groups) - _OFFERED} more" if len(groups) > _OFFERED else ""

@@ -107,12 +107,12 @@ def restating(
         pieces, verdicts(subject.sayings, passages, retriever), strict=True
     ):
         judged.setdefault(reply.id, []).append((span, verdict))
-    found = Restatements()
+    found, sayings = Restatements(), subject.sayings
     for reply, _ in replies:
         own = judged.get(reply.id, [])
         mention = cutting(reply, (span for span, verdict in own if verdict.is_possible))
         lines = reply.text.splitlines() if reply.is_action else ()
-        is_done = any(says(subject.sayings, line) for line in lines)
+        is_done = any(says(sayings, line) or sayings.is_named_in(line) for line in lines)
         if is_done or any(e.is_sure if _saw(reply, views) else e.is_plain for _, e in own):
             found.sure.append(mention)
         elif any(each.is_possible if _saw(reply, views) else each.is_sure for _, each in own):
@@ -249,6 +249,16 @@ def says(sayings: Sayings, text: str, prompt: str = "") -> bool:
 def repeats(gate: Gate, session: str, text: str, prompt: str = "") -> bool:
     """Say whether `text` says what a session must not store, and nobody has said anew."""
     return any(says(sayings, text, prompt) for _, sayings in _guarded(gate, session, prompt))
+
+
+def storable_actions(gate: Gate, exchange: Exchange, actions: str) -> str:
+    """Return a turn's actions without those that name what its session must not store."""
+    guarded = [sayings for _, sayings in _guarded(gate, exchange.session, exchange.prompt)]
+    return "\n".join(
+        line
+        for line in actions.splitlines()
+        if not any(says(each, line) or each.is_named_in(line) for each in guarded)
+    )
 
 
 def check_fact(gate: Gate, fact: Content, *, session: str, prompt: str) -> None:

@@ -24,7 +24,7 @@ _RECENT_CHANGES = 80
 _COMPARED, _NEAR = 5, 0.3
 #: How far below the threshold an answer's later word may score, and how much any doubtful one
 #: must sound like news.
-_LEEWAY, _LIKELY_NEWS = 2.6, 0.25
+_LEEWAY, _LIKELY_NEWS = 3.2, 0.25
 #: News among this many of a search's best entries answers the prompt as well as the line does.
 _ANSWERS_TOO = 4
 #: A correction may not sound like news, if it has at most this many terms and comes this soon.

@@ -59,9 +59,9 @@ class TopicTerms:
         skip = _FRAME_TERMS.union(terms(speaker))
         names = set(terms(" ".join(_NAME.findall(text))))
         weights = {
-            word.term: surprise(word.term) + _PARTICULAR * is_particular
+            word.term: surprise(word.term) + _PARTICULAR * (is_particular and len(word.term) > 3)
             for word in read_prompt(text).words
-            for is_particular in [word.term in names or _is_value(word.term)]
+            for is_particular in [word.term in names or _is_value(word.term) or "." in word.term]
             if word.term not in skip and (is_particular or word.emphasis > FILLER_EMPHASIS)
         }
         return cls(weights)
@@ -112,6 +112,10 @@ class Sayings:
     def heaviest_in(self, found: Set[str]) -> float:
         held = (w for each in self.topics for term, w in each.weights.items() if term in found)
         return max(held, default=0.0)
+
+    def is_named_in(self, text: str) -> bool:
+        """Say whether `text` holds one of their rare names, numbers or addresses."""
+        return self.heaviest_in(self.held_by(text)) >= RARE + _PARTICULAR
 
 
 @dataclass(frozen=True, slots=True)

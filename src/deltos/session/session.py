@@ -589,9 +589,7 @@ class Session:
         exchange = restatements.Exchange(session, turn.speaker.handle, prompt, rest is not None)
         retriever = self.engine.retriever()
         kept = [restatements.storable(gate, exchange, e, retriever) for e in (*asked, turn.reply)]
-        done = turn.actions.splitlines()
-        done = [line for line in done if not restatements.repeats(gate, session, line, prompt)]
-        turn = replace(turn, actions="\n".join(done))
+        turn = replace(turn, actions=restatements.storable_actions(gate, exchange, turn.actions))
         if kept == [*asked, turn.reply] and not turn.withheld:
             return turn
         return replace(
