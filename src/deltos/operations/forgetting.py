@@ -35,8 +35,10 @@ class ForgetParams(Previewed, InWorkspace):
     )
     about: str | None = Field(None, description="Whatever holds these words; refs add to it")
     all: bool = Field(False, description="Take every match, even if they state different things")
-    last: int | None = Field(None, ge=1, le=200, description="The last turns of a conversation")
-    through: Name | None = Field(None, description="All turns from the given ref to this one")
+    last: int | None = Field(
+        None, ge=1, le=200, description="The last turns of a conversation; refs add to them"
+    )
+    through: Name | None = Field(None, description="All turns from the first given ref to this one")
     person: Name | None = Field(None, description="All that this person said, and all about them")
     session: Name | None = Field(None, description="A whole conversation, or with --last its end")
     peer: Name | None = Field(None, description="Act as this person, on what they own")
@@ -97,8 +99,10 @@ def forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     """
     p = params
     is_whole = p.person or (p.session and not p.last)
-    ways = [way for way in (p.what or p.about, p.person, p.session or p.last) if way]
-    if len(ways) != 1 or (p.through and (len(p.what) != 1 or p.about)):
+    is_described = p.about or _is_in_words(p)
+    named = is_described or (p.what and not p.last)  # Refs may add to the last turns.
+    ways = [way for way in (named, p.person, p.session or p.last) if way]
+    if len(ways) != 1 or (p.through and (not p.what or is_described or p.last)):
         raise InvalidInput(
             "name what to forget in one way: refs or a description, the last turns, a ref and "
             "--through another, a person, or a session"
@@ -135,24 +139,28 @@ def _forget(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     return replace(result, changeset=change.id)
 
 
+def _is_in_words(params: ForgetParams) -> bool:
+    return any(len(each.split()) > 1 for each in params.what)
+
+
 def _targets(
     ctx: RequestContext, gate: Gate, params: ForgetParams, asking: list[Record]
 ) -> Targets:
     p, workspace = params, ctx.workspace(params.workspace)
     request = Targets(asking=asking, erase=p.erase)
-    if p.last:
-        session = p.session or (ctx.session.id if ctx.session else None)
-        if session is None:
-            raise InvalidInput("say with --session whose last turns are meant")
-        return replace(request, named=forgetting.last_turns(gate, session, p.last, asking))
-    in_words = any(len(each.split()) > 1 for each in p.what)
+    in_words = _is_in_words(p)
     text = " ".join(filter(None, [*p.what, p.about])) if in_words else p.about
     try:
         named = [] if in_words else [gate.locate(ref, workspace) for ref in p.what]
     except UnknownRef as error:  # a mistyped ref must not pass for a description
         raise UnknownRef(f"{error}. To forget whatever holds a word, use --about") from None
+    if p.last:
+        session = p.session or (ctx.session.id if ctx.session else None)
+        if session is None:
+            raise InvalidInput("say with --session whose last turns are meant")
+        named += forgetting.last_turns(gate, session, p.last, asking)
     if p.through:
-        named = forgetting.span_of(gate, named[0], gate.locate(p.through, workspace))
+        named[:1] = forgetting.span_of(gate, named[0], gate.locate(p.through, workspace))
     if not text:
         return replace(request, named=named)
     retriever = ctx.engine.retriever()

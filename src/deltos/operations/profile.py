@@ -113,6 +113,16 @@ def unpin(ctx: RequestContext, params: LineParams) -> ProfileChange:
     return _changed(change, unpinned)
 
 
+@operation("profile keep", Effect.WRITES)
+def keep_as_fact(ctx: RequestContext, params: LineParams) -> ProfileChange:
+    """Save words of a message as a fact that rests on it, so that it can be corrected or ended."""
+    with ctx.write("fact add") as change:
+        record = _line_of(ctx, change.gate, params)
+        if record.kind is Kind.MESSAGE:
+            record = _fact_from(ctx, change, record, _spans(change.gate, record, params.words)[0])
+    return _changed(change, [record])
+
+
 @operation("profile dismiss", Effect.WRITES, for_viewers=True)
 def dismiss(ctx: RequestContext, params: LineParams) -> ProfileChange:
     """Keep a line and its rewordings off the profile. It is still recalled where it matters."""

@@ -8,12 +8,14 @@ from ..model.refs import Ref
 from ..model.results import Item
 from ..store.gate import Gate, Served
 from ..store.impressions import Impression
+from ..store.index_reader import IndexReader
 from ..text.quoting import quote, shorten
 from ..text.sentences import spans
-from ..text.terms import terms
+from ..text.terms import is_unspaced, pairs, terms, terms_of, words
 from . import outdated
 from .fitted import RARE, surprise
-from .query import Query
+from .prompt import FILLER_EMPHASIS, read_prompt
+from .query import Query, build_query
 
 EXCERPT_CHARS = 320
 #: What was done is told by the code in a reply, more than by a common word of the question.
@@ -90,6 +92,36 @@ def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | Non
             best, best_value = (start, end), value
     start, end = best
     return ("…" if start else "") + text[start:end].strip() + ("…" if end < len(text) else "")
+
+
+class WordMatcher:
+    """Names the words of one prompt that a text holds, also in the spellings that a search took."""
+
+    def __init__(self, prompt: str, index: IndexReader) -> None:
+        self.prompt = read = read_prompt(prompt)
+        self.query = Query(read, [], frozenset(), (), False, None, None)
+        if index.spaces:
+            self.query = build_query(read, index)
+        forms = {word.term: {word.term} for word in read.words if word.emphasis > FILLER_EMPHASIS}
+        for term in self.query.terms:
+            forms.get(term.key, set()).update(term.forms, term.related)
+        #: Every term that counts as a match.
+        self.terms = frozenset[str]().union(*forms.values())
+        # A script without spaces is matched by pairs of characters.
+        written = (p for w in words(read.text) for p in (pairs(w) if is_unspaced(w) else [w]))
+        self._terms_by_word = {
+            word: {form for term in terms_of(word) for form in forms.get(term, ())}
+            for word in written
+        }
+
+    def words_in(self, text: str) -> list[str]:
+        """Return the prompt's topic words that `text` holds, in the prompt's order."""
+        held = set(terms(text))
+        return [word for word, its_terms in self._terms_by_word.items() if its_terms & held]
+
+    def passage(self, text: str, limit: int) -> str:
+        """Return the stretch of `text`, of about `limit` characters, that holds most of them."""
+        return excerpt(text, self.query, limit)
 
 
 def _describe(gate: Gate, fact: Record) -> str:

@@ -9,8 +9,9 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ...model import time
 from ...model.errors import DeltosError, InvalidInput
@@ -22,10 +23,14 @@ from ...session.off_record import OffRecordReason, explanation
 from ...session.session import Session
 from ...store.gate import Gate, Selection
 from ...store.impressions import Impression
+from ...store.index_reader import IndexReader
 from ...text.quoting import one_line, quote, shorten
-from ...text.terms import terms, terms_of
+from ...text.terms import terms
 from .home import Home
 from .platforms import ChatContext, session_value
+
+if TYPE_CHECKING:
+    from ...retrieval.items import WordMatcher
 
 HELP = """\
 memory me: what is remembered about you
@@ -211,6 +216,7 @@ def _about_me(ctx: RequestContext) -> list[str]:
 def _why(ctx: RequestContext, session: Session, ref: str | None) -> list[str]:
     """Explain the lines that the conversation was given last, or the one that `ref` names."""
     from ...operations.profile import show_profile
+    from ...retrieval.items import WordMatcher
 
     on_profile = {line.ref.version for line in show_profile(ctx)}
     with ctx.read() as gate:
@@ -225,8 +231,9 @@ def _why(ctx: RequestContext, session: Session, ref: str | None) -> list[str]:
         latest = max(each.after for each in shown)
         last = [each for each in shown if each.after == latest]
         prompt = _prompt_of(gate, last[0])
+        matcher = WordMatcher(prompt, IndexReader(gate))
         lines = [
-            _explained(gate, records[each.item], prompt, each.item in on_profile) for each in last
+            _explained(gate, records[each.item], matcher, each.item in on_profile) for each in last
         ]
     heading = "Memory last gave these lines" + (f", for {_quoted(prompt)}:" if prompt else ":")
     more = [f"- and {len(lines) - _MAX_ABOUT} more"] * (len(lines) > _MAX_ABOUT)
@@ -241,40 +248,20 @@ def _prompt_of(gate: Gate, shown: Impression) -> str:
     return next((each.text for each in gate.select(following) if each.role == "user"), "")
 
 
-def _explained(gate: Gate, record: Record, prompt: str, is_on_profile: bool) -> str:
-    from ...retrieval.prompt import FILLER_EMPHASIS, read_prompt
-    from ...text.sentences import sentences
-
+def _explained(gate: Gate, record: Record, matcher: "WordMatcher", is_on_profile: bool) -> str:
     if refusal := gate.refusal(record, any_time=True):
         return f"- [{record.ref.short}] is no longer in use ({refusal})."
-    topics = {w.term for w in read_prompt(prompt).words if w.emphasis > FILLER_EMPHASIS}
-    asked = {word: topics.intersection(terms_of(word)) for word in _words_of(prompt)}
-
-    def matched(text: str) -> list[str]:
-        held = set(terms(text))
-        return [word for word, its_terms in asked.items() if its_terms & held]
-
-    text = record.text
-    if len(text) > _QUOTED_CHARS:
-        text = max(sentences(text), key=lambda each: len(matched(each)), default=text)
+    text = matcher.passage(record.text, _QUOTED_CHARS - 2)  # Each end may gain an ellipsis.
     reasons = []
     if is_on_profile or record.kind is Kind.CARD:
         reasons.append("every conversation is given it")
-    if found := matched(record.text):
+    if found := matcher.words_in(record.text):
         reasons.append(f"it matched {', '.join(map(quote, found[:6]))}")
-    elif found := matched(" ".join(record.details.applies_to)):
+    elif found := matcher.words_in(" ".join(record.details.applies_to)):
         reasons.append(f"it was saved for requests about {', '.join(map(quote, found[:6]))}")
     reason = "; ".join(reasons) or "no word matched, so it came by meaning, date or a search"
     origin = f"{_origin(gate, record)} on {gate.day_of(record.at)}"
     return f"- {_quoted(text)} [{record.ref.short}]: {origin}; {reason}."
-
-
-def _words_of(text: str) -> Iterator[str]:
-    """Yield the words of `text`. A script without spaces is matched by pairs of characters."""
-    from ...text.terms import is_unspaced, pairs, words
-
-    for word in words(text):
-        yield from pairs(word) if is_unspaced(word) else [word]
 
 
 def _origin(gate: Gate, record: Record) -> str:
