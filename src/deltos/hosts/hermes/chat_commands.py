@@ -23,7 +23,7 @@ from ...session.off_record import OffRecordReason, explanation
 from ...session.session import Session
 from ...store.gate import Gate, Selection
 from ...store.impressions import Impression
-from ...store.index_reader import IndexReader
+from ...store.index_reader import NO_FILTERS, IndexReader
 from ...text.quoting import one_line, quote, shorten
 from ...text.terms import terms
 from .home import Home
@@ -231,7 +231,7 @@ def _why(ctx: RequestContext, session: Session, ref: str | None) -> list[str]:
         latest = max(each.after for each in shown)
         last = [each for each in shown if each.after == latest]
         prompt = _prompt_of(gate, last[0])
-        matcher = WordMatcher(prompt, IndexReader(gate))
+        matcher = WordMatcher(prompt, IndexReader(gate, NO_FILTERS))
         lines = [
             _explained(gate, records[each.item], matcher, each.item in on_profile) for each in last
         ]
