@@ -1,6 +1,6 @@
 """Fit the model that says whether a statement bears on a task, and its thresholds.
 
-    ./dev bench fit_tasks --prefeval CASES CUES [--write]
+    ./dev bench fit_tasks --prefeval CASES CUES --histories CASES [--write]
 
 The ranking is fitted under a listwise loss. A logistic regression then tells, from the best
 candidate, tasks from off-topic prompts and from strangers' tasks. Its threshold is the lowest
@@ -14,6 +14,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +30,11 @@ from deltos.retrieval.statements import MAX_STATEMENTS, candidate_features
 from deltos.runtime.engine import Engine
 from deltos.store.index_reader import NO_FILTERS, IndexReader
 
-from .cases import RememberingEmbedder
+from .cases import RememberingEmbedder, before_last_sessions, loaded, read_cases
 from .measure import print_table, scratch
 from .tasks import Person, add_arguments, data_sets, opened
 
-_FOLDS, _TOPICS, _PENALTY = 4, 12, 0.05
+_FOLDS, _TOPICS, _PENALTY, _HISTORIES = 4, 12, 0.05, 8
 #: The share of off-topic prompts that must stay silent. History may break the silence too.
 _SILENCE = {"lexical_statements": 0.975, "semantic_statements": 0.992}
 #: Tasks of another domain teach that the wording of a request is not enough.
@@ -112,6 +113,22 @@ def examples_of(sets: dict[str, list[Person]], folder: Path, semantic: bool) -> 
                 engine.close()
 
 
+def ordinary_examples(path: Path, folder: Path, semantic: bool) -> Iterator[Example]:
+    """Yield a history's later turns, on which its earlier statements seldom bear."""
+    for number, case in enumerate(map(before_last_sessions, islice(read_cases(path), _HISTORIES))):
+        with loaded(case, folder, semantic=semantic):
+            engine = Engine(folder / case.name / "memory.db")
+            with engine.store().read(Viewer(case.asker), case.now) as gate:
+                index = IndexReader(gate, NO_FILTERS)
+                for question in case.questions:
+                    query = build_query(read_prompt(question.text), index)
+                    embedding = engine.retriever().embedding(query, gate)
+                    if semantic == bool(embedding):
+                        rows = [row for _, row in candidate_features(query, index, embedding)]
+                        yield Example("ordinary turns", number, question.text, rows, None, True)
+            engine.close()
+
+
 def fit(examples: Sequence[Example], silence: float) -> Models:
     answered = [each for each in examples if each.labels and any(each.labels)]
     x = np.concatenate([each.rows for each in answered])
@@ -176,14 +193,17 @@ def cross_validate(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
+    parser.add_argument("--histories", type=Path, required=True, help="for ordinary turns")
     parser.add_argument("--write", action="store_true", help="replace the weights")
     arguments = parser.parse_args()
     sets, rows = data_sets(arguments, held_out=False), []
     weights = json.loads(fitted.WEIGHTS_FILE.read_text())
-    weights["fitted_on"]["statements"] = list(sets)
+    weights["fitted_on"]["statements"] = [*sets, "ordinary turns"]
     with scratch() as temporary:
         for name, silence in _SILENCE.items():
-            examples = list(examples_of(sets, arguments.stores or temporary, "semantic" in name))
+            folder, semantic = arguments.stores or temporary, "semantic" in name
+            examples = list(examples_of(sets, folder, semantic))
+            examples += ordinary_examples(arguments.histories, folder, semantic)
             vectors = RememberingEmbedder().embed([each.prompt for each in examples])
             topics = kmeans2(vectors, _TOPICS, minit="++", seed=0)[1] % _FOLDS
             by_person = cross_validate(examples, [e.person % _FOLDS for e in examples], silence)

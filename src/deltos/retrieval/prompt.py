@@ -33,6 +33,7 @@ _HIRAGANA = re.compile("[\u3041-\u309f]")
 _FIRST_PERSON = word_set("i i'm i've i'd my me mine myself we our")
 _POINTS_BACK = word_set("that it its this those they them their he she him her his there then")
 
+_ASKING = "wh", "how", "and ", "tell me about", "tell me wh"
 _WHEN = re.compile(r"\bwhen\b|\b(?:what|which) (?:year|month|date|day|time)\b|\bhow long\b")
 _AMOUNT = re.compile(r"\bhow (?:many|much|long|old|often|far)\b|\b(?:total|average|number of)\b")
 _NAME = re.compile(r"\b(?:where|who|which|name|named|called|title)\b")
@@ -52,11 +53,15 @@ _OF_ASSISTANT = re.compile(
 )
 _OF_JOINT_WORK = re.compile(r"\b(?:did|have|had) we\b|\bwe \w+ed\b|\bwhat was the (?:fix|solution)")
 _OF_THE_PAST = re.compile(
-    r"\b(?:did|was|were|have|had|am) (?:i|we|my|our)\b|\b(?:i|we) (?:\w+ed|said|told|had|was)\b"
+    r"\b(?:did|was|were|have|had|am) (?:i|we|my|our)\b|\b(?:remind me|remember wh|recall wh)"
     r"|^(?:do|does|is|are) (?:i|we|my|our) (?!need|have to|should)"
-    r"|\b(?:remember|remind|recall|again|earlier|last time)\b"
-    r"|\b(?:wh\w+|how(?: \w+){1,3})(?:'s| is| are| was| were) (?:\w+ ){0,4}(?:my|our)\b"
+    r"|\b(?:wh\w+|how(?: \w+){1,3})(?:'?s| is| are| was| were) (?:\w+ ){0,4}(?:my|our)\b"
     r"|\b(?:wh\w+(?: \w+){0,3}|how (?:many|much|often|long)(?: \w+){0,4}) do (?:i|we)\b"
+)
+#: These look back only in a question. In a statement they bring news.
+_ASKS_OF_THE_PAST = re.compile(
+    r"\b(?:i|we) (?:(?!need)\w+ed|said|told|had|was(?! (?:wonder|think|hop)ing))\b"
+    r"|\b(?:remember|recall|again|earlier|last time)\b"
 )
 _OF_LAST_CONVERSATION = re.compile(
     r"\b(?:we|you and i)\b.{0,60}\b(?:last(?: time)?|before|earlier|previously)\W*$"
@@ -197,6 +202,9 @@ def read_prompt(text: str) -> Prompt:
             found[term] = Word(term, word.written, FILLER_EMPHASIS)
     stated, asked = stated_and_asked(focus)
     question = fold(" ".join(asked)) or folded
+    is_question = bool(asked) or (
+        len(stated) == 1 and folded.startswith((*_ASKING, "do you", "find"))
+    )
     for term in _topic_words(words(question), stop).keys() & found.keys():
         found[term] = Word(term, found[term].written, found[term].emphasis, is_asked=True)
     if focus != text:
@@ -212,8 +220,7 @@ def read_prompt(text: str) -> Prompt:
         first_person=not _FIRST_PERSON.isdisjoint(written),
         possessive="my" in written or "our" in written,
         points_back=not _POINTS_BACK.isdisjoint(written),
-        asks="?" in folded
-        or folded.startswith(("wh", "how", "and ", "tell me about", "tell me wh")),
+        asks="?" in folded or folded.startswith(_ASKING),
         wants_time=wants_time,
         wants_amount=wants_amount,
         wants_name=bool(_NAME.search(folded)),
@@ -222,7 +229,9 @@ def read_prompt(text: str) -> Prompt:
         wants_advice=bool(_ADVICE.search(folded)),
         about_assistant=bool(_OF_ASSISTANT.search(folded)),
         about_joint_work=bool(_OF_JOINT_WORK.search(folded) or _OF_ASSISTANT.search(folded)),
-        about_the_past=bool(_OF_THE_PAST.search(question)),
+        about_the_past=bool(
+            _OF_THE_PAST.search(question) or (is_question and _ASKS_OF_THE_PAST.search(question))
+        ),
         states_and_asks=bool(stated and asked),
         is_small_talk=is_small_talk(text),
         overview=_overview(folded, found.values()),

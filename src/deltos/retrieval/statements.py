@@ -18,9 +18,11 @@ from .query import Query, Term
 from .relevance import wording_features
 
 MAX_STATEMENTS = 6
+#: A prompt of more characters than this matches some statement by chance.
+_USUAL_PROMPT = 140
 _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
-#: A statement is given if it has this share of the probability of being the one that matters.
-_LEAST_SHARE = 0.014
+#: Beside the best statement, one is given if it is this likely to be the one that matters.
+_LEAST_CHANCE = 0.017
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +47,18 @@ def bearing_on(query: Query, index: IndexReader, embedding: QueryEmbedding | Non
     rows = [list(features.values()) for _, features in found]
     scores = list(map(model.score, rows))
     order = sorted(range(len(rows)), key=lambda i: (scores[i], found[i][0].id), reverse=True)
-    relevance = fitted(f"{name}_relevance", model.names).score(rows[order[0]])
-    if relevance <= fitted("thresholds", (name,)).weights[0]:
+    judge, best = fitted(f"{name}_relevance", model.names), found[order[0]][1]
+    relevance = judge.score(list(best.values()))
+    # A chatty prompt gets fewer lines than a terse one, but not none: it may need the allergy.
+    if_terse = judge.score(list((best | {"long_prompt": 0.0}).values()))
+    if if_terse <= fitted("thresholds", (name,)).weights[0]:
         return []
     odds = [math.exp(score - scores[order[0]]) for score in scores]
     total, any_bears = sum(odds), 1 / (1 + math.exp(-relevance))
     return [
         Match(found[i][0], any_bears * odds[i] / total, model.parts(rows[i]))
         for i in order[: 3 * MAX_STATEMENTS]
-        if odds[i] >= _LEAST_SHARE * total or i == order[0]
+        if any_bears * odds[i] >= _LEAST_CHANCE * total or i == order[0]
     ]
 
 
@@ -91,6 +96,7 @@ def candidate_features(
         "prompt_asks": query.prompt.asks,
         "wants_advice": query.prompt.wants_advice,
         "prompt_length": math.log(len(topics)) / 2,
+        "long_prompt": max(0.0, math.log(len(query.prompt.text) / _USUAL_PROMPT)),
         "candidates": math.log1p(len(by_words)) / 4,
     }
     rows = [of_prompt | _of_words(entry, topics, weights) for entry in entries]
