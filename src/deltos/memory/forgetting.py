@@ -241,14 +241,19 @@ class _Planner:
         messages = [record for record in self._plan.records if record.kind is Kind.MESSAGE]
         wanted = [r for r in self._plan.records if r.version in named or r.kind is not Kind.MESSAGE]
         doomed = {record.name for record in self._change.cascade(wanted)}
+        described = {each.record.id for each in self._request.found}
         for message in messages:
             is_whole = message.source != REMAINDER_SOURCE  # Facts only cite a remainder.
-            for child in ungated.children(gate, [message.version], strong=is_whole):
+            children = ungated.children(gate, [message.version], strong=is_whole)
+            for child in children:
                 fact = ungated.head(gate, child.workspace, child.name)
                 if fact is None or fact.kind is not Kind.FACT or fact.name in doomed:
                     continue
                 doomed.add(fact.name)
-                is_same = sayings.share_in(sayings.held_by(fact.text)) >= SAYS_THE_SAME
+                # The only fact from words that a description found is what was described.
+                is_only = message.id in described and len({each.name for each in children}) == 1
+                share = sayings.share_in(sayings.held_by(fact.text))
+                is_same = share >= SAYS_THE_SAME or (is_only and share > 0)
                 if message.version in named or (is_same and self._is_cut_from(fact, message)):
                     self._plan.take(Mention(fact), _SAME)
                 else:

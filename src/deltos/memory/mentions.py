@@ -16,7 +16,7 @@ from ..store.gate import Gate
 from ..store.index import all_of
 from ..store.index_reader import Filters, IndexReader, Speakers
 from ..text.quoting import quote, shorten
-from ..text.sentences import stated_and_asked, thoughts
+from ..text.sentences import is_question, sentences, thoughts
 from ..text.terms import terms
 
 #: A description that matches more than this is too loose to act on.
@@ -163,6 +163,8 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
     # What the assistant made of a person's words is traced from those.
     if not (found := told or [each for each in found if each.record.role == "assistant"]):
         raise NotFound(_nothing_matches(gate, d, retriever))
+    if not d.takes_all and (stating := [each for each in found if not _only_asks(each.text)]):
+        found = stating  # A question that merely holds the words is left to the planner to list.
     groups = [found] if d.takes_all else _by_what_they_state(gate, found, wanted, retriever)
     found += done if told else []
     if len(groups) > 1:
@@ -173,6 +175,10 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
             f"Add the ref of each that is meant, or ask for all:{choices}{more}"
         )
     return found
+
+
+def _only_asks(text: str) -> bool:
+    return all(map(is_question, sentences(text)))
 
 
 def _matches(gate: Gate, d: Description, wanted: TopicTerms) -> list[Record]:
@@ -195,7 +201,7 @@ def _by_what_they_state(
     stating = [
         each
         for each in found
-        if each.record.state is not VersionState.FORGOTTEN and stated_and_asked(each.text)[0]
+        if each.record.state is not VersionState.FORGOTTEN and not _only_asks(each.text)
     ]
     groups: list[list[Mention]] = []
     for each in sorted(stating, key=lambda each: each.record.kind is not Kind.FACT):

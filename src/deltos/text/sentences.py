@@ -89,6 +89,13 @@ def stated_and_asked(text: str) -> tuple[list[str], list[str]]:
     return stated, asked
 
 
+def is_question(sentence: str) -> bool:
+    """Say whether a sentence only asks, with or without its question mark."""
+    if sentence.endswith(("?", "？")):
+        return _question_start(sentence) == 0
+    return not sentence.endswith((".", "!")) and _OPENS_QUESTION.match(sentence) is not None
+
+
 def _question_start(sentence: str) -> int:
     """Return where the asking begins in a sentence that ends with a question mark."""
     if _OPENS_QUESTION.match(sentence):
