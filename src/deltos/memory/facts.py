@@ -154,6 +154,9 @@ def correct(
         raise InvalidInput("what was said cannot be corrected; save a fact, or forget the message")
     _check_length(record.kind, text)
     change.gate.require_owner(record)
+    is_unchanged = text.strip() == record.text and change.gate.passed(record)
+    if is_unchanged and clean_cues(applies_to) in ((), record.details.applies_to):
+        return record
     within = change.gate.people.within
     audience = said_to if said_to and not within(record.audience, said_to) else record.audience
     # Evidence that the fact's audience may not see can only be cited.
