@@ -314,9 +314,9 @@ def test_a_whole_person_or_session_can_be_forgotten(chats, memory):
     chats.terminal(session="mine").say("I ride a tandem")
     memory.remember("Keeps bees", peer="telegram:1001")
 
-    assert memory.forget(person="telegram-1001").count == 4
-    assert memory.forget(person="telegram-1001", apply=True).count == 4
+    assert memory.forget(person="telegram-1001").count == 5
+    assert memory.forget(person="telegram-1001", apply=True).count == 5
     memory.forget(session="mine", apply=True)
 
-    assert [m["content"] for m in memory.run("messages")] == ["Good.", "I bring the stove", "Fine."]
+    assert [m["content"] for m in memory.run("messages")] == ["I bring the stove", "Fine."]
     assert memory.run("facts") == []

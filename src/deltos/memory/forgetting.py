@@ -1,29 +1,25 @@
-"""Planning what goes when records, a description, turns, a conversation or a person are forgotten.
+"""Planning what goes with the records that someone has asked to have forgotten.
 
 What is sure is taken: the clauses that said the thing, the reply to them, what was derived from
 them, the assistant's restatements and the request to forget. What is doubtful is only listed.
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
-from ..model.errors import InvalidInput, NotFound
-from ..model.people import OPERATOR
-from ..model.records import CONVERSATIONAL, REMAINDER_SOURCE, Kind, Record, VersionState
+from ..model.records import CONVERSATIONAL, REMAINDER_SOURCE, Kind, Record, Status, VersionState
 from ..retrieval.dense import DenseRetriever
 from ..retrieval.profile import Gist
 from ..retrieval.restating import Sayings, TopicTerms
-from ..store import ungated
+from ..store import undo, ungated
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.store import Store
 from ..text.terms import terms
 from . import restatements
 from .facts import fact_behind
-from .mentions import Mention, clauses_saying, cutting, holding, request_in
+from .mentions import REQUEST_REACH, Mention, clauses_saying, cutting, holding, request_in
 from .restatements import SAYS_THE_SAME, Subject
 
 ASKED_FOR = "asked for"
@@ -32,9 +28,10 @@ _SAME = "says the same"
 _REPLY = "the reply to it"
 RESTATES = "the assistant restates it"
 _REQUEST, _REPLY_TO_REQUEST = "the request to forget it", "the reply to the request"
-#: A request may come this many prompts before the turn that carries it out.
-_REQUEST_REACH = 4
-_MAX_TURN_MESSAGES, _ROUNDS = 400, 3
+FORGOTTEN_WITH_IT = "forgotten with it"
+#: An erasure takes what is no longer served if it holds this share of a wording.
+_IS_A_COPY = 0.9
+_ROUNDS = 3
 
 
 @dataclass(slots=True)
@@ -51,6 +48,10 @@ class ForgetPlan:
     stated: list[Mention] = field(default_factory=list)
     #: The conversations whose model has had the words.
     sessions: Collection[str] = ()
+    #: Facts of which only an earlier wording is erased. What they say now goes into a new record.
+    carried_over: list[Record] = field(default_factory=list)
+    #: Other sessions whose titles say it.
+    titled: list[str] = field(default_factory=list)
 
     @property
     def records(self) -> list[Record]:
@@ -69,7 +70,11 @@ class ForgetPlan:
     def take(self, mention: Mention, why: str) -> None:
         """Add a record, or more of one that is taken in part."""
         held, reason = self.roots.get(mention.record.id, (mention, why))
-        whole = cutting(mention.record, {*held.spans, *mention.spans})
+        # What the host has undone leaves no remainder, whichever of its versions is met first.
+        is_cut = held.cut and mention.cut and mention.record.state is VersionState.CURRENT
+        whole = Mention(mention.record)
+        if is_cut and mention.record.status is Status.ACTIVE:
+            whole = cutting(mention.record, {*held.spans, *mention.spans})
         self.roots[mention.record.id] = whole, reason
 
 
@@ -103,29 +108,60 @@ def carry_out(
     ]
     said = restatements.wordings(planned.stated)
     restatements.guard(change, sessions, said, keeps_text=not erase)
-    cuts = {i: mention.cut for i, (mention, _) in planned.roots.items() if mention.cut}
+    cuts = {m.record.name: m.cut for m, _ in planned.roots.values() if m.cut}
+    heads = planned.carried_over
+    lines = [line for line in ungated.taken_with(change.gate, heads) if line.kind is Kind.CARD]
+    copies = undo.readmit(change, [*heads, *filter(change.gate.passed, lines)])
     return change.withdraw(
-        planned.records, erase=erase, spared=planned.spared, event_id=event_id, cuts=cuts
+        planned.records,
+        erase=erase,
+        spared=[*planned.spared, *copies],
+        event_id=event_id,
+        cuts=cuts,
+        sessions=planned.titled,
     )
 
 
+def plan_restatements(
+    change: Changeset, said: Sequence[Mention], retriever: DenseRetriever, *, only_shown: bool
+) -> ForgetPlan:
+    """Plan for the assistant's restatements of `said` alone, which is being forgotten apart.
+
+    With `only_shown`, a reply of the same audience that was not given the words is left out.
+    """
+    return _Planner(change, Targets(found=said), retriever).restatements(only_shown=only_shown)
+
+
+def plan_sources(
+    change: Changeset,
+    records: Iterable[Record],
+    retriever: DenseRetriever,
+    is_taken_anyway: Callable[[Record], bool],
+) -> ForgetPlan:
+    """Plan for `records`, the clauses that their facts came from and the replies, and no more."""
+    targets = Targets(found=list(map(Mention, records)))
+    return _Planner(change, targets, retriever).sources(is_taken_anyway)
+
+
 class _Planner:
+    """Builds one plan. Each `_take` step adds to what the steps before it have taken."""
+
     def __init__(self, change: Changeset, request: Targets, retriever: DenseRetriever) -> None:
         self._change, self._gate = change, change.gate
         self._request, self._retriever = request, retriever
         self._plan = ForgetPlan()
-        self._named = [fact_behind(change.gate, record) for record in request.named]
+        named = request.named
+        if request.erase:  # The gate gives a forgotten record without its words.
+            named = [ungated.by_id(change.gate, record.id) or record for record in named]
+        self._named = [fact_behind(change.gate, record) for record in named]
 
     def plan(self) -> ForgetPlan:
         gate, found = self._gate, self._plan
-        behind = (
-            each if each.record.kind is not Kind.CARD else Mention(fact_behind(gate, each.record))
-            for each in self._request.found
-        )
-        targets = [*map(Mention, self._named), *behind]
+        targets = [*map(Mention, self._named), *map(self._behind, self._request.found)]
         for target in targets:
             gate.require_owner(target.record)
             found.take(target, ASKED_FOR)
+        self._note_outdated(targets)
         found.stated = [each for target in targets for each in self._wordings_of(target)]
         self._take_sources()
         subject = self._subject(targets)
@@ -148,6 +184,52 @@ class _Planner:
         )
         return found
 
+    def restatements(self, *, only_shown: bool) -> ForgetPlan:
+        found, said = self._plan, self._request.found
+        for each in said:
+            found.take(each, ASKED_FOR)
+        found.stated = [each for target in said for each in self._wordings_of(target)]
+        subject = self._subject(said)
+        self._take_restatements(replace(subject, audiences=()) if only_shown else subject)
+        found.roots = {i: root for i, root in found.roots.items() if root[1] == RESTATES}
+        return found
+
+    def sources(self, is_taken_anyway: Callable[[Record], bool]) -> ForgetPlan:
+        found = self._plan
+        for each in self._request.found:
+            found.take(each, ASKED_FOR)
+        self._take_sources(is_taken_anyway)
+        sayings = Sayings.of(e.text for e in found.stated)
+        self._take_replies(sayings, is_taken_anyway)
+        return found
+
+    def _behind(self, mention: Mention) -> Mention:
+        """Turn a card line into the version of the fact that it shows or showed."""
+        if mention.record.kind is not Kind.CARD:
+            return mention
+        links = self._gate.links(mention.record)
+        shown = (ungated.by_version(self._gate, link.ref.version) for link in links)
+        return Mention(next(filter(None, shown), mention.record))
+
+    def _note_outdated(self, targets: Sequence[Mention]) -> None:
+        """Keep what a corrected fact says now, if only what it used to say was described."""
+        meant = {(target.record.name, target.record.text) for target in targets}
+        named = {record.name for record in self._named}
+        for record in (each.record for each in targets if each.record.name not in named):
+            head = ungated.head(self._gate, record.workspace, record.name)
+            if head and head.kind is Kind.FACT and (head.name, head.text) not in meant:
+                self._carry_over(head)
+
+    def _carry_over(self, head: Record) -> None:
+        if head not in self._plan.carried_over:
+            self._plan.carried_over.append(head)
+
+    def _versions(self, fact: Record) -> list[Record]:
+        """Return a fact's versions, but for those with words that are carried over."""
+        kept = {head.text for head in self._plan.carried_over if head.name == fact.name}
+        versions = ungated.versions_of(self._gate, fact.workspace, fact.name)
+        return [each for each in versions if each.text not in kept and self._gate.sees(each)]
+
     def _taken(self) -> list[Record]:
         return self._change.cascade(self._plan.records, self._plan.spared)
 
@@ -156,17 +238,16 @@ class _Planner:
         record = target.record
         if record.kind is Kind.MESSAGE or record.kind not in CONVERSATIONAL:
             return [target] if record.kind is Kind.MESSAGE else []
-        versions = ungated.versions_of(self._gate, record.workspace, record.name)
-        return [Mention(each) for each in {v.text: v for v in versions}.values()]
+        return [Mention(each) for each in {v.text: v for v in self._versions(record)}.values()]
 
-    def _take_sources(self) -> None:
+    def _take_sources(self, skip: Callable[[Record], bool] = lambda _: False) -> None:
         """Take the clauses that each fact came from."""
         gate = self._gate
         facts = [each for each in self._plan.records if each.kind is Kind.FACT]
-        for fact in (version for each in facts for version in gate.versions(each)):
+        for fact in (version for each in facts for version in self._versions(each)):
             sayings = Sayings.of([fact.text], gate.people.name(fact.subject or fact.author))
             for _, parent in gate.parents(fact):
-                if parent.kind is Kind.MESSAGE and gate.owns(parent):
+                if parent.kind is Kind.MESSAGE and gate.owns(parent) and not skip(parent):
                     source = clauses_saying(parent, sayings, self._retriever)
                     self._plan.take(source, _SOURCE)
                     self._plan.stated.append(source)
@@ -218,16 +299,18 @@ class _Planner:
         """Take the clauses that ask for this forgetting, in this turn and in the last few."""
         gate = self._gate
         for prompt in self._request.asking:
-            for each in ungated.latest_prompts(gate, prompt.session or "", _REQUEST_REACH):
+            for each in ungated.latest_prompts(gate, prompt.session or "", REQUEST_REACH):
                 request = request_in(each, sayings, is_current=each.id == prompt.id)
                 if request and gate.owns(each):
                     self._plan.take(request, _REQUEST)
 
-    def _take_replies(self, sayings: Sayings) -> None:
+    def _take_replies(
+        self, sayings: Sayings, skip: Callable[[Record], bool] = lambda _: False
+    ) -> None:
         """Take the direct reply to each message, but for what answers the part that survives."""
         for mention, why in list(self._plan.roots.values()):
             if mention.record.kind is Kind.MESSAGE and mention.record.role != "assistant":
-                for reply in _replies_to(self._gate, mention.record):
+                for reply in filterfalse(skip, _replies_to(self._gate, mention.record)):
                     gone = restatements.answering_the_rest(
                         reply.text, sayings, mention.remainder, self._retriever
                     )
@@ -284,103 +367,79 @@ class _Planner:
 
     def _take_unserved_copies(self, subject: Subject) -> None:
         """Take what says the same and is no longer served, and all that went with it earlier."""
-        gate, sayings = self._gate, subject.sayings
-        for record in ungated.unindexed(gate, subject.workspace) if sayings.topics else ():
-            is_copy = sayings.share_in(sayings.held_by(record.text)) >= 0.9
-            is_dead = record.state is VersionState.FORGOTTEN or record.kind is Kind.MESSAGE
-            if is_copy and is_dead and gate.owns(record):
-                self._plan.take(Mention(record), _SAME)
-        earlier = (gate.tombstones.of(r.workspace, r.name) for r in self._plan.records)
+        gate, found, sayings = self._gate, self._plan, subject.sayings
+        names = {record.name for record in found.records}
+        words = {(record.kind, record.text) for record in found.records if record.text}
+        unindexed = ungated.unindexed(gate, subject.workspace)
+        for record in (*unindexed, *(each.record for each in found.doubtful)):
+            is_copy = (record.kind, record.text) in words or self._holds(record.text, sayings)
+            if not is_copy or record.name in names or gate.passed(record):
+                continue
+            if not (gate.owns(record) and self._concerns(record, subject)):
+                continue
+            head = ungated.head(gate, record.workspace, record.name)
+            if head and head.kind is Kind.FACT and not self._holds(head.text, sayings):
+                self._carry_over(head)
+            elif head and gate.passed(head):
+                continue
+            found.take(clauses_saying(record, sayings, self._retriever), _SAME)
+        self._take_earlier_withdrawals()
+        # An undo made these of the forgotten ones. An earlier copy may be forgotten in its turn.
+        gone = [record for record in found.records if record.state is VersionState.FORGOTTEN]
+        origins = {(record.kind, record.at, record.text) for record in gone}
+        for copy in ungated.readmitted(gate, subject.workspace):
+            is_copy = (copy.kind, copy.at, copy.text) in origins and copy.id not in found.roots
+            if is_copy and gate.owns(copy):
+                found.take(clauses_saying(copy, sayings, self._retriever), _SAME)
+        found.titled = [
+            session.id
+            for session in gate.sessions()
+            if self._holds(session.title or "", sayings)
+            and any(gate.people.within(each, session.audience) for each in subject.audiences)
+        ]
+
+    def _take_earlier_withdrawals(self) -> None:
+        """Take what was forgotten with the records, and the whole of which one is a remainder."""
+        gate, records = self._gate, self._plan.records
+        rests = (record for record in records if record.source == REMAINDER_SOURCE)
+        for whole in (each for rest in rests for each in _wholes_of(gate, rest)):
+            self._plan.take(Mention(whole), FORGOTTEN_WITH_IT)
+        earlier = (gate.tombstones.of(record.workspace, record.name) for record in records)
         for record in ungated.withdrawn_by(gate, {each.event for each in earlier if each}):
-            self._plan.take(Mention(record), "forgotten with it")
+            self._plan.take(Mention(record), FORGOTTEN_WITH_IT)
+
+    @staticmethod
+    def _holds(text: str, sayings: Sayings) -> bool:
+        return bool(sayings.topics) and sayings.share_in(sayings.held_by(text)) >= _IS_A_COPY
+
+    def _concerns(self, record: Record, subject: Subject) -> bool:
+        """Say whether a record is about the subject's person, or is a reply to their audience."""
+        people = self._gate.people
+        if record.role != "assistant" and subject.person:
+            return people.same(record.subject or record.author, subject.person)
+        return any(people.within(each, record.audience) for each in subject.audiences)
+
+
+def _wholes_of(gate: Gate, message: Record) -> Iterator[Record]:
+    """Yield the message that a remainder was cut from, then the one that that was cut from."""
+    while message.source == REMAINDER_SOURCE and (links := gate.links(message)):
+        whole = ungated.by_version(gate, links[0].ref.version)
+        if whole is None:
+            return
+        yield (message := whole)
 
 
 def _replies_to(gate: Gate, prompt: Record) -> Iterator[Record]:
-    """Yield what the assistant wrote between a message and the next one from a person."""
-    origin = prompt
-    while origin.source == REMAINDER_SOURCE and (links := gate.links(origin)):
-        origin = ungated.by_version(gate, links[0].ref.version) or prompt
-        if origin is prompt:
-            return
-    reply = ungated.adjacent_message(gate, origin, later=True) if origin.session else None
-    while reply and reply.role == "assistant" and reply.source != REMAINDER_SOURCE:
-        rest = ungated.children(gate, [reply.version], strong=False)
-        survivors = [each for each in rest if each.source == REMAINDER_SOURCE]
-        yield from (e for e in (reply, *survivors) if e.state is not VersionState.FORGOTTEN)
-        reply = ungated.adjacent_message(gate, reply, later=True)
-
-
-def last_turns(gate: Gate, session: str, count: int, asking: Sequence[Record]) -> list[Record]:
-    """Return the messages of a session's last `count` turns before the one that is `asking`."""
-    skipped = {record.id for record in asking}
-    prompts = ungated.latest_prompts(gate, session, count + _REQUEST_REACH)
-    prompts = [each for each in prompts if each.id not in skipped]
-    nothing = Sayings([])
-    while asking and prompts and (asked := request_in(prompts[0], nothing, is_current=False)):
-        if asked.cut:
-            break
-        skipped.add(prompts.pop(0).id)  # "Forget that" was said, and is now being confirmed.
-    if not prompts:
-        raise NotFound("this conversation has no stored turn to forget")
-    return _messages_from(gate, prompts[:count][-1], below=min(skipped, default=None))
-
-
-def span_of(gate: Gate, first: Record, last: Record) -> list[Record]:
-    """Return the messages of one conversation from `first` to `last`, given in either order."""
-    if not (first.kind is last.kind is Kind.MESSAGE and first.session == last.session):
-        raise InvalidInput("a span begins and ends with messages of one conversation")
-    first, last = sorted((first, last), key=lambda record: record.id)
-    return _messages_from(gate, first, below=last.id + 1)
-
-
-def _messages_from(gate: Gate, first: Record, below: int | None) -> list[Record]:
-    """Return the viewer's own prompts from `first` on. The replies to them follow by the plan."""
-    found = ungated.messages_after(gate, first.session or "", first.id - 1, _MAX_TURN_MESSAGES + 1)
-    found = [each for each in found if below is None or each.id < below]
-    if len(found) > _MAX_TURN_MESSAGES:
-        raise InvalidInput(
-            f"that is over {_MAX_TURN_MESSAGES} messages; forget it in parts, or the whole session"
-        )
-    own = [each for each in found if gate.owns(each) and each.source != REMAINDER_SOURCE]
-    prompts = [each for each in own if each.role != "assistant" or each.id == first.id]
-    if not prompts:
-        raise NotFound("none of those turns is yours")
-    return prompts
-
-
-def of_person(store: Store, person: str, workspace: str | None) -> Iterator[list[Record]]:
-    """Yield pages of what a person said, what is about them, and all of their direct chats."""
-    with store.read(OPERATOR) as gate:
-        handles = gate.people.handles(gate.people.require(person))
-    return _pages(store, partial(ungated.page_of_person, handles=handles, workspace=workspace))
-
-
-def of_session(store: Store, session: str) -> Iterator[list[Record]]:
-    with store.read(OPERATOR) as gate:
-        gate.session(session)
-    return _pages(store, partial(ungated.page_of_session, session=session))
-
-
-def of_kinds(store: Store, kinds: Collection[Kind], workspace: str) -> Iterator[list[Record]]:
-    return _pages(store, partial(ungated.page_of_kinds, kinds=kinds, workspace=workspace))
-
-
-def older_than(store: Store, cutoff: datetime) -> Iterator[list[Record]]:
-    """Yield pages of the messages said before `cutoff`, except in pinned or open sessions."""
-    with store.read(OPERATOR) as gate:
-        old = gate.people.unpinned_sessions(cutoff)
-        closed = [session.id for session in old if not gate.people.is_open(session)]
-    for session in closed:
-        yield from _pages(store, partial(ungated.page_said_before, session=session, cutoff=cutoff))
-
-
-def _pages(store: Store, page_below: Callable[[Gate, int], list[Record]]) -> Iterator[list[Record]]:
-    """Read each page in a transaction of its own, so that the caller can write in between."""
-    below = 1 << 62
-    while True:
-        with store.read(OPERATOR) as gate:
-            page = page_below(gate, below)
-        if not page:
-            return
-        yield page
-        below = page[-1].id
+    """Yield what is left of what the assistant wrote between a message and a person's next."""
+    *_, origin = prompt, *_wholes_of(gate, prompt)
+    if origin.source == REMAINDER_SOURCE:  # Its place in the conversation is not known here.
+        return
+    # A message that was undone or brought back has its place where it was first written.
+    first = next(iter(ungated.versions_of(gate, origin.workspace, origin.name)), origin)
+    pending = ungated.answers_to(gate, first)
+    while pending:
+        reply = pending.pop(0)
+        children = ungated.children(gate, [reply.version], strong=False)
+        pending += [each for each in children if each.source == REMAINDER_SOURCE]
+        if reply.state is not VersionState.FORGOTTEN:
+            yield reply

@@ -1,4 +1,4 @@
-"""Finding the records that a description means, and the clauses of a message that say a thing."""
+"""Finding what a request to forget means: the records, the turns, and the clauses of a message."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..model.errors import AmbiguousDescription, InvalidInput, NotFound
 from ..model.events import Cut, Span
-from ..model.records import Kind, Record, VersionState
+from ..model.records import REMAINDER_SOURCE, Kind, Record, VersionState
 from ..retrieval import search
 from ..retrieval.dense import DenseRetriever
 from ..retrieval.profile import Gist
@@ -22,6 +22,9 @@ from ..text.terms import terms
 #: A description that matches more than this is too loose to act on.
 MAX_MATCHES = 200
 _OFFERED = 8
+#: A request may come this many prompts before the turn that carries it out.
+REQUEST_REACH = 4
+_MAX_TURN_MESSAGES = 400
 #: People say these of a memory, and the memory itself does not hold them.
 _OF_THE_MEMORY = frozenset(terms("old former wrong entire"))
 #: From these cosines, a clause is about the thing, and two wordings state the same.
@@ -253,3 +256,41 @@ def _nothing_matches(gate: Gate, d: Description, retriever: DenseRetriever) -> s
 def _choice(mention: Mention, count: int = 1) -> str:
     record, alike = mention.record, f" and {count - 1} like it" if count > 1 else ""
     return f"\n- [{record.ref.short}] {record.kind}: {quote(shorten(mention.text, 160))}{alike}"
+
+
+def last_turns(gate: Gate, session: str, count: int, asking: Sequence[Record]) -> list[Record]:
+    """Return the messages of a session's last `count` turns before the one that is `asking`."""
+    skipped = {record.id for record in asking}
+    prompts = ungated.latest_prompts(gate, session, count + REQUEST_REACH)
+    prompts = [each for each in prompts if each.id not in skipped]
+    nothing = Sayings([])
+    while asking and prompts and (asked := request_in(prompts[0], nothing, is_current=False)):
+        if asked.cut:
+            break
+        skipped.add(prompts.pop(0).id)  # "Forget that" was said, and is now being confirmed.
+    if not prompts:
+        raise NotFound("this conversation has no stored turn to forget")
+    return _messages_from(gate, prompts[:count][-1], below=min(skipped, default=None))
+
+
+def span_of(gate: Gate, first: Record, last: Record) -> list[Record]:
+    """Return the messages of one conversation from `first` to `last`, given in either order."""
+    if not (first.kind is last.kind is Kind.MESSAGE and first.session == last.session):
+        raise InvalidInput("a span begins and ends with messages of one conversation")
+    first, last = sorted((first, last), key=lambda record: record.id)
+    return _messages_from(gate, first, below=last.id + 1)
+
+
+def _messages_from(gate: Gate, first: Record, below: int | None) -> list[Record]:
+    """Return the viewer's own prompts from `first` on. The replies to them follow by the plan."""
+    found = ungated.messages_after(gate, first.session or "", first.id - 1, _MAX_TURN_MESSAGES + 1)
+    found = [each for each in found if below is None or each.id < below]
+    if len(found) > _MAX_TURN_MESSAGES:
+        raise InvalidInput(
+            f"that is over {_MAX_TURN_MESSAGES} messages; forget it in parts, or the whole session"
+        )
+    own = [each for each in found if gate.owns(each) and each.source != REMAINDER_SOURCE]
+    prompts = [each for each in own if each.role != "assistant" or each.id == first.id]
+    if not prompts:
+        raise NotFound("none of those turns is yours")
+    return prompts

@@ -54,6 +54,10 @@ class Cut:
         pieces = (text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
         return " … ".join(filter(None, (piece.strip(" \t\r\n,;，；-–—") for piece in pieces)))
 
+    def taken(self, text: str) -> str:
+        """Return the words of `text` that the cut takes."""
+        return " … ".join(text[start:stop].strip() for start, stop in self.spans)
+
     def remainder_id(self, workspace: str, name: str) -> str:
         """Return the version id of the remainder of the record with this name."""
         return derived_id(json.dumps([workspace, name, self.spans]))
@@ -88,9 +92,13 @@ class Event:
     tombstones: tuple[Tombstone, ...] = ()
     #: Records, as (workspace, name), that outlive this withdrawal of their evidence.
     spared: tuple[tuple[str, str], ...] = ()
+    #: Sessions that lose their title, and are no longer listed if nothing of them is left.
+    sessions: tuple[str, ...] = ()
+    #: The handles of one person, who is no longer listed if nothing of theirs is left.
+    handles: tuple[str, ...] = ()
 
     def to_json(self) -> str:
-        body = asdict(self)
+        body = {k: v for k, v in asdict(self).items() if v or k not in ("sessions", "handles")}
         for tombstone in body["tombstones"]:
             if tombstone["cut"] is None:  # An event of format 1 keeps its bytes, and so its digest.
                 del tombstone["cut"]
@@ -111,4 +119,6 @@ class Event:
                 for cut in [Cut.from_json(each["cut"]) if each.get("cut") else None]
             ),
             spared=tuple((workspace, name) for workspace, name in body["spared"]),
+            sessions=tuple(body.get("sessions", ())),
+            handles=tuple(body.get("handles", ())),
         )

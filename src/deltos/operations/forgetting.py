@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..memory import forgetting
-from ..memory.forgetting import ASKED_FOR, ForgetPlan, Targets
-from ..memory.mentions import Description, Mention, clauses_saying, described
+from ..memory import bulk_removal, forgetting
+from ..memory.bulk_removal import PlanStep, Whole
+from ..memory.forgetting import ForgetPlan, Targets
+from ..memory.mentions import Description, Mention, clauses_saying, described, last_turns, span_of
 from ..model import time
 from ..model.errors import AmbiguousDescription, Forbidden, InvalidInput, NotFound, UnknownRef
 from ..model.people import OPERATOR
@@ -18,6 +20,7 @@ from ..model.records import CONVERSATIONAL, TYPED, Kind, Record, VersionState
 from ..model.refs import Ref
 from ..retrieval.restating import Sayings
 from ..session.turns import replay_spool
+from ..store import ungated
 from ..store.backup import back_up_automatically
 from ..store.changeset import Changeset
 from ..store.gate import Gate
@@ -158,9 +161,9 @@ def _targets(
         session = p.session or (ctx.session.id if ctx.session else None)
         if session is None:
             raise InvalidInput("say with --session whose last turns are meant")
-        named += forgetting.last_turns(gate, session, p.last, asking)
+        named += last_turns(gate, session, p.last, asking)
     if p.through:
-        named[:1] = forgetting.span_of(gate, named[0], gate.locate(p.through, workspace))
+        named[:1] = span_of(gate, named[0], gate.locate(p.through, workspace))
     if not text:
         return replace(request, named=named)
     retriever = ctx.engine.retriever()
@@ -189,6 +192,11 @@ def _result(
     notes = _out_of_reach(ctx, gate, seen, params.erase)
     if any(record.kind in CONVERSATIONAL for record in seen):
         notes.append("A later reply that only hints at it, in other words, may remain.")
+        if ungated.has_pruned(gate):
+            notes.append(
+                "Pruned messages have no words to compare. If one said it, a backup or a remote "
+                "may still hold it; forgetting its whole session reaches those."
+            )
     return Forgotten(
         mode=params.mode,
         erase=params.erase,
@@ -205,31 +213,51 @@ def _result(
 def _forget_all(ctx: RequestContext, params: ForgetParams) -> Forgotten:
     if ctx.viewer != OPERATOR:
         raise Forbidden("only the operator can forget a whole person or session")
-    if params.person:
-        pages = forgetting.of_person(ctx.store, params.person, params.workspace)
-    else:
-        pages = forgetting.of_session(ctx.store, params.session or "")
+    with ctx.read() as gate:
+        if params.person:
+            whole = Whole.of_person(gate, params.person, params.workspace)
+        else:
+            whole = Whole.of_session(gate, params.session or "")
     names: set[tuple[str, str]] = set()
-    first: list[Record] = []
+    first: list[tuple[Mention, str]] = []
+    spared: dict[str, Mention] = {}
+    doubtful: dict[str, Mention] = {}
 
-    def withdraw(change: Changeset, page: list[Record]) -> None:
-        for record in reversed(change.withdraw(page, erase=params.erase)):
+    def run_step(change: Changeset, step: PlanStep | None) -> None:
+        if step is None:
+            bulk_removal.unlist(change, whole, erase=params.erase)
+            return
+        found = step(change)
+        roots = {mention.record.name: (mention, why) for mention, why in found.roots.values()}
+        for record in reversed(forgetting.carry_out(change, found, erase=params.erase)):
             if (record.workspace, record.name) not in names and len(first) < _LISTED:
-                first.append(record)
+                first.append(roots.get(record.name) or (Mention(record), "derived from it"))
             names.add((record.workspace, record.name))
+        spared.update((fact.name, Mention(fact)) for fact in found.spared)
+        doubtful.update((each.record.name, each) for each in found.doubtful)
         ctx.progress("Forgetting", len(names), None)
 
     meta = ctx.change_meta("erase" if params.erase else "forget", apply=params.apply)
-    run = ctx.store.write_each(meta, pages, withdraw)
+    steps = chain(
+        bulk_removal.steps_for(ctx.store, whole, ctx.engine.retriever(), erase=params.erase), [None]
+    )
+    run = ctx.store.write_each(meta, steps, run_step)
     with ctx.read() as gate:
-        notes = _out_of_reach(ctx, gate, first, params.erase)
+        notes = _out_of_reach(ctx, gate, [mention.record for mention, _ in first], params.erase)
+    kept, unsure = (
+        [e for e in found.values() if (e.record.workspace, e.record.name) not in names]
+        for found in (spared, doubtful)
+    )
     return Forgotten(
         mode=params.mode,
         erase=params.erase,
         count=len(names),
-        items=[_affected(Mention(record), ASKED_FOR, shown=not params.apply) for record in first],
+        items=[_affected(mention, why, shown=not params.apply) for mention, why in first],
+        spared=[_affected(each, "about someone else") for each in kept[:_SURVIVORS_LISTED]],
+        similar=[_affected(each, "may say the same") for each in unsure[:_SURVIVORS_LISTED]],
         out_of_reach=notes,
         run=run if params.apply else None,
+        doubtful=len(unsure),
     )
 
 
@@ -284,7 +312,7 @@ def prune(ctx: RequestContext, params: PruneParams) -> Removed:
     days = ctx.settings.retention_days if params.older_than is None else params.older_than
     if days is None:
         raise InvalidInput("give --older-than DAYS, or set retention_days")
-    pages = forgetting.older_than(ctx.store, time.now() - timedelta(days))
+    pages = bulk_removal.older_than(ctx.store, time.now() - timedelta(days))
     return Removed(params.mode, _drop_pages(ctx, "prune", pages, params.apply))
 
 
@@ -314,7 +342,9 @@ def reset(ctx: RequestContext, params: ResetParams) -> Removed:
     People and what was forgotten are kept. What is removed can be imported again.
     """
     backup = back_up_automatically(ctx.store, "before-reset") if params.apply else None
-    pages = forgetting.of_kinds(ctx.store, _TARGETS[params.target], ctx.workspace(params.workspace))
+    pages = bulk_removal.of_kinds(
+        ctx.store, _TARGETS[params.target], ctx.workspace(params.workspace)
+    )
     return Removed(params.mode, _drop_pages(ctx, "reset", pages, params.apply), backup)
 
 
@@ -325,7 +355,7 @@ def _drop_pages(
 
     def drop(change: Changeset, page: list[Record]) -> None:
         nonlocal count
-        change.drop(page)
+        change.drop(page, pruning=True)
         count += sum(record.state is VersionState.CURRENT for record in page)
         ctx.progress("Removing", count, None)
 

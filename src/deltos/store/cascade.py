@@ -1,17 +1,17 @@
 """What an event of the ledger does to the records, which is the same on every copy of a store."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from sqlite3 import Connection
 
 from ..model.events import Event, Replacement, Tombstone, Verb
-from ..model.records import REMAINDER_SOURCE, Kind, Parent, Record, VersionState
+from ..model.records import REMAINDER_SOURCE, Content, Details, Kind, Parent, Record, VersionState
 from ..model.time import from_micros, to_micros
 from ..text.terms import terms
 from . import meta, rows
 from .index import Indexer
 from .people import PeerResolver
-from .rows import LIST, STRONG, as_list
-from .tombstones import TombstoneRef, Tombstones, is_duplicate
+from .rows import COLUMNS, LIST, STRONG, as_list
+from .tombstones import TombstoneRef, Tombstones, is_duplicate, scope
 
 Name = tuple[str, str]  # workspace, record
 
@@ -25,8 +25,11 @@ class Cascade:
         self.tombstones = Tombstones(db, people)
         self.index = Indexer(db)
 
-    def apply(self, event: Event) -> list[Record]:
-        """Carry out `event`, and return the versions that it withdrew, as they were."""
+    def apply(self, event: Event, unstored: Sequence[Content] = ()) -> list[Record]:
+        """Carry out `event`, and return the versions that it withdrew, as they were.
+
+        `unstored` holds words that it forgets and that no record has, to find their copies by.
+        """
         for replacement in event.replacements:
             self.replace(replacement)
         if event.verb is Verb.REPLACE:
@@ -36,19 +39,28 @@ class Cascade:
             "INSERT OR IGNORE INTO spared VALUES (?, ?, ?)",
             [(*name, event.id) for name in event.spared],
         )
-        roots = []
-        for tombstone in event.tombstones:
-            remainders = [
-                Tombstone(
-                    tombstone.workspace, name, REMAINDER_SOURCE, tombstone.session, None, None, ()
-                )
-                for name in self.tombstones.note_cut(tombstone)
+        roots, pending = [], list(event.tombstones)
+        while pending:
+            each = pending.pop()
+            pending += [
+                Tombstone(each.workspace, name, REMAINDER_SOURCE, each.session, None, None, ())
+                for name in self.tombstones.note_cut(each)
             ]
-            for each in (tombstone, *remainders):
-                self.tombstones.add(each, withdrawal, event.at)
-                roots += rows.versions_of(self._db, each.workspace, each.name)
-        roots += self._duplicates(event)
+            self.tombstones.add(each, withdrawal, event.at)
+            self.reinstate([(each.workspace, each.name)])
+            roots += rows.versions_of(self._db, each.workspace, each.name)
+        roots += self._duplicates(event, [*roots, *unstored])
         return self.mark_forgotten(roots, withdrawal, event.at, event.spared)
+
+    def reinstate(self, names: Iterable[Name]) -> None:
+        """Put back the empty rows of pruned records, so that they are forgotten like any other."""
+        named = "FROM pruned WHERE workspace = ? AND name = ?"
+        for name in names:
+            if self._db.execute(f"SELECT 1 {named}", name).fetchone():
+                self._db.execute(
+                    f"INSERT OR IGNORE INTO versions ({COLUMNS}) SELECT {COLUMNS} {named}", name
+                )
+                self._db.execute(f"DELETE {named}", name)
 
     def replace(self, replacement: Replacement) -> None:
         r = replacement
@@ -110,55 +122,79 @@ class Cascade:
             self._loosen(workspace, name, taken)
         if tombstone.erased and taken:
             self._blank(taken)
+        else:
+            self._drop_titles(taken)
         return taken
+
+    def _drop_titles(self, taken: list[Record]) -> None:
+        """Remove the title of each session that shares a word with what was forgotten in it."""
+        query = f"SELECT id, title FROM sessions WHERE id IN {LIST} AND title IS NOT NULL"
+        sessions = as_list({record.session for record in taken if record.session})
+        for session, title in self._db.execute(query, (sessions,)).fetchall():
+            said = (record.text for record in taken if record.session == session)
+            if not all(map(set(terms(title)).isdisjoint, map(terms, said))):
+                self._db.execute("UPDATE sessions SET title = NULL WHERE id = ?", (session,))
 
     def _falls_whole(self, record: Record) -> bool:
         return (
             record.state < VersionState.REPLACED or self.tombstones.of(*_name(record)) is not None
         )
 
-    def _duplicates(self, event: Event) -> list[Record]:
+    def _duplicates(self, event: Event, known: Iterable[Content]) -> list[Record]:
         """Find copies of the forgotten records under other names, such as a second import's."""
+        words = {self.tombstones.fingerprint(each): each for each in known if each.text}
         found = []
-        by_place: dict[tuple[str, str | None, str | None], list[Tombstone]] = {}
-        for tombstone in event.tombstones:
-            if tombstone.source_id is not None:
+        by_place: dict[tuple[str, str | None, str | None], dict[str, str]] = {}
+        for each in event.tombstones:
+            if each.source_id is not None:
                 found += rows.select(
                     self._db,
                     "session IS ? AND source_id = ? AND source = ? AND +workspace = ?",
-                    *(
-                        tombstone.session,
-                        tombstone.source_id,
-                        tombstone.source,
-                        tombstone.workspace,
-                    ),
+                    *(each.session, each.source_id, each.source, each.workspace),
                 )
-            if tombstone.fingerprints:
-                session = None if tombstone.subject else tombstone.session
-                by_place.setdefault((tombstone.workspace, tombstone.subject, session), []).append(
-                    tombstone
-                )
-        for (workspace, subject, session), tombstones in by_place.items():
-            sources = {
-                mark: tombstone.source
-                for tombstone in tombstones
-                for mark in tombstone.fingerprints
-            }
-            found += [
+            place = each.workspace, each.subject, None if each.subject else each.session
+            for mark in each.fingerprints:
+                by_place.setdefault(place, {})[mark] = each.source
+        for (workspace, subject, session), sources in by_place.items():
+            alike = self._alike(subject, session, sources, [words.get(m) for m in sources])
+            copies = [
                 record
-                for record in self._neighbours(workspace, subject, session)
+                for record in alike
+                if record.workspace == workspace and _name(record) not in event.spared
+                if subject is None or self._people.same(subject, record.subject)
                 for mark in self.tombstones.fingerprints(record) & sources.keys()
                 if is_duplicate(record, sources[mark], from_micros(event.at))
-                and _name(record) not in event.spared
             ]
+            self.reinstate(map(_name, copies))
+            found += filter(None, (rows.by_version(self._db, each.version) for each in copies))
         return found
 
-    def _neighbours(self, workspace: str, subject: str | None, session: str | None) -> list[Record]:
-        live = "+workspace = ? AND standing < 3"
-        if subject is None:
-            return rows.select(self._db, f"session = ? AND {live}", session, workspace)
-        about = f"subject IN {LIST} AND kind IN ('fact', 'card') AND {live}"
-        return rows.select(self._db, about, as_list(self._people.handles(subject)), workspace)
+    def _alike(
+        self,
+        subject: str | None,
+        session: str | None,
+        sources: Mapping[str, str],
+        words: Sequence[Content | None],
+    ) -> list[Record]:
+        """Return the versions that may have one of the fingerprints that `sources` is keyed by.
+
+        A checksum finds them if the `words` are at hand. Otherwise all that is about the person
+        is read, or all that came into the session another way.
+        """
+        db, known = self._db, [each for each in words if each]
+        marks = (rows.dump_details(Details(fingerprint=mark)) or "" for mark in sources)
+        found = rows.pruned(db, f"details IN {LIST}", as_list(marks))
+        if len(known) == len(words) and all(each.kind is not Kind.SUMMARY for each in known):
+            hashes = as_list(rows.text_hash(each.text, scope(each)) for each in known)
+            # A card line has no checksum. It goes with the fact that it shows.
+            return found + rows.select(db, f"likeness IN {LIST} AND standing < 3", hashes)
+        if subject is not None:
+            about = f"subject IN {LIST} AND kind IN ('fact', 'card') AND standing < 3"
+            return found + rows.select(db, about, as_list(self._people.handles(subject)))
+        origins = set(sources.values())
+        only = origins.pop() if len(origins) == 1 else None
+        others = "session = ? AND source IS NOT ? AND standing < 3"
+        return found + rows.select(db, others, session, only)
 
     def covered_tombstone(self, record: Record, parents: Sequence[Parent]) -> TombstoneRef | None:
         """Return the withdrawal of a message that a summary from another machine covers."""
@@ -209,7 +245,7 @@ class Cascade:
         )
 
     def cite(self, remainder: Record, original: Record) -> None:
-        """Let the facts that outlive a message cite what is left of it, if that bears them out."""
+        """Let the facts that outlive a message cite a later copy, if that bears them out."""
         held = set(terms(remainder.text))
         for fact in rows.children(self._db, [original.version], strong=False):
             is_spared = fact.kind is Kind.FACT and fact.state is not VersionState.FORGOTTEN

@@ -33,7 +33,7 @@ from ..model.time import to_micros
 from ..text.folding import storable
 from ..text.quoting import shorten
 from ..text.secrets import remove_secrets
-from . import journal, ledger, rows
+from . import erasure, journal, ledger, rows
 from .cascade import Cascade
 from .journal import Entity, TouchedEntities
 from .people import PeerWriter
@@ -75,6 +75,8 @@ class Changeset(StateWriter):
         self.withdraws = False
         #: The earlier changesets that this one reverses.
         self.undoes: list[int] = []
+        #: The copy of each forgotten version that was admitted again, by the old version's id.
+        self.readmitted: dict[str, Record] = {}
         self._floor = self._newest = rows.newest_id(db)
         self._corrections: list[Replacement] = []
 
@@ -152,13 +154,16 @@ class Changeset(StateWriter):
         erase: bool = False,
         spared: Collection[Record] = (),
         event_id: str | None = None,
-        cuts: Mapping[int, Cut] | None = None,
+        cuts: Mapping[str, Cut] | None = None,
+        sessions: Collection[str] = (),
+        handles: Collection[str] = (),
     ) -> list[Record]:
         """Forget `records` and all that was derived from them, except `spared`.
 
         Returns the versions taken, as they were and ungated. The caller has checked that the
         viewer owns what was asked for. Replaying an `event_id` changes nothing. A message with
-        one of `cuts`, which go by id, leaves a remainder.
+        one of `cuts`, which go by name, leaves a remainder. `sessions` and `handles` are as in
+        `Event`.
         """
         verb = Verb.ERASE if erase else Verb.FORGET
         if event_id and (earlier := ledger.stored_event(self._db, event_id)):
@@ -168,6 +173,7 @@ class Changeset(StateWriter):
             ):
                 raise EventConflict(f"the event id {event_id!r} was used for something else")
             return []
+        self._cascade.reinstate((r.workspace, r.name) for r in records if not r.text)
         dependants = [r for r in self.cascade(records, spared) if r.state < VersionState.REPLACED]
         whole = {(r.workspace, r.name): r for r in (*records, *dependants)}
         tombstone_refs = {name: self.tombstones.of(*name) for name in whole}
@@ -176,30 +182,39 @@ class Changeset(StateWriter):
             for name, earlier_ref in tombstone_refs.items()
             if earlier_ref is None or (erase and not earlier_ref.erased)
         ]
-        if not todo:
+        if not (todo or sessions or handles):
             return []
+        tombstones = [self.tombstones.describe(r, (cuts or {}).get(r.name)) for r in todo]
+        # Words that this changeset has carried over into a new record are not being forgotten.
+        if kept := {self.tombstones.fingerprint(r) for r in spared if self.wrote(r)}:
+            tombstones = [
+                replace(each, fingerprints=tuple(sorted(set(each.fingerprints) - kept)))
+                for each in tombstones
+            ]
         event = Event(
             id=event_id or random_id(),
             at=to_micros(self.now),
             verb=verb,
-            tombstones=tuple(self.tombstones.describe(r, (cuts or {}).get(r.id)) for r in todo),
+            tombstones=tuple(tombstones),
             spared=tuple(sorted({(r.workspace, r.name) for r in spared})),
+            sessions=tuple(sorted(sessions)),
+            handles=tuple(sorted(handles)),
         )
         return self.apply_event(event)
 
     def forget_unstored(self, contents: Iterable[Content]) -> None:
         """Forget words without ever storing them, so that no import brings them in later."""
+        unstored = list(map(sanitised, contents))
         tombstones = tuple(
             Tombstone(c.workspace, record_id(c.kind), c.source, c.session, None, None, (mark,))
-            for c in contents
-            if (mark := self.tombstones.fingerprint(sanitised(c)))
+            for c in unstored
+            if (mark := self.tombstones.fingerprint(c))
         )
         if tombstones:
-            self.apply_event(
-                Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=tombstones)
-            )
+            event = Event(random_id(), to_micros(self.now), Verb.FORGET, tombstones=tombstones)
+            self.apply_event(event, unstored)
 
-    def apply_event(self, event: Event) -> list[Record]:
+    def apply_event(self, event: Event, unstored: Sequence[Content] = ()) -> list[Record]:
         """Add an event to the ledger and carry it out, unless it is there already."""
         if ledger.stored_event(self._db, event.id):
             return []
@@ -207,12 +222,20 @@ class Changeset(StateWriter):
         ledger.store_event(self._db, event)
         self.notes.add(Entity.EVENT, event.id)
         self.withdraws |= event.verb is not Verb.REPLACE
-        taken = self._cascade.apply(event)
+        taken = self._cascade.apply(event, unstored)
         if any(tombstone.cut for tombstone in event.tombstones):
             for record in taken:
                 if record.state is VersionState.CURRENT:
                     self.keep_remainder(record)
+        if event.sessions or event.handles:
+            erasure.unlist(self._db, self.people, event)
         return taken
+
+    def unlist_forgotten(self) -> None:
+        """Take forgotten sessions and people off the lists again, after an import named them."""
+        for (event_id,) in self._db.execute("SELECT DISTINCT event FROM unlisted").fetchall():
+            if event := ledger.stored_event(self._db, event_id):
+                erasure.unlist(self._db, self.people, event, again=True)
 
     def keep_remainder(self, message: Content) -> None:
         """Store what survives of a whole copy of a partly forgotten message, unless it is here."""
@@ -285,27 +308,30 @@ class Changeset(StateWriter):
             return replace(record, state=VersionState.FORGOTTEN)
         return record
 
-    def drop(self, records: Iterable[Record]) -> None:
+    def drop(self, records: Iterable[Record], *, pruning: bool = False) -> None:
         """Remove versions without withdrawing anything: for pruning, and undoing an import.
 
         One that has children leaves an empty row behind. They stay served, and forgetting
-        them can still keep these words from being imported again.
+        them can still keep these words from being imported again. With `pruning`, every other
+        one leaves such a row in `pruned`.
         """
+        db = self._db
         for record in sorted(records, key=lambda record: -record.id):
             self.gate.require_owner(record)
-            if self._db.execute(
-                "SELECT 1 FROM parents WHERE parent = ?", (record.version,)
-            ).fetchone():
-                details = rows.dump_details(
-                    Details(fingerprint=self.tombstones.fingerprint(record))
-                )
-                self._db.execute(
-                    "UPDATE versions SET text = '', likeness = NULL, details = ? WHERE id = ?",
-                    (details, record.id),
-                )
-            else:
-                self._db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
-                self._db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
+            details = rows.dump_details(Details(fingerprint=self.tombstones.fingerprint(record)))
+            db.execute(
+                """UPDATE versions SET text = '', details = ?,
+                       likeness = iif(kind = 'message' AND standing < 3, likeness, NULL)
+                   WHERE id = ?""",
+                (details, record.id),
+            )
+            has_children = db.execute("SELECT 1 FROM parents WHERE parent = ?", (record.version,))
+            if not has_children.fetchone():
+                if pruning:
+                    row = f"SELECT {rows.COLUMNS} FROM versions WHERE id = ?"
+                    db.execute(f"REPLACE INTO pruned {row}", (record.id,))
+                db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
+                db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
             self._cascade.index.touch(record.id)
             self.notes.add(Entity.DROP, record.ref)
 

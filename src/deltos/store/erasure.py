@@ -1,4 +1,4 @@
-"""Finishing an erasure: getting the bytes out of every file that Deltos writes.
+"""Finishing a withdrawal: taking names off the lists, and erased bytes out of every file.
 
 Blanking a row leaves traces in FTS5 segments, in the slack of rebalanced pages and in the
 WAL. The step that is still due is kept in the store, so a crash or a busy reader only
@@ -6,15 +6,55 @@ delays it.
 """
 
 import shutil
+from sqlite3 import Connection
 
 from ..model.errors import StoreBusy
+from ..model.events import Event, Verb
 from ..model.refs import random_id
 from . import meta
 from .database import Database, truncate_wal
 from .files import backups_folder, side_file
 from .index import FULL_TEXT_TABLES
+from .journal import Entity
+from .people import PeerWriter
+from .rows import LIST, as_list
 
 _READERS_TIMEOUT = 2.0
+
+
+def unlist(db: Connection, people: PeerWriter, event: Event, *, again: bool = False) -> None:
+    """Remove the sessions and the person that `event` names, unless something of them is left.
+
+    With `again` the event was applied before, and what has been added since is left as it is.
+    """
+    named = [(Entity.SESSION, each) for each in event.sessions]
+    named += [(Entity.PEER, each) for each in event.handles]
+    db.executemany(
+        "INSERT OR IGNORE INTO unlisted VALUES (?, ?, ?)", [(*each, event.id) for each in named]
+    )
+    erases = event.verb is Verb.ERASE
+    for session in event.sessions:
+        if not again:
+            db.execute("UPDATE sessions SET title = NULL WHERE id = ?", (session,))
+        left = "SELECT 1 FROM versions WHERE session = ? AND kind = 'message' AND standing < 3"
+        if not db.execute(left, (session,)).fetchone():
+            people.delete_session(session, keeps_metadata=not erases)
+    left = f"""SELECT 1 FROM versions
+               WHERE standing < 3 AND iif(kind = 'message', author, subject) IN {LIST}"""
+    if event.handles and not db.execute(left, (as_list(event.handles),)).fetchone():
+        people.delete_person(event.handles, keeps_name=not erases)
+    if erases and not again:
+        # The journal keeps earlier values for undo, and a name or metadata is among them.
+        db.execute(
+            f"""UPDATE changes SET before = json_set(before, '$[1]', key, '$[4]', '{{}}')
+                WHERE entity = ? AND key IN {LIST} AND before IS NOT NULL""",
+            (Entity.PEER, as_list(event.handles)),
+        )
+        db.execute(
+            f"UPDATE changes SET before = NULL WHERE entity = ? AND key IN {LIST}",
+            (Entity.SESSION, as_list(event.sessions)),
+        )
+        meta.put(db, "scrub", "rewrite")
 
 
 def scrub(database: Database) -> bool:

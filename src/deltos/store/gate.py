@@ -205,7 +205,7 @@ class Gate:
 
     def facts_worded_like(self, text: str, workspace: str) -> list[Record]:
         """Return the current facts whose normalised text has the same checksum as `text`."""
-        where = "likeness = ? AND standing = 0 AND +workspace = ?"
+        where = "likeness = ? AND +kind = 'fact' AND standing = 0 AND +workspace = ?"
         return self._visible(rows.select(self._db, where, rows.text_hash(text), workspace))
 
     def card(

@@ -14,7 +14,7 @@ from sqlite3 import Connection
 from ..model import time
 from ..model.errors import NewerStore, NotAStore
 from ..model.refs import random_id
-from . import index, meta
+from . import index, meta, rows
 from .database import connect
 
 APPLICATION_ID = int.from_bytes(b"DLTS")
@@ -56,6 +56,7 @@ def format_of(db: Connection, path: Path) -> int:
 def migrate(db: Connection, path: Path, *, up_to: int | None = None) -> bool:
     """Apply what is missing, in the caller's write transaction. True if that made the store."""
     start = format_of(db, path)
+    db.create_function("text_hash", 2, rows.text_hash, deterministic=True)
     for number, folder in enumerate(_MIGRATIONS[start:up_to], start + 1):
         for script in sorted(folder.glob("*.sql")):
             for statement in _statements(script.read_text(encoding="utf-8")):

@@ -1,6 +1,6 @@
 """Peers, aliases, sessions and their members: resolving names, and changing them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from sqlite3 import Connection
 from typing import Any
@@ -22,7 +22,7 @@ from ..model.refs import check_name
 from ..model.time import from_micros, to_micros
 from ..text.folding import storable
 from ..text.secrets import remove_secrets
-from .journal import Entity, TouchedEntities
+from .journal import Entity, EntityChange, TouchedEntities
 from .rows import LIST, as_list
 
 #: An imported session's metadata need not be valid JSON.
@@ -389,7 +389,7 @@ class PeerWriter:
     def open_session(self, session: SessionInfo) -> bool:
         """Add a session, and say so; or note new activity in the one with this id."""
         s = session
-        title = s.title and _clean(s.title)
+        title = _clean(s.title) if s.title and not self._has_forgotten(s.id) else None
         updated = self._db.execute(
             """UPDATE sessions
                SET updated_at = max(updated_at, ?), title = coalesce(?, title), ended = ended AND ?
@@ -423,6 +423,42 @@ class PeerWriter:
         self._db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
         self._db.execute("DELETE FROM members WHERE session = ?", (session_id,))
         return True
+
+    def _has_forgotten(self, session_id: str) -> bool:
+        """Say whether a session had words that were forgotten, which a new title may repeat."""
+        (found,) = self._db.execute(
+            """SELECT EXISTS (SELECT 1 FROM tombstones WHERE session = ?1)
+                   OR EXISTS (SELECT 1 FROM guarded_words WHERE session = ?1)
+                   OR EXISTS (SELECT 1 FROM unlisted WHERE entity = 'session' AND key = ?1)""",
+            (session_id,),
+        ).fetchone()
+        return bool(found)
+
+    def delete_session(self, session_id: str, *, keeps_metadata: bool) -> None:
+        """Remove a session that is forgotten, and its members. The journal may keep it for undo."""
+        row = self._db.execute("SELECT * FROM sessions WHERE id = ?", (session_id,)).fetchone()
+        if row:
+            untitled = [*row[:7], None, *row[8:]] if keeps_metadata else None
+            self._notes.changes.append(EntityChange(Entity.SESSION, session_id, untitled))
+            self._db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+            self._db.execute("DELETE FROM members WHERE session = ?", (session_id,))
+
+    def restore_session(self, row: Sequence[Any]) -> None:
+        """Put back a session as `delete_session` journalled it."""
+        self.open_session(_session(tuple(row)))
+
+    def delete_person(self, handles: Collection[str], *, keeps_name: bool) -> None:
+        """Remove a forgotten person's peers, aliases and memberships, and questions about them."""
+        for handle in handles:
+            self.unlink(handle)
+            if self._people.peer_row(handle):
+                (self._notes.note if keeps_name else self._notes.add)(Entity.PEER, handle)
+                self._db.execute("DELETE FROM peers WHERE id = ?", (handle,))
+        names = as_list(handles)
+        self._db.execute(f"DELETE FROM members WHERE handle IN {LIST}", (names,))
+        about = f"DELETE FROM questions WHERE alias IN {LIST} OR target IN {LIST}"
+        self._db.execute(about, (names, names))
+        self._people.refresh()
 
     def end_session(self, session_id: str) -> None:
         self._db.execute("UPDATE sessions SET ended = 1 WHERE id = ?", (session_id,))

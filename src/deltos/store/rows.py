@@ -12,6 +12,7 @@ from ..model.people import Audience
 from ..model.records import (
     ACTIONS_SUFFIX,
     NO_DETAILS,
+    Content,
     Details,
     Kind,
     Parent,
@@ -43,6 +44,12 @@ def as_list(values: Iterable[str | int]) -> str:
 
 def select(db: Connection, where: str, *values: object) -> list[Record]:
     rows = db.execute(f"SELECT {COLUMNS} FROM versions WHERE {where}", values)
+    return [to_record(row) for row in rows]
+
+
+def pruned(db: Connection, where: str, *values: object) -> list[Record]:
+    """Like `select`, for the versions that were pruned. They have no text."""
+    rows = db.execute(f"SELECT {COLUMNS} FROM pruned WHERE {where}", values)
     return [to_record(row) for row in rows]
 
 
@@ -89,8 +96,16 @@ def newest_id(db: Connection) -> int:
     return int(row[0]) if row else 0
 
 
-def text_hash(text: str) -> int:
-    return zlib.crc32(normalise(text).encode(errors="replace"))
+def text_hash(text: str, session: str | None = None) -> int:
+    """Return the checksum of a fact's words, or of a message's words in its session."""
+    return zlib.crc32(((session or "") + normalise(text)).encode(errors="replace"))
+
+
+def likeness(content: Content) -> int | None:
+    """Return the checksum under which a fact or a message is filed."""
+    if not content.text or content.kind not in (Kind.FACT, Kind.MESSAGE):
+        return None
+    return text_hash(content.text, content.session if content.kind is Kind.MESSAGE else None)
 
 
 def insert(db: Connection, record: Record, links: Iterable[Parent]) -> None:
@@ -103,7 +118,7 @@ def insert(db: Connection, record: Record, links: Iterable[Parent]) -> None:
             *(str(r.kind), str(r.status), r.author, r.subject, r.observer, r.role),
             *(str(r.audience), r.session, r.source, r.source_id),
             *(to_micros(r.at), to_micros(r.written), dump_details(r.details), r.text),
-            text_hash(r.text) if r.kind is Kind.FACT and r.text else None,
+            likeness(r),
         ),
     )
     for link in links:

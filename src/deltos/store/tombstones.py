@@ -2,8 +2,8 @@
 
 import hmac
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from sqlite3 import Connection
@@ -43,6 +43,9 @@ class Tombstones:
         #: Whether the sender of an arriving version had applied the event with this id. It has
         #: then found the version to be new, which no clock may overrule. Sync sets this.
         self.was_weighed: Callable[[str], bool] = lambda event: False
+        #: For a text that is offered, the same as release 0.1 would have masked it, where that
+        #: differs. What that release forgot is known by those words. Importers set this.
+        self.earlier_wordings: Mapping[str, str] = {}
 
     @cached_property
     def keys(self) -> list[str]:
@@ -68,10 +71,14 @@ class Tombstones:
 
     def fingerprints(self, content: Content) -> set[str]:
         """Return the content's fingerprint under each of the store's keys."""
-        return {found for key in self.keys if (found := self.fingerprint(content, key))}
+        earlier = self.earlier_wordings.get(content.text)
+        wordings = [content, replace(content, text=earlier)] if earlier else [content]
+        return {mark for key in self.keys for e in wordings if (mark := self.fingerprint(e, key))}
 
     def describe(self, record: Record, cut: Cut | None = None) -> Tombstone:
-        versions = rows.versions_of(self._db, record.workspace, record.name)
+        """Return the tombstone of a record. One that is forgotten already keeps the cut it has."""
+        place = record.workspace, record.name
+        versions = rows.versions_of(self._db, *place)
         origin = versions[0]
         return Tombstone(
             workspace=record.workspace,
@@ -81,7 +88,7 @@ class Tombstones:
             source_id=origin.source_id,
             subject=record.subject if record.kind in _STATEMENTS else None,
             fingerprints=tuple(sorted({f for v in versions if (f := self.fingerprint(v))})),
-            cut=cut or self.cut_of(record.workspace, record.name),
+            cut=self.cut_of(*place) if self.of(*place) else cut,
         )
 
     def add(self, tombstone: Tombstone, withdrawal: TombstoneRef, at: int) -> None:

@@ -1,21 +1,34 @@
 """Undoing a changeset, by writing another."""
 
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from operator import attrgetter
 
 from ..model.errors import Conflict
 from ..model.events import Verb
 from ..model.people import Alias, Peer, PeerKind
-from ..model.records import READMITTED_SOURCE, Draft, Parent, Record, Status, VersionState
+from ..model.records import (
+    ACTIONS_SUFFIX,
+    READMITTED_SOURCE,
+    REMAINDER_SOURCE,
+    Details,
+    Kind,
+    Record,
+    Status,
+    VersionState,
+)
+from ..model.refs import random_id, record_id
 from ..model.time import from_micros
 from . import impressions, journal, ledger, rows
 from .changeset import Changeset
 from .curation_state import PLAN_PREFIX, QUESTION_PREFIX, restore_decision_subject
 from .journal import Entity, EntityChange, JournalEntry
+from .tombstones import remainder_name
 
 #: Changesets with this action are undone by removing their records, not by marking them.
 IMPORT = "import"
 
+_ERASED = "that text was erased, and an erasure cannot be undone"
 _state = attrgetter("basis", "status", "audience", "details.valid_until", "details.successor")
 
 
@@ -34,12 +47,14 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
         )
         written = []
     else:
-        written = _revert_versions(change, entry)
-        for each in touched:
-            if each.entity is Entity.EVENT:
-                written += _readmit(change, each.key)
+        is_forgetting = entry.action in (Verb.FORGET, Verb.ERASE)
+        written = [] if is_forgetting else _revert_versions(change, entry)
     for each in reversed(touched):
-        _revert_entity(change, entry, each)
+        # A forgetting may have stored the turn that asked for it, with its session and speaker.
+        if each.before or entry.action not in (Verb.FORGET, Verb.ERASE):
+            _revert_entity(change, entry, each)
+    if entry.action != IMPORT:
+        written += _undo_forgetting(change, [e.key for e in touched if e.entity is Entity.EVENT])
     change.undoes.append(entry.id)
     return written
 
@@ -61,7 +76,7 @@ def _untouched_since(change: Changeset, record: Record, entry: JournalEntry) -> 
 def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
     by_record: dict[tuple[str, str], list[Record]] = {}
     for record in journal.written(change.gate, entry):
-        if record.state is not VersionState.FORGOTTEN:
+        if record.state is not VersionState.FORGOTTEN and record.source != REMAINDER_SOURCE:
             by_record.setdefault((record.workspace, record.name), []).append(record)
     written = []
     for name, versions in by_record.items():
@@ -84,51 +99,106 @@ def _revert_versions(change: Changeset, entry: JournalEntry) -> list[Record]:
     return written
 
 
-def _readmit(change: Changeset, event_id: str) -> list[Record]:
+def _undo_forgetting(change: Changeset, event_ids: Iterable[str]) -> list[Record]:
     """Admit forgotten text again as new records, since a forgetting itself is never reversed."""
-    event = ledger.stored_event(change._db, event_id)
-    if event is None or event.verb is Verb.REPLACE:
-        return []
-    names = change._db.execute(
-        "SELECT workspace, name FROM tombstones WHERE event = ?", (event_id,)
+    db, forgotten, erased = change._db, [], []
+    for event in filter(None, (ledger.stored_event(db, each) for each in event_ids)):
+        query = "SELECT workspace, name, erased FROM tombstones WHERE event = ?"
+        names = db.execute(query, (event.id,)).fetchall()
+        if event.verb is Verb.ERASE:
+            raise Conflict(_ERASED)
+        erased += [is_erased for *_, is_erased in names]
+        forgotten += [
+            rows.versions_of(db, w, name) for w, name, is_erased in names if not is_erased
+        ]
+        db.execute("DELETE FROM unlisted WHERE event = ?", (event.id,))
+    if erased and all(erased):
+        raise Conflict(_ERASED)
+    forgotten = [versions for versions in forgotten if versions]
+    impressions.unguard(change, (old.version for versions in forgotten for old in versions))
+    retired = []
+    for versions in forgotten:
+        last = versions[-1]
+        if cut := change.tombstones.cut_of(last.workspace, last.name):
+            rest = rows.head(db, last.workspace, remainder_name(last.workspace, last.name, cut))
+            if rest and change.gate.passed(rest) and not change.gate.children(rest):
+                retired.append(change.revise(rest, status=Status.UNDONE))
+            else:  # The remainder has since been forgotten or built on, and must stay as it is.
+                versions[:] = [replace(old, text=cut.taken(old.text)) for old in versions]
+    copies = readmit(change, [old for versions in forgotten for old in versions])
+    for copy in copies:
+        if copy.kind is Kind.MESSAGE and copy.session:
+            role = "assistant" if copy.role == "assistant" else "participant"
+            change.people.join(copy.session, copy.author, copy.audience, role, copy.at)
+    return [*copies, *retired]
+
+
+def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
+    """Copy versions into new records, with their statuses and corrections and the links among them.
+
+    A version stays out if it is derived from something that is forgotten and is not among them.
+    """
+    db, copies = change._db, change.readmitted
+    olds = sorted(versions, key=lambda record: record.id)
+    names = {old.name: record_id(old.kind) + ACTIONS_SUFFIX * old.is_action for old in olds}
+    latest: dict[str, Record] = {}
+    heads = {old.name: old for old in olds if not _was_replaced(change, old)}
+    was_weighed, change.tombstones.was_weighed = change.tombstones.was_weighed, lambda event: True
+    admitted = {old.version for old in olds}
+    for old in olds:
+        head = heads.get(old.name)
+        if not head or any(_has_lost_a_parent(change, e, admitted) for e in (old, head)):
+            admitted.discard(old.version)
+            continue
+        if not (old.text or rows.children(db, [old.version])):  # pruned, and nothing rests on it
+            continue
+        version, basis = random_id(), copies.get(old.basis)
+        copy = replace(
+            old,
+            name=names[old.name],
+            version=version,
+            basis=basis.basis if basis else version,
+            source=READMITTED_SOURCE,
+            source_id=None,
+            written=change.now,
+            details=_relinked(old.details, names, copies),
+        )
+        links = [
+            replace(link, ref=copies[link.ref.version].ref) if link.ref.version in copies else link
+            for link in rows.parents(db, old)
+        ]
+        earlier = latest.get(old.name)
+        stored = change.insert_remote(copy, links, [earlier.version] if earlier else [])
+        assert stored
+        copies[old.version] = latest[old.name] = stored
+        if old.kind is Kind.MESSAGE:
+            change._cascade.cite(stored, old)
+    change.tombstones.was_weighed = was_weighed
+    return list(latest.values())
+
+
+def _was_replaced(change: Changeset, record: Record) -> bool:
+    query = "SELECT 1 FROM replacements WHERE old = ?"
+    return change._db.execute(query, (record.version,)).fetchone() is not None
+
+
+def _has_lost_a_parent(change: Changeset, record: Record, admitted: Container[str]) -> bool:
+    return any(
+        change.tombstones.of(link.ref.workspace, link.ref.record)
+        for link in rows.parents(change._db, record)
+        if link.relation.strong
+        and not (link.ref.version in admitted or link.ref.version in change.readmitted)
     )
-    latest = [
-        found[-1] for name in names.fetchall() if (found := rows.versions_of(change._db, *name))
-    ]
-    if event.verb is Verb.ERASE or not any(record.text for record in latest):
-        raise Conflict("that text was erased, and an erasure cannot be undone")
-    impressions.unguard(change, (old.version for old in latest))
-    copies: dict[str, Record] = {}
-    for old in sorted(latest, key=lambda record: record.id):
-        if old.text and old.status is Status.ACTIVE:
-            links = _relinked(change, old, copies)
-            draft = Draft(
-                kind=old.kind,
-                text=old.text,
-                author=old.author,
-                audience=old.audience,
-                at=old.at,
-                workspace=old.workspace,
-                subject=old.subject,
-                observer=old.observer,
-                role=old.role,
-                session=old.session,
-                source=READMITTED_SOURCE,
-                details=old.details,
-                parents=links,
-            )
-            copies[old.name] = change.put(draft, shared=True)
-    return list(copies.values())
 
 
-def _relinked(change: Changeset, old: Record, copies: dict[str, Record]) -> tuple[Parent, ...]:
-    links = []
-    for link, parent in change.gate.parents(old):
-        if parent.name in copies:
-            links.append(replace(link, ref=copies[parent.name].ref))
-        elif change.gate.refusal(parent, any_time=True) is None:
-            links.append(link)
-    return tuple(links)
+def _relinked(details: Details, names: Mapping[str, str], copies: Mapping[str, Record]) -> Details:
+    """Point a fact's successor, and the ref that a held correction replaces, at the copies."""
+    metadata = {
+        key: str(copy.ref) if (copy := copies.get(str(value).rpartition("@")[2])) else value
+        for key, value in details.metadata.items()
+    }
+    successor = names.get(details.successor or "", details.successor)
+    return replace(details, metadata=metadata, successor=successor)
 
 
 def _revert_entity(change: Changeset, entry: JournalEntry, touched: EntityChange) -> None:
@@ -153,6 +223,8 @@ def _revert_entity(change: Changeset, entry: JournalEntry, touched: EntityChange
                         change.people.unlink(alias_row.alias)
         case Entity.PIN if before:
             change.people.pin(key, bool(before[0]))
+        case Entity.SESSION if before:
+            change.people.restore_session(before)
         case Entity.SESSION:
             change.people.remove_session(key)
         case Entity.DECISION if key.startswith((PLAN_PREFIX, QUESTION_PREFIX)):

@@ -11,12 +11,20 @@ from datetime import datetime
 
 from ..model.events import Event
 from ..model.people import Audience
-from ..model.records import Kind, Record, Status
+from ..model.records import (
+    ACTIONS_SUFFIX,
+    READMITTED_SOURCE,
+    REMAINDER_SOURCE,
+    Kind,
+    Record,
+    Status,
+)
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import from_micros, to_micros
-from . import rows
+from . import ledger, rows
 from .cascade import Cascade
 from .gate import Gate
+from .journal import Entity
 from .rows import LIST, as_list
 
 _PAGE = 200
@@ -89,7 +97,7 @@ def count_prompts_before(gate: Gate, prompt: Record) -> int:
 
 def facts_worded_like(gate: Gate, text: str) -> list[Record]:
     """Return every version of a fact whose normalised text has the same checksum as `text`."""
-    return rows.select(gate._db, "likeness = ?", rows.text_hash(text))
+    return rows.select(gate._db, "likeness = ? AND +kind = 'fact'", rows.text_hash(text))
 
 
 def written_after(gate: Gate, version_id: int) -> list[Record]:
@@ -126,6 +134,53 @@ def adjacent_message(gate: Gate, message: Record, *, later: bool) -> Record | No
     return rows.first(gate._db, where, message.session, message.id)
 
 
+def answers_to(gate: Gate, prompt: Record) -> list[Record]:
+    """Return what the assistant wrote between a message and a person's next, pruned or not.
+
+    A record of actions is among them only if it was pruned, and so has lost its link.
+    """
+    db, found, last = gate._db, [], prompt.id
+    where = f"session = ? AND kind = 'message' AND {rows.SAID} AND id > ? ORDER BY id LIMIT 1"
+    while following := [
+        each
+        for select in (rows.select, rows.pruned)
+        for each in select(db, where, prompt.session, last)
+    ]:
+        message = min(following, key=lambda record: record.id)
+        last = message.id
+        if message.source == REMAINDER_SOURCE or message.name == prompt.name:
+            continue
+        if message.role != "assistant":
+            break
+        found.append(message)
+    actions = prompt.workspace, prompt.name + ACTIONS_SUFFIX
+    return found + rows.pruned(db, "workspace = ? AND name = ?", *actions)
+
+
+def has_pruned(gate: Gate, session: str | None = None) -> bool:
+    """Say whether anything was pruned and is not forgotten, in the store or in one session."""
+    where, values = ("session = ?", [session]) if session else ("1", [])
+    return bool(rows.pruned(gate._db, f"{where} LIMIT 1", *values))
+
+
+def readmitted(gate: Gate, workspace: str) -> list[Record]:
+    """Return the versions that an undo has admitted again. This reads the whole store."""
+    where = "source = ? AND +workspace = ? AND text <> ''"
+    return rows.select(gate._db, where, READMITTED_SOURCE, workspace)
+
+
+def taken_with(gate: Gate, records: Iterable[Record]) -> list[Record]:
+    """Return `records` and every version that forgetting them would take."""
+    return Cascade(gate._db, gate.people).taken_with(records)
+
+
+def unlisting_events(gate: Gate, entity: Entity, key: str) -> list[Event]:
+    """Return the events that took a session or a person's handle off the lists."""
+    query = "SELECT event FROM unlisted WHERE entity = ? AND key = ?"
+    found = gate._db.execute(query, (entity, key)).fetchall()
+    return [event for (id_,) in found if (event := ledger.stored_event(gate._db, id_))]
+
+
 def has_forgotten_prompt_after(gate: Gate, message: Record) -> bool:
     """Say whether a later prompt of the same session was forgotten, with or without erasure."""
     where = "session = ? AND kind = 'message' AND id > ? AND role = 'user' AND standing = 3 LIMIT 1"
@@ -145,11 +200,17 @@ def page_of_person(
     names, private = as_list(handles), as_list(map(Audience.person, handles))
     where = f"""(author IN {LIST} OR subject IN {LIST} OR audience IN {LIST})
                 AND workspace = coalesce(?, workspace)"""
-    return _page(gate, below, where, names, names, private, workspace)
+    return _page_with_pruned(gate, below, where, names, names, private, workspace)
 
 
 def page_of_session(gate: Gate, below: int, session: str) -> list[Record]:
-    return _page(gate, below, "session = ?", session)
+    return _page_with_pruned(gate, below, "session = ?", session)
+
+
+def _page_with_pruned(gate: Gate, below: int, where: str, *values: object) -> list[Record]:
+    query = f"id < ? AND {where} ORDER BY id DESC LIMIT {_PAGE}"
+    found = _page(gate, below, where, *values) + rows.pruned(gate._db, query, below, *values)
+    return sorted(found, key=lambda record: -record.id)[:_PAGE]
 
 
 def page_of_kinds(gate: Gate, below: int, kinds: Collection[Kind], workspace: str) -> list[Record]:

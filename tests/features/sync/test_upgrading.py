@@ -184,3 +184,24 @@ def test_an_erasure_takes_cues_from_every_machine_and_the_server(laptop, desk, m
 
     assert "zibelin" not in database.dump()
     assert files_holding("zibelin", laptop.home.root, desk.home.root) == []
+
+
+def test_a_machine_on_the_release_gets_the_remainder_once_it_is_upgraded(
+    old, machine, meet, database, lines_file
+):
+    left_behind = old("desk")
+    file = lines_file("I collect triangular stamps. The van is grey.")
+    left_behind.run("import", "jsonl", file, "--apply")
+    left_behind.sync()
+    laptop = machine("laptop")
+    laptop.sync()
+    laptop.memory.forget(about="triangular stamps", erase=True, apply=True)
+    laptop.sync()
+    assert "Upgrade Deltos" in left_behind.refusal()
+
+    desk = machine("desk")
+    meet(desk, laptop)
+
+    assert [message["content"] for message in desk.run("messages")] == ["The van is grey."]
+    assert laptop.served() == desk.served() and "triangular" not in database.dump()
+    assert files_holding("triangular", desk.home.root) == []

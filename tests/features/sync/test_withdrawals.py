@@ -180,3 +180,99 @@ def test_two_machines_that_end_one_fact_differently_converge(laptop, desk, meet)
         assert then.correction == "no longer true: held until 2022-02-01"
         assert each.recall("Paris") == ["Lives in Porto"]
         assert len(each.run("sync rivals")) == 1
+
+
+MIXED = "I collect triangular stamps. My daughter is allergic to penicillin. The van is grey."
+
+
+def messages(machine):
+    return sorted(m["content"] for m in machine.run("messages") if m["role"] == "user")
+
+
+@pytest.mark.parametrize("erase", [False, True])
+@pytest.mark.parametrize("was_shared", [False, True])
+def test_every_machine_has_the_same_remainder(
+    laptop, desk, machine, meet, database, was_shared, erase
+):
+    laptop.chats.terminal().say(MIXED)
+    if was_shared:
+        meet(laptop, desk)
+    laptop.memory.forget(about="triangular stamps", erase=erase, apply=True)
+    late = machine("late")
+    meet(laptop, desk, late)
+    assert messages(late) == ["My daughter is allergic to penicillin. The van is grey."]
+    assert laptop.served() == desk.served() == late.served()
+    assert "triangular" not in database.dump()
+
+
+@pytest.mark.parametrize("erase", [False, True])
+def test_two_machines_that_cut_one_message_differently_serve_neither_part(
+    laptop, desk, machine, meet, database, erase
+):
+    laptop.chats.terminal().say(MIXED)
+    meet(laptop, desk)
+    laptop.memory.forget(about="triangular stamps", erase=erase, apply=True)
+    laptop.memory.forget(about="grey van", erase=erase, apply=True)
+    desk.memory.forget(about="penicillin", erase=erase, apply=True)
+    late = machine("late")
+    meet(laptop, desk, late)
+    assert laptop.served() == desk.served() == late.served() == {}
+    assert "triangular" not in database.dump() and "penicillin" not in database.dump()
+    assert not (erase and b"penicillin" in laptop.files() + late.files())
+
+
+def test_an_undone_cut_leaves_the_words_once_everywhere(laptop, desk, meet):
+    laptop.chats.terminal().say(MIXED)
+    forgetting = laptop.memory.forget(about="triangular stamps", apply=True)
+    meet(laptop, desk)
+    laptop.memory.undo(forgetting.changeset, apply=True)
+    meet(laptop, desk)
+    assert messages(laptop) == messages(desk) == [MIXED]
+
+
+def test_erasing_an_earlier_wording_keeps_the_correction_everywhere(shared, laptop, desk, meet):
+    laptop.memory.correct(shared, "Collects coins")
+    meet(laptop, desk)
+    laptop.memory.forget(about="triangular", erase=True, apply=True)
+    meet(laptop, desk)
+    assert laptop.facts() == desk.facts() == ["Collects coins"]
+    assert b"riangular" not in laptop.files() + desk.files()
+
+
+@pytest.mark.parametrize("by", ["about", "session", "person"])
+def test_an_erase_reaches_what_was_pruned_here(laptop, desk, meet, database, by):
+    chat = laptop.chats.terminal(session="s", session_title="Triangular things")
+    chat.begin("I collect triangular stamps")
+    chat.tool("memory_conclude", content=STAMPS)
+    chat.end("Triangular stamps, lovely.")
+    chat.provider.on_session_end([])
+    meet(laptop, desk)
+    laptop.run("prune", older_than=0, apply=True)
+
+    target = {"about": "triangular", "session": "s", "person": "user"}[by]
+    laptop.run("forget", erase=True, apply=True, **{by: target})
+    laptop.sync()
+
+    assert "riangular" not in database.dump()
+    meet(desk, laptop)
+    assert desk.served() == {} and b"riangular" not in desk.files()
+
+
+def test_an_erased_person_is_listed_nowhere_and_can_come_back(
+    laptop, desk, machine, meet, database
+):
+    laptop.chats.direct("1001", "Annika Quuxley", session_title="Lockers").say("My locker is 62")
+    meet(laptop, desk)
+    assert "Quuxley" in str(desk.run("peers"))
+
+    desk.memory.forget(person="telegram:1001", erase=True, apply=True)
+    late = machine("late")
+    meet(desk, laptop, late)
+
+    for each in (laptop, desk, late):
+        assert each.run("sessions") == [] and "1001" not in str(each.run("peers"))
+    laptop.chats.direct("1001", "Ann").say("Hello again")
+    meet(laptop, desk, late)
+    assert "Ann" in str(late.run("peers")) and messages(late) == ["Hello again"]
+    assert "Quuxley" not in database.dump() and "Lockers" not in database.dump()
+    assert b"Quuxley" not in laptop.files() + desk.files() + late.files()

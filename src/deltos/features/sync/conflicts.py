@@ -22,7 +22,7 @@ from ...store.journal import Entity
 from ...store.people import PeerResolver
 from ...store.state import StateWriter
 from ...store.sync_state import Stamp
-from .log_rows import ABSENT, LogRow, body_of, digest
+from .log_rows import ABSENT, LogRow, body_of, digest, pack
 
 REGISTERS = (Entity.PEER, Entity.ALIAS, Entity.PIN)
 
@@ -83,6 +83,8 @@ def register_row(writer: StateWriter, entity: Entity, key: str, *, only_own: boo
     stamp, own = _stamp(writer, entity, key, value)
     if stamp is None or (only_own and not own):
         return None
+    if isinstance(value, Peer):  # Its name goes where a forgetting can redact it.
+        return pack(value)._replace(clock=stamp.clock, digest=stamp.digest)
     return LogRow(entity.value, key, *stamp, body_of(value))
 
 

@@ -23,7 +23,11 @@ ANY_CLOCK = (1 << 63) - 1
 #: The body of a row that says that an alias, a peer or a pin is no more.
 ABSENT = "null"
 
-_TEXT_FIELDS = {Version: ("text", "details"), SessionInfo: ("title", "metadata_json")}
+_TEXT_FIELDS = {
+    Version: ("text", "details"),
+    SessionInfo: ("title", "metadata_json"),
+    Peer: ("display_name", "metadata_json"),
+}
 #: Release 0.1 would drop the details that it does not know, in a sync that is under way when its
 #: namespace is upgraded. It cannot read content under this key, so it sets the row aside, and the
 #: row is fetched again once that store has been migrated.
@@ -148,7 +152,7 @@ def unpack(row: LogRow) -> RowValue:
         return True
     if row.kind == RowKind.DROP and isinstance(body, str) and Ref(body).version == row.key:
         return Drop(Ref(check_name(body, "its ref", limit=4096)))
-    words = {"text": ""} if row.content is None else _parsed(row.content)
+    words = {"text": "", "display_name": row.key} if row.content is None else _parsed(row.content)
     if isinstance(words, dict):
         words = words.get(_FORMAT_2_CONTENT, words)
     if not (isinstance(body, dict) and isinstance(words, dict)):

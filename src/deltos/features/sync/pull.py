@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from ...memory.forgetting import RESTATES, ForgetPlan, Targets, carry_out, plan
+from ...memory.forgetting import ForgetPlan, carry_out, plan_restatements
 from ...memory.mentions import Mention
 from ...model.errors import InvalidInput
 from ...model.events import Event, Verb
@@ -187,11 +187,11 @@ def _local_restatements(change: Changeset, event: Event) -> ForgetPlan:
     stated = facts or [each for each in said if each.record.role == "user"]
     if not 0 < len(stated) <= _MAX_TRACED:
         return ForgetPlan()
-    found = plan(change, Targets(found=stated), WORDS_ONLY)
+    found = plan_restatements(change, stated, WORDS_ONLY, only_shown=False)
     roots = {
         i: (mention, why)
         for i, (mention, why) in found.roots.items()
-        if why == RESTATES and (mention.record.workspace, mention.record.name) not in named
+        if (mention.record.workspace, mention.record.name) not in named
     }
     return ForgetPlan(roots, stated=found.stated, sessions=found.sessions)
 

@@ -127,6 +127,10 @@ class _BatchBuilder:
             return
         # Also for one that was pulled: its author may not have known of all that it takes here.
         self._redact(ungated.affected_by(self._gate, event))
+        self.batch.redactions.update(Redaction(RowKind.SESSION.value, s) for s in event.sessions)
+        for handle in event.handles:
+            if self._gate.people.peer_row(handle) is None:  # They have not come back since.
+                self.batch.redactions.add(Redaction(RowKind.PEER.value, handle))
         if sync_state.withdrawal_seq(self._gate, self._remote, event.id) is None:
             self._add_keys()
             self.batch.add(pack(event))
