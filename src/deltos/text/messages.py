@@ -1,6 +1,9 @@
 """Reducing a chat message of any host to the text that is stored."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from .block import without_block
 from .folding import storable
@@ -19,6 +22,7 @@ _PRIVATE_TAG = re.compile(
 )
 #: What stands where a private span was.
 OMISSION = "[…]"
+_earlier_wordings: ContextVar[dict[str, str] | None] = ContextVar("wordings", default=None)
 
 
 def text_of(content: object) -> str:
@@ -49,7 +53,26 @@ def mask_secrets(text: str) -> str:
     for tag in _PRIVATE_TAG.finditer(text):
         pieces += remove_secrets(text[start : tag.start()]), tag[0]
         start = tag.end()
-    return "".join([*pieces, remove_secrets(text[start:])])
+    masked = "".join([*pieces, remove_secrets(text[start:])])
+    if (wordings := _earlier_wordings.get()) is not None:
+        from .release_secrets import masked_by_release
+
+        if (earlier := masked_by_release(text)) != masked:
+            wordings.setdefault(masked.strip(), earlier)
+    return masked
+
+
+@contextmanager
+def noting_earlier_wordings(wordings: dict[str, str]) -> Iterator[None]:
+    """Map each text that is masked within the block to release 0.1's masking, where that differs.
+
+    A source's reader may mask a text long before anything can ask whether it was forgotten.
+    """
+    token = _earlier_wordings.set(wordings)
+    try:
+        yield
+    finally:
+        _earlier_wordings.reset(token)
 
 
 def split_private(text: str) -> tuple[str, list[str]]:

@@ -16,7 +16,7 @@ from ...model.time import from_micros, to_micros
 from ...session.off_record import ChatNames, OffRecordRules, TranscriptScreen, screen_words
 from ...store.validation import sanitised_details
 from ...text.folding import storable
-from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS, mask_secrets
+from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS, mask_secrets, noting_earlier_wordings
 from .items import (
     CountedWarning,
     ImportCounts,
@@ -79,6 +79,8 @@ class ImportPlan:
         self.accounts: dict[str, SourceAccount] = {}
         self.links: dict[str, SourceLink] = {}
         self.counts = ImportCounts()
+        #: The texts that release 0.1 masked differently. They stay in memory only.
+        self.earlier_wordings: dict[str, str] = {}
         #: By session: when words were said off the record, and which. They stay in memory only.
         self.withheld: dict[str, list[tuple[datetime, str]]] = {}
         self._identities = identities
@@ -88,10 +90,11 @@ class ImportPlan:
         self._db = sqlite3.connect("", isolation_level=None)
         try:
             self._db.executescript(_SCHEMA)
-            for done, item in enumerate(source.items):
-                self._add(item)
-                if done % 1000 == 0:
-                    progress(f"Reading {source.label}", done, None)
+            with noting_earlier_wordings(self.earlier_wordings):
+                for done, item in enumerate(source.items):
+                    self._add(item)
+                    if done % 1000 == 0:
+                        progress(f"Reading {source.label}", done, None)
             self._db.execute(
                 "INSERT OR IGNORE INTO conversations SELECT DISTINCT session, NULL FROM messages"
             )

@@ -72,6 +72,13 @@ class PlanWriter:
         return len(plan.people) + len(plan.accounts) + len(plan.links) + sum(stored)
 
     def __iter__(self) -> Iterator[Step]:
+        return (partial(self._run, step) for step in self._steps())
+
+    def _run(self, step: Step, change: Changeset) -> None:
+        change.tombstones.earlier_wordings = self._plan.earlier_wordings
+        step(change)
+
+    def _steps(self) -> Iterator[Step]:
         """Yield the steps, messages first so that an empty store numbers them as the source did."""
         plan, peers = self._plan, self._peers
         yield from (partial(peers.person, person=each) for each in plan.people.values())
@@ -107,6 +114,8 @@ class PlanWriter:
             details=Details(metadata=message.metadata) if message.metadata else NO_DETAILS,
         )
         outcome = self._messages.outcome(change, draft, (message.session, message.id))
+        if outcome is ItemOutcome.FORGOTTEN:
+            change.keep_remainder(draft)
         if outcome is ItemOutcome.NEW and self._repeats_withheld(draft):
             self.counts.leave_out("replies that repeat what is off the record")
             return
@@ -352,3 +361,4 @@ def _with_progress(
         if done % 500 == 0:
             progress(task, done, total)
         yield step
+    yield Changeset.unlist_forgotten

@@ -13,13 +13,15 @@ from pathlib import Path
 from ...memory import facts
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Viewer
 from ...model.records import MIRROR_SOURCE, Details, Draft, Kind, Record, Status
+from ...model.refs import DEFAULT_WORKSPACE
 from ...session.session import Session
-from ...store import impressions
+from ...store import impressions, ungated
 from ...store.changeset import ChangeMeta, Changeset
 from ...store.gate import Gate
 from ...text.decoding import REPLACEMENT, decode_utf8
 from ...text.folding import normalise, storable
 from ...text.secrets import remove_secrets
+from ...text.terms import terms
 from .home import Home, memory_flag
 
 FILES = {"memory": "MEMORY.md", "user": "USER.md"}
@@ -50,9 +52,21 @@ def split_entries(text: str) -> list[str]:
 
 
 def read_entries(path: Path) -> list[str] | None:
+    text = _read(path)
+    return None if text is None else split_entries(remove_secrets(text))
+
+
+def earlier_wordings(path: Path) -> dict[str, str]:
+    """Map a file's entries to what release 0.1 made of them, under which it forgot them."""
+    from ...text.release_secrets import masked_by_release
+
+    return {remove_secrets(e): masked_by_release(e) for e in split_entries(_read(path) or "")}
+
+
+def _read(path: Path) -> str | None:
     try:
         with path.open("rb") as file:
-            return split_entries(remove_secrets(storable(decode_utf8(file.read(_MAX_FILE_SIZE)))))
+            return storable(decode_utf8(file.read(_MAX_FILE_SIZE)))
     except FileNotFoundError:
         return None
 
@@ -100,6 +114,12 @@ def follow(
             wanted = {key: entry for key, entry in wanted.items() if key not in damaged}
     gone = [_leave(change, file, key, name) for key, name in missing.items()]
     left = [record for record in gone if record]
+    forgotten = [
+        versions[-1]
+        for name in filter(None, missing.values())
+        if change.tombstones.of(DEFAULT_WORKSPACE, name)
+        and (versions := ungated.versions_of(change.gate, DEFAULT_WORKSPACE, name))
+    ]
     for key, entry in wanted.items():
         own = report if report and report.content == entry else None
         if key in present:
@@ -110,6 +130,10 @@ def follow(
         if (own and own.off_record) or is_off_record(change.gate, entry):
             change.forget_unstored([replace(draft, session=None)])  # for imports of the file
             impressions.set_mirrored(change, file, key, None, present=True)
+            continue
+        if not own and (edited := _edited_from(entry, forgotten, left)):
+            change.forget_unstored([replace(draft, session=None)])
+            impressions.set_mirrored(change, file, key, edited.name, present=True)
             continue
         # An entry that left the file and came back is said anew. One that was forgotten,
         # and is met again only because this store is an older copy, is not.
@@ -127,6 +151,23 @@ def follow(
         impressions.set_mirrored(change, file, key, name, present=True)
     for record in left:
         change.revise(record, status=Status.SUPERSEDED)
+
+
+def _edited_from(entry: str, forgotten: list[Record], live: list[Record]) -> Record | None:
+    """Return the forgotten entry that `entry` is a hand edit of, among those that left the file.
+
+    An erased one has no words to compare, so it is taken for any that resembles no other.
+    """
+    own = set(terms(entry))
+
+    def overlap(record: Record) -> float:
+        theirs = set(terms(record.text))
+        return len(own & theirs) / (min(len(own), len(theirs)) or 1)
+
+    closest = max([*forgotten, *live], key=overlap, default=None)
+    if closest and overlap(closest) >= 0.5:
+        return closest if closest in forgotten else None
+    return next((record for record in forgotten if not record.text), None)
 
 
 def _refile(change: Changeset, name: str | None, draft: Draft, report: MemoryWrite) -> None:
@@ -230,6 +271,7 @@ class BuiltinMemory:
             in_step = is_in_step(gate, file, entries)
         if report or not in_step:
             with store.write(_MIRRORING, timeout=timeout) as change:
+                change.tombstones.earlier_wordings = earlier_wordings(self._paths[file])
                 follow(change, file, entries, report, self._is_off_record)
         self._stamps[file] = stamp
 
