@@ -25,7 +25,8 @@ def guarded(name, globals=None, *rest, **named):
 
 builtins.__import__ = guarded
 modules = pkgutil.walk_packages(deltos.__path__, "deltos.")
-print(len([importlib.import_module(module.name) for module in modules]))
+print(len([importlib.import_module(module.name) for module in modules
+           if module.name != "deltos.config_schema"]))  # only Hermes can load that one
 """
 
 

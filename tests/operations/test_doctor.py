@@ -17,7 +17,7 @@ def fixes(cli, *flags):
 
 def test_a_sound_installation_passes_and_an_inactive_one_is_told_the_command(cli):
     cli("install")
-    assert fixes(cli) == (1, ["deltos install --activate"])
+    assert fixes(cli) == (1, ["deltos setup"])
 
     cli("install", "--activate")
 

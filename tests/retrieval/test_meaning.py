@@ -145,7 +145,7 @@ def test_an_environment_rebuilt_without_the_extra_still_recalls(filled, memory, 
     found = cli.json("recall", "greenhouse")
 
     assert found["status"] == "degraded" and found["items"]
-    assert "deltos install --semantic" in cli("status").out
+    assert "deltos setup" in cli("status").out
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ Generated from the code. `deltos ...` and `hermes deltos ...` are the same.
 - `deltos --help` lists the common commands, and `deltos --help-all` every one.
 - `--db PATH` goes before the command. The default is the store of `$HERMES_HOME`.
 - Every command takes `--json`. With it, an error is `{"error": {"code", "message"}}`.
+- Every command takes `--verbose`, which shows ids in place of names, and technical details.
 - A command that has `--apply` only previews without it; `--dry-run` says the same.
 - The exit status is 0 for success, also when recall is `degraded`; 1 for a failure; 2 for arguments
   that make no sense.
@@ -44,7 +45,7 @@ def row(*cells):
 
 
 def arguments_of(command):
-    skipped = {"-h", "--json", "--dry-run"}
+    skipped = {"-h", "--json", "--verbose", "--dry-run"}
     for action in command._actions:
         if not (
             skipped & set(action.option_strings) or isinstance(action, argparse._SubParsersAction)

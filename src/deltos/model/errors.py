@@ -151,8 +151,9 @@ class MissingExtra(DeltosError):
 
     def __init__(self, extra: str, purpose: str) -> None:
         super().__init__(
-            f"{purpose} needs the '{extra}' extra. In the Deltos checkout, run: "
-            f'pip install ".[{extra}]"'
+            f"{purpose} needs the '{extra}' extra. In the Deltos checkout, with a Python that "
+            f'Hermes does not manage, run: pip install ".[{extra}]"'
+            + (". For Hermes itself, run: deltos setup" if extra == "semantic" else "")
         )
 
 

@@ -69,11 +69,13 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Concern:
-    """Something that `status` or `doctor` finds wrong."""
+    """Something that `status` or `doctor` finds wrong, or suggests."""
 
     message: str
     #: The command that mends it.
     fix: str | None = None
+    #: Whether it is only a suggestion, so that memory is well without it.
+    optional: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,7 +101,7 @@ class CoreSettings(Section):
         None, ge=1, description="Prune messages of sessions idle for longer than this"
     )
     strict: bool = Field(
-        False, description="Refuse to serve unless ledger and witness are both there and agree"
+        False, description="Refuse to serve unless both copies of the ledger are there and agree"
     )
 
     @field_validator("exclude_chats", "exclude_patterns", mode="before")

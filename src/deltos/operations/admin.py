@@ -1,22 +1,33 @@
 """Administering a store: creating, indexing, backing up and verifying it; settings and tokens."""
 
+import json
 import shlex
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from ..memory.people import end_single_user
-from ..model.errors import AuthorityMismatch, BadSettings, DeltosError, LedgerTampered, MissingExtra
+from ..model.errors import (
+    AuthorityMismatch,
+    BadSettings,
+    DeltosError,
+    LedgerTampered,
+    MissingExtra,
+    Unavailable,
+)
 from ..model.settings import Settings, without_password
 from ..retrieval import embedding_models
 from ..retrieval.dense import ModelRetriever, usable_cores
 from ..runtime import settings_file, tokens
 from ..runtime.tokens import Grant
+from ..session.off_record import switches_file
 from ..store import backup as backups
-from ..store import integrity
+from ..store import integrity, vectors
+from ..store.files import write_atomically
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from .base import Effect, Name, Params, Positional, Previewed, RequestContext, operation
@@ -45,11 +56,15 @@ class Locations:
 
 @operation("init", Effect.WRITES)
 def init(ctx: RequestContext, params: InitParams) -> Locations:
-    """Create the store if need be, and choose where its ledger and witness live."""
+    """Create the store if need be, and choose where the two copies of its ledger live."""
     placement = LedgerPlacement(params.ledger, params.witness, params.strict)
     store = ctx.engine.store(create=True, placement=placement)
     found = store.ledger_status()
     return Locations(store.path, found.ledger, found.witness, found.strict, found.epoch)
+
+
+#: These stay out of a backup: a restored copy that began to sync would change the original.
+_CONNECTIONS = ("postgres_url", "rushdb")
 
 
 class BackupParams(Params):
@@ -68,9 +83,19 @@ class BackedUp:
 
 @operation("backup")
 def backup(ctx: RequestContext, params: BackupParams) -> BackedUp:
-    """Copy the store's contents, safely beside a running Hermes."""
+    """Copy the memory and its settings to one file, safely beside a running Hermes."""
     target = params.file.expanduser().absolute()
-    backups.back_up(ctx.store, target)
+    switches = switches_file(ctx.store.path)
+    chosen = settings_file.given(ctx.engine.path, ctx.engine.host.settings_form)
+    left_out = [key for key in _CONNECTIONS if chosen.get(key)]
+    if url := chosen.get("embedding_url"):
+        left_out += ["embedding_url", "embedding_model"] * (without_password(url) != url)
+    attachment = {
+        "settings": {key: value for key, value in chosen.items() if key not in left_out},
+        "left_out": left_out,
+        "switches": switches.read_text("utf-8", "replace") if switches.exists() else "",
+    }
+    backups.back_up(ctx.store, target, json.dumps(attachment))
     return BackedUp(target, target.stat().st_size)
 
 
@@ -82,12 +107,51 @@ class RestoreParams(Previewed):
 
 @operation("restore", Effect.DESTROYS)
 def restore(ctx: RequestContext, params: RestoreParams) -> backups.Restoration:
-    """Replace the store's contents with a backup. What was taken back since stays so."""
-    strict = ctx.settings.strict
-    ctx.engine.close()
-    return backups.restore(
-        params.file.expanduser(), ctx.engine.path, apply=params.apply, strict=strict
+    """Replace the store's contents with a backup. What was taken back since stays so.
+
+    On a new machine, the backup's settings and its off-the-record chats are taken over too.
+    """
+    engine, strict = ctx.engine, ctx.settings.strict
+    engine.close()
+    done, attachment = backups.restore(
+        params.file.expanduser(), engine.path, apply=params.apply, strict=strict
     )
+    if attachment is None or done.freshness_proven:  # The store lived here, under newer settings.
+        return done
+    carried, own = (
+        json.loads(attachment),
+        settings_file.given(engine.path, engine.host.settings_form),
+    )
+    new = {
+        key: value
+        for key, value in carried["settings"].items()
+        if key in Settings.model_fields and key not in own
+    }
+    if params.apply:
+        if carried["switches"] and not switches_file(engine.path).exists():
+            write_atomically(switches_file(engine.path), carried["switches"])
+        for key in list(new):
+            try:
+                engine.update_settings({key: new[key]})
+            except BadSettings as error:  # such as a time zone that this machine lacks
+                ctx.warn(f"a setting was not restored: {error}")
+                del new[key]
+    return replace(done, settings=sorted(new), settings_left_out=carried["left_out"])
+
+
+class SalvageParams(Params):
+    """The parameters of `salvage`."""
+
+    file: Annotated[Path, Positional()] = Field(description="The new file to write")
+
+
+@operation("salvage")
+def salvage_store(ctx: RequestContext, params: SalvageParams) -> backups.Salvaged:
+    """Copy all that can be read of a damaged store into a new file, ready for `restore`."""
+    if not ctx.engine.path.is_file():
+        raise Unavailable(f"there is no store at {ctx.engine.path}")
+    ctx.engine.close()
+    return backups.salvage(ctx.engine.path.resolve(), params.file.expanduser().absolute())
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +166,7 @@ class Verified:
 
 @operation("verify", failed=lambda verified: not verified.ok)
 def verify(ctx: RequestContext, params: Params) -> Verified:
-    """Check the database, the index, the ledger and the witness against each other, in full."""
+    """Check the database, its index and the record of what was forgotten, in full."""
     report = integrity.check(ctx.store)
     found = [*report.data, *report.index]
     if ctx.store.erasure_pending():
@@ -122,7 +186,7 @@ class Recovered:
 
 @operation("recover", Effect.WRITES)
 def recover(ctx: RequestContext, params: Previewed) -> Recovered:
-    """Go on after the ledger or witness was lost or damaged, from every event still known.
+    """Go on after a copy of the ledger was lost or damaged, from every event still known.
 
     It only moves forward: nothing that any copy records as forgotten comes back.
     """
@@ -137,10 +201,16 @@ def recover(ctx: RequestContext, params: Previewed) -> Recovered:
     return Recovered(params.mode, problem)
 
 
+QUICK_INDEX_SECONDS = 60
+
+
 class IndexParams(Params):
     """The parameters of `index`."""
 
     rebuild: bool = Field(False, description="First make every index anew from the records")
+    quick: bool = Field(
+        False, description="Once statements and facts are embedded, stop after a minute at most"
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +241,15 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
         return Indexed(None, 0, f"Words are indexed. {missing}")
     if not settings.embedding_url:
         embedding_models.prepare(settings.embedding_model)
-    embedded = retriever.work(workers=usable_cores(), progress=ctx.progress)
+    deadline = monotonic() + QUICK_INDEX_SECONDS
+
+    def go_on(_: int) -> bool:
+        if not params.quick or monotonic() < deadline:
+            return True
+        with ctx.read() as gate:
+            return bool(vectors.statement_backlog(gate) or vectors.queued_facts(gate))
+
+    embedded = retriever.work(go_on, workers=usable_cores(), progress=ctx.progress)
     return Indexed(settings.embedding_model, embedded)
 
 
@@ -197,9 +275,9 @@ def config(ctx: RequestContext, params: ConfigParams) -> SettingValues:
     if key is not None and key not in Settings.model_fields and not params.unset:
         raise BadSettings(settings_file.unknown(key))
     if key and params.unset:
-        settings = settings_file.update(path, {}, unset=key)
+        settings = ctx.engine.update_settings({}, unset=key)
     elif key and params.value is not None:
-        settings = settings_file.update(path, {key: settings_file.from_text(key, params.value)})
+        settings = ctx.engine.update_settings({key: settings_file.from_text(key, params.value)})
     else:
         settings = ctx.settings
     if key == "timezone" and (params.unset or params.value is not None) and path.exists():

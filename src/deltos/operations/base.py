@@ -132,6 +132,8 @@ class RequestContext:
     announce: Callable[[object], None] = field(default=lambda result: None)
     #: Asks the user a yes-or-no question. Where nobody can be asked, the answer is no.
     confirm: Callable[[str], bool] = field(default=lambda question: False)
+    #: Asks the user for a line of text, offering a default. `None` where nobody can be asked.
+    ask: Callable[[str, str], str] | None = None
     #: Receives each warning that the result has no `warnings` list for.
     warn: Callable[[str], None] = field(default=logging.getLogger(__name__).warning)
 

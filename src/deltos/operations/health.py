@@ -1,4 +1,7 @@
-"""`status` and `doctor`: whether memory is well, and what mends it if not."""
+"""`status` and `doctor`: whether memory is well, and what mends it if not.
+
+`status` has to start quickly, so a feature is imported only if the store has something of it.
+"""
 
 import os
 import shlex
@@ -8,12 +11,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field
 
-from ..features.curation import approval
-from ..features.sync import conflicts, remotes
 from ..model.errors import BadSettings, DeltosError, ModelUnavailable, StoreDamaged, Unavailable
 from ..model.records import Kind, Record, Status
 from ..model.release import VERSION
@@ -28,13 +29,12 @@ from ..retrieval.dense import (
     usable_cores,
 )
 from ..runtime import incidents
-from ..session import turns, undo
+from ..session import turns
 from ..session.off_record import OffRecordRules
-from ..store import curation_state, integrity, sync_state, vectors
-from ..store.backup import Salvaged, salvage
+from ..store import curation_state, impressions, integrity, sync_state, vectors
 from ..store.gate import Gate
 from ..store.migrations import FORMAT
-from .base import Effect, Params, Positional, RequestContext, operation
+from .base import Effect, Params, RequestContext, operation
 
 MOUNTS = Path("/proc/mounts")
 
@@ -94,6 +94,7 @@ def _shared_file_system(path: Path) -> str | None:
 
 
 def store_file(ctx: RequestContext) -> Finding:
+    """Describe the store's file, and count the turns that wait to be stored."""
     journal_mode = ctx.store.journal_mode()
     concerns = []
     if journal_mode != "wal":
@@ -116,6 +117,7 @@ def store_file(ctx: RequestContext) -> Finding:
 
 
 def counts(ctx: RequestContext) -> Finding:
+    """Count what the store holds."""
     with ctx.read() as gate:
         held, peers = integrity.inventory(gate), len(gate.people.peers())
     conversational = held.count(Status.ACTIVE, Kind.FACT, Kind.CARD, Kind.SUMMARY)
@@ -136,6 +138,7 @@ def counts(ctx: RequestContext) -> Finding:
 
 
 def ledger(ctx: RequestContext) -> Finding:
+    """Check the two copies of the record of what was corrected and forgotten."""
     where = ctx.store.ledger_status()
     concerns = []
     if ctx.store.erasure_pending():
@@ -187,26 +190,28 @@ def semantic(ctx: RequestContext) -> Finding:
         waiting, used = vectors.backlog(gate), vectors.model_name(gate)
     if settings.semantic == "off":
         return Finding({"on": False, "reason": "the setting `semantic` is off"})
-    if not is_installed(settings):
+    # Search by words is a fault only where search by meaning was asked for, or has worked.
+    optional = used is None and settings.semantic != "on"
+    if not (is_installed(settings) or ctx.engine.host.can_embed()):
         reason = "the 'semantic' extra is not installed"
-        expected = used is not None or settings.semantic == "on"
-        concern = Concern(f"Search by meaning is off: {reason}.", "deltos install --semantic")
-        return Finding({"on": False, "reason": reason}, [concern] if expected else [])
+        concern = Concern(f"Search by meaning is off: {reason}.", "deltos setup")
+        return Finding({"on": False, "reason": reason}, [] if optional else [concern])
+    index = "deltos index" if is_installed(settings) else "hermes deltos index"
     if not (settings.embedding_url or embedding_models.is_present(settings.embedding_model)):
         reason = f"the model {settings.embedding_model} has not been fetched"
-        return Finding(
-            {"on": False, "reason": reason},
-            [Concern(f"Search by meaning is off: {reason}.", "deltos index")],
-        )
+        concern = Concern(f"Search by meaning is off: {reason}.", index, optional)
+        return Finding({"on": False, "reason": reason}, [concern])
     concerns = []
     if used and used != embedding_models.embedder_name(
         settings.embedding_model, settings.embedding_url
     ):
-        concerns.append(
-            Concern("The model has changed, so the vectors are being rebuilt.", "deltos index")
-        )
+        concerns.append(Concern("The model has changed, so the vectors are being rebuilt.", index))
     elif waiting > 100:
-        concerns.append(Concern(f"{waiting:,} records are not embedded yet.", "deltos index"))
+        message = (
+            f"{waiting:,} memories can be found only by their words so far. Hermes catches up in "
+            "the background, or you can finish now."
+        )
+        concerns.append(Concern(message, index, optional=True))
     return Finding({"on": True, "model": settings.embedding_model, "backlog": waiting}, concerns)
 
 
@@ -214,8 +219,13 @@ _DEAD_LETTERS_SHOWN = 3
 
 
 def maintenance(ctx: RequestContext) -> Finding:
+    """Count what waits for the owner's decision."""
     with ctx.read() as gate:
-        waiting = sum(1 for _ in approval.waiting_items(gate, candidates=False))
+        waiting = 0
+        if curation_state.may_have_waiting(gate):
+            from ..features.curation import approval
+
+            waiting = sum(1 for _ in approval.waiting_items(gate, candidates=False))
         last = curation_state.last_maintenance(gate)
     things = "1 thing waits" if waiting == 1 else f"{waiting:,} things wait"
     concerns = [Concern(f"{things} for your decision.", "deltos pending")] if waiting else []
@@ -236,8 +246,19 @@ def learning(ctx: RequestContext) -> Finding:
     return Finding(facts)
 
 
+def prompts(ctx: RequestContext) -> Finding:
+    """Report how many characters memory has added to the prompts of the latest turns."""
+    with ctx.read() as gate:
+        return Finding(impressions.cost(gate)._asdict())
+
+
 def postgres(ctx: RequestContext) -> Finding:
     """Check the database in the settings, or else the one that `deltos sync` last reached."""
+    with ctx.read() as gate:
+        if ctx.settings.postgres_url is None and not sync_state.remotes(gate):
+            return Finding()
+    from ..features.sync import remotes
+
     remote = remotes.PostgresRemote.of(ctx.engine)
     with ctx.read() as gate:
         if remote:
@@ -251,6 +272,11 @@ def postgres(ctx: RequestContext) -> Finding:
 
 
 def optional_remotes(ctx: RequestContext) -> dict[str, Finding]:
+    """Check each remote besides PostgreSQL that is turned on."""
+    if not ctx.settings.rushdb:
+        return {}
+    from ..features.sync import remotes
+
     with ctx.read() as gate:
         return {
             setting: _remote_finding(gate, remote.name, remote.backlog(gate), in_background=True)
@@ -259,7 +285,12 @@ def optional_remotes(ctx: RequestContext) -> dict[str, Finding]:
 
 
 def concurrent_corrections(ctx: RequestContext) -> Finding:
+    """Count the records that two machines corrected differently."""
     with ctx.read() as gate:
+        if not sync_state.may_have_conflicts(gate):
+            return Finding()
+        from ..features.sync import conflicts
+
         count = sum(1 for _ in conflicts.open_conflicts(gate))
     concern = Concern(f"Concurrent corrections wait for review: {count}.", "deltos sync rivals")
     return Finding({"open": count}, [concern]) if count else Finding()
@@ -304,6 +335,7 @@ _CHECKS: tuple[Callable[[RequestContext], dict[str, Finding]], ...] = (
     lambda ctx: {"rivals": concurrent_corrections(ctx)},
     lambda ctx: {"store": store_file(ctx), "counts": counts(ctx), "authority": ledger(ctx)},
     lambda ctx: {"semantic": semantic(ctx)},
+    lambda ctx: {"prompts": prompts(ctx)},
     lambda ctx: {"timezone": timezone(ctx)},
     lambda ctx: {"off_record": off_record(ctx)},
 )
@@ -346,7 +378,8 @@ def status(ctx: RequestContext, params: StatusParams) -> StatusReport:
             concerns += finding.concerns
             if finding.facts:
                 report[name] = report.get(name, {}) | finding.facts
-    return StatusReport(report, status="attention" if concerns or caught else "ok")
+    has_fault = bool(caught) or not all(each.optional for each in concerns)
+    return StatusReport(report, status="attention" if has_fault else "ok")
 
 
 _SALVAGE = "deltos salvage salvaged.db"
@@ -369,6 +402,8 @@ class Diagnosis:
     mended: list[str]
     #: What is worth knowing, and no fault.
     notes: list[str] = field(default_factory=list)
+    #: What would make memory better, and is the user's choice.
+    suggestions: list[Concern] = field(default_factory=list)
 
 
 @operation("doctor", Effect.WRITES, failed=lambda diagnosis: not diagnosis.ok)
@@ -379,7 +414,7 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
         if params.fix:
             _repair(ctx, mended)
             _rebuild_resized_vectors(ctx, mended)
-        deep = _integrity_concerns(ctx) + _model_concerns(ctx)
+        deep = _integrity_concerns(ctx) + _model_concerns(ctx) + ctx.engine.host.slow_checks()
         if lost := _wrongly_undone(ctx):
             message = (
                 f"{len(lost):,} turns were taken back as undone, though the host still has them."
@@ -390,12 +425,19 @@ def doctor(ctx: RequestContext, params: DoctorParams) -> Diagnosis:
     except Unavailable as error:
         return Diagnosis(False, [Concern(str(error))], mended)
     report = status(ctx)
-    concerns = [*deep, *report["concerns"]]
+    found = list(dict.fromkeys([*deep, *report["concerns"]]))
+    concerns = [each for each in found if not each.optional]
     concerns += [
         Concern(f"{each.during} failed at {each.at}: {each.message}", "deltos status --clear")
         for each in report["incidents"]
     ]
-    return Diagnosis(not concerns, concerns, mended, integrity.sqlite_notes())
+    return Diagnosis(
+        not concerns,
+        concerns,
+        mended,
+        integrity.sqlite_notes(),
+        [each for each in found if each.optional],
+    )
 
 
 def _integrity_concerns(ctx: RequestContext) -> list[Concern]:
@@ -461,6 +503,8 @@ def _repair(ctx: RequestContext, mended: list[str]) -> None:
         turns.replay_spool(ctx.store, ctx.settings)
         mended.append(f"stored {len(waiting)} turns that were waiting")
     if lost := _wrongly_undone(ctx):
+        from ..session import undo
+
         meta = ctx.change_meta("return turns", reason="the host's history still has them")
         ctx.store.write_each(meta, lost, undo.bring_back)
         mended.append(f"returned {len(lost):,} turns that were taken back wrongly")
@@ -469,18 +513,3 @@ def _repair(ctx: RequestContext, mended: list[str]) -> None:
 def _wrongly_undone(ctx: RequestContext) -> list[Sequence[Record]]:
     with ctx.read() as gate:
         return ctx.engine.host.wrongly_undone(gate)
-
-
-class SalvageParams(Params):
-    """The parameters of `salvage`."""
-
-    file: Annotated[Path, Positional()] = Field(description="The new file to write")
-
-
-@operation("salvage")
-def salvage_store(ctx: RequestContext, params: SalvageParams) -> Salvaged:
-    """Copy all that can be read of a damaged store into a new file, ready for `restore`."""
-    if not ctx.engine.path.is_file():
-        raise Unavailable(f"there is no store at {ctx.engine.path}")
-    ctx.engine.close()
-    return salvage(ctx.engine.path.resolve(), params.file.expanduser().absolute())

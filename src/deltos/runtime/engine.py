@@ -3,7 +3,7 @@
 import atexit
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -19,6 +19,7 @@ from ..model.settings import Settings
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
 from ..retrieval.embedding_models import is_present
 from ..store import dating, vectors
+from ..store.files import change_stamp
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
 from . import incidents, settings_file
@@ -117,7 +118,8 @@ class Engine:
         self.background = Background(partial(incidents.record, self.path))
         self._lock = threading.RLock()
         self._store: Store | None = None
-        self._settings_file = settings_file.path_for(self.path)
+        form = self.host.settings_form
+        self._settings_files = [settings_file.path_for(self.path), *([form.path] if form else [])]
         self._settings: tuple[object, Settings] | None = None
         self._retriever: tuple[Settings, DenseRetriever] | None = None
         self._zone: tuple[object, UserZone] | None = None
@@ -133,15 +135,15 @@ class Engine:
 
     @property
     def settings(self) -> Settings:
-        """The settings as config.json has them now."""
-        try:
-            status = self._settings_file.stat()
-            stamp: object = status.st_mtime_ns, status.st_size, status.st_ino
-        except OSError:
-            stamp = None
+        """The settings as config.json, and the host's settings screen, have them now."""
+        stamp = [change_stamp(path) for path in self._settings_files]
         if self._settings is None or self._settings[0] != stamp:
-            self._settings = stamp, settings_file.load(self.path)
+            self._settings = stamp, settings_file.load(self.path, self.host.settings_form)
         return self._settings[1]
+
+    def update_settings(self, changes: Mapping[str, object], unset: str | None = None) -> Settings:
+        """Change or unset settings, and return them all."""
+        return settings_file.update(self.path, changes, unset, self.host.settings_form)
 
     @property
     def user_zone(self) -> UserZone:
@@ -271,7 +273,7 @@ class Engine:
             return WORDS_ONLY
         return DenseRetriever(
             "searched by words alone: the 'semantic' extra is missing from this Python; "
-            "`deltos install --semantic` puts it back"
+            "`deltos setup` puts it back"
         )
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 
 from ..model.records import Record
-from ..model.results import Finding
+from ..model.results import Concern, Finding
 from ..model.settings import Settings
 from ..store.gate import Gate
+from .settings_file import SettingsForm
 
 
 class Host:
     """The host of a stand-alone store, which has no files or rules. Real hosts subclass it."""
+
+    #: Where the host's own settings screen saves its values, if it has one.
+    settings_form: SettingsForm | None = None
 
     @property
     def profile(self) -> str:
@@ -24,6 +28,10 @@ class Host:
         """Say whether the host's own settings hold a model's writes for the owner."""
         return False
 
+    def can_embed(self) -> bool:
+        """Say whether the host runs in another Python, and has the `semantic` extra there."""
+        return False
+
     def is_agent_shell(self) -> bool:
         """Say whether an agent started this process, so that it must not decide for the owner."""
         return False
@@ -35,6 +43,10 @@ class Host:
     def findings(self, gate: Gate, settings: Settings) -> dict[str, Finding]:
         """Run the host's checks for `status`, and return their outcomes by name."""
         return {}
+
+    def slow_checks(self) -> list[Concern]:
+        """Run the host's further checks for `doctor`."""
+        return []
 
     def wrongly_undone(self, gate: Gate) -> list[Sequence[Record]]:
         """Return the messages of each turn that is marked undone though the host still has it."""

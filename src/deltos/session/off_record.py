@@ -101,7 +101,7 @@ class OffRecordRules:
     """
 
     def __init__(self, store: Path, settings: Settings) -> None:
-        self._file = _switches_file(store)
+        self._file = switches_file(store)
         self._settings = settings
 
     def screen(
@@ -221,7 +221,8 @@ class TranscriptScreen:
 
 
 @lru_cache(maxsize=8)
-def _switches_file(store: Path) -> Path:
+def switches_file(store: Path) -> Path:
+    """Return the file that says when each chat was taken off the record, and put back."""
     return side_file(store.resolve(), "switches")
 
 

@@ -46,6 +46,10 @@ class Restoration:
     #: False if no ledger was found to check the backup against.
     freshness_proven: bool
     previous_store: Path | None = None
+    #: The settings that came with the backup of a store that is new here.
+    settings: list[str] = field(default_factory=list)
+    #: Those that connect to other machines, and have to be set again.
+    settings_left_out: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +61,11 @@ class _CarriedOver:
     choices: list[tuple[str, str]] = field(default_factory=list)
 
 
-def back_up(store: Store, target: Path) -> None:
-    """Write a consistent copy, which refuses to be opened as a store, beside any writer."""
+def back_up(store: Store, target: Path, attachment: str | None = None) -> None:
+    """Write a consistent copy, which refuses to be opened as a store, beside any writer.
+
+    `attachment` is any text that should travel with it. `restore` hands it back.
+    """
     if target.exists():
         raise InvalidInput(f"{target} exists already; choose a new name")
     with scratch_beside(target) as draft:
@@ -67,6 +74,7 @@ def back_up(store: Store, target: Path) -> None:
             copy.execute("PRAGMA journal_mode = DELETE")
             meta.put(copy, "quarantined", time.iso(time.now()))
             meta.put(copy, "stamps", None)
+            meta.put(copy, "attachment", attachment)
         draft.replace(target)
 
 
@@ -80,23 +88,30 @@ def back_up_automatically(store: Store, occasion: str) -> Path:
     return target
 
 
-def restore(source: Path, path: Path, *, apply: bool, strict: bool = False) -> Restoration:
-    """Check a copy of `source` against the ledger, then put it in the place of `path`."""
+def restore(
+    source: Path, path: Path, *, apply: bool, strict: bool = False
+) -> tuple[Restoration, str | None]:
+    """Check a copy of `source` against the ledger, then put it in the place of `path`.
+
+    Return the outcome, and the backup's attachment if it has one.
+    """
     path = path.expanduser().resolve()
     live = _open_if_sound(path, strict)
     try:
         # Among the automatic backups, so that an erasure removes what a kill leaves behind.
         with scratch_beside(backups_folder(path) / path.name) as draft:
             _copy_checked(source, draft)
-            result = _bring_up_to_date(draft, Ledger(path, strict=strict), _carried_over(live))
+            result, attachment = _bring_up_to_date(
+                draft, Ledger(path, strict=strict), _carried_over(live)
+            )
             if not apply:
-                return result
+                return result, attachment
             previous = _install(draft, path, live)
     finally:
         if live:
             live.close()
     Store.open(path, strict=strict, trusting=True).close()
-    return replace(result, mode="apply", previous_store=previous)
+    return replace(result, mode="apply", previous_store=previous), attachment
 
 
 @contextmanager
@@ -168,12 +183,13 @@ def _carried_over(live: Store | None) -> _CarriedOver | None:
 
 def _bring_up_to_date(
     draft: Path, ledger_files: Ledger, carried: _CarriedOver | None
-) -> Restoration:
+) -> tuple[Restoration, str | None]:
     database = Database(draft)
     with closing(database):
         with database.writing() as db:
             migrations.migrate(db, draft)
-            for key in ("quarantined", "stamps"):
+            attachment = meta.get(db, "attachment")
+            for key in ("quarantined", "stamps", "attachment"):
                 meta.put(db, key, None)
             before = _count_current(db)
             same_store = (
@@ -195,12 +211,12 @@ def _bring_up_to_date(
             after = _count_current(db)
             result = Restoration("dry-run", after, before - after, _missing(db), proven)
         scrub(database)
-    return result
+    return result, attachment
 
 
 _UNPROVEN = (
-    "this store was restored from a backup whose ledger was not found, so freshness could not "
-    "be proven: what was forgotten after that backup is back"
+    "this store was restored from a backup, and no record of what was forgotten later was found "
+    "here: anything forgotten after that backup is back. If the backup was fresh, accept it"
 )
 
 

@@ -180,6 +180,12 @@ def records_with_status(gate: Gate, status: Status) -> Iterable[Served]:
             yield gate.for_review(record)
 
 
+def may_have_waiting(gate: Gate) -> bool:
+    """Say whether any pending record, plan or question is stored, whether or not it has lapsed."""
+    pending = any(True for _ in records_with_status(gate, Status.PENDING))
+    return pending or bool(revisions(gate) or unanswered_questions(gate))
+
+
 # Decisions in the journal. `before` is the row of the revision or question as the changeset
 # found it, or `None` where the revision was not stored.
 

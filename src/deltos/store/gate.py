@@ -225,6 +225,11 @@ class Gate:
         said = "session = ? AND kind = 'message' AND role = 'user' ORDER BY id DESC LIMIT 3"
         return next(filter(None, map(self.passed, rows.select(self._db, said, session))), None)
 
+    def first_prompt(self, session: str) -> Served | None:
+        """Return what a person first said in a session, unless their first messages are gone."""
+        said = "session = ? AND kind = 'message' AND role = 'user' ORDER BY id LIMIT 3"
+        return next(filter(None, map(self.passed, rows.select(self._db, said, session))), None)
+
     def maybe_outdated(self, versions: Iterable[str]) -> list[Record]:
         """Narrow versions that were once served to those that might not be now.
 

@@ -118,8 +118,8 @@ def _line(link: LedgerEntry) -> str:
 
 
 UNPROVEN = (
-    "the ledger and its witness were both missing, so the ledger was rebuilt from the store and "
-    "freshness could not be proven: if this is an old copy, what was forgotten since is back"
+    "the record of what was forgotten was missing, and was rebuilt from the store, so freshness "
+    "could not be proven: if this is an old copy, what was forgotten since is back"
 )
 
 
@@ -248,7 +248,7 @@ class Ledger:
         except OSError as error:
             if required or self.is_strict(db):
                 raise
-            warning = f"the witness cannot be written at {path} ({error.strerror}); "
+            warning = f"the ledger's second copy cannot be written at {path} ({error.strerror}); "
             meta.put(
                 db, "authority_warning", warning + "choose a place with `deltos init --witness`"
             )

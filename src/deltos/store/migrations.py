@@ -48,7 +48,7 @@ def format_of(db: Connection, path: Path) -> int:
     if found > FORMAT:
         raise NewerStore(
             f"{path} has format {found}, from a newer Deltos; this one reads up to {FORMAT}. "
-            "Upgrade Deltos, then run `deltos install`"
+            "Upgrade Deltos, then run `deltos setup`"
         )
     return found
 

@@ -79,7 +79,7 @@ class Store:
             if not path.exists():
                 if not create:
                     raise Unavailable(
-                        f"there is no store at {path}. Run `deltos install`, or name one with --db"
+                        f"there is no store at {path}. Run `deltos setup`, or name one with --db"
                     )
                 create_private(path)
             migrations.refuse_foreign(path)

@@ -270,3 +270,9 @@ def drop_count(gate: Gate, ref: Ref, before: int = 1 << 62) -> int:
         (Entity.DROP, str(ref), before),
     )
     return int(found.fetchone()[0])
+
+
+def may_have_conflicts(gate: Gate) -> bool:
+    """Say whether any version has lost to a concurrent one, whether or not the two differ."""
+    query = "SELECT 1 FROM versions WHERE kind <> 'message' AND kind <> 'card' AND standing = 1"
+    return gate._db.execute(query).fetchone() is not None

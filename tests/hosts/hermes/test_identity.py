@@ -349,11 +349,13 @@ def test_the_account_that_spoke_first_is_the_owner_s_even_before_the_setting(
     assert lockers(chats.direct("1001")) == lockers(thread(chats, "5", "902")) == {11}
 
 
-def test_the_one_account_that_hermes_allows_wins_over_the_first_seen(single_user, chats, home):
+def test_the_one_account_that_hermes_allows_wins_over_the_first_seen(
+    single_user, chats, monkeypatch
+):
     first = chats.direct("1002")
     assert lockers(first) == {11}
 
-    (home.root / ".env").write_text("TELEGRAM_ALLOWED_USERS=1001\n")
+    monkeypatch.setenv("TELEGRAM_ALLOWED_USERS", "1001")
 
     assert lockers(first) == set() and lockers(chats.direct("1001")) == {11}
 

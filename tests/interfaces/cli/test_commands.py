@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from deltos.interfaces.cli import demo
+from deltos.interfaces.cli import foreground as demo
 from deltos.interfaces.commands import operations
 
 

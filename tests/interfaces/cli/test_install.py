@@ -124,9 +124,6 @@ def test_nothing_is_installed_into_an_environment_that_hermes_manages(cli, home)
     (home.root / "installs" / "key" / "environments").mkdir(parents=True)
 
     assert "hermes memory setup" in cli.json("install", "--semantic")["semantic"]
-    cli("install")
-
-    assert "pip_dependencies: [fastembed]" in (home.plugin / "plugin.yaml").read_text()
 
 
 def test_the_entry_point_registers_a_new_provider_each_time():

@@ -1,7 +1,6 @@
 """The commands that need Hermes: `install`, `uninstall`, `schedule`, `maintain` and `ask`."""
 
 import re
-import shlex
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from ...features.curation.language_model import CitedAnswer
 from ...features.curation.maintenance import MaintenanceMode, MaintenanceReport
-from ...model.errors import InvalidInput
+from ...model.errors import InvalidInput, ModelUnavailable
 from ...model.people import OPERATOR, OWNER
 from ...model.release import VERSION
 from ...operations.base import (
@@ -26,10 +25,11 @@ from ...operations.base import (
 )
 from ...operations.maintenance import answer_question, run_maintenance
 from ...operations.people import add_alias
+from ...retrieval.embedding_models import is_present
 from ...runtime.engine import Engine
 from . import cron, installation
 from .cron import Job
-from .health import probably_the_owner
+from .health import ALLOW_LISTS, link_command, probably_the_owner
 from .home import HermesHost, Home, memory_section
 from .language_model import users_model
 
@@ -71,13 +71,15 @@ class Installed:
 
 @operation("install", Effect.WRITES)
 def install(ctx: RequestContext, params: InstallParams) -> Installed:
-    """Put Deltos into a Hermes home, or upgrade it there. Memory is kept."""
+    """Put Deltos into a Hermes home, or upgrade it there. `setup` does this and the rest."""
     home = params.home(ctx)
     provider, previous = memory_section(home).get("provider"), installation.plugin_version(home)
     installation.copy_plugin(home)  # first, so that no older plugin meets a migrated store
+    allow_lists = installation.ask_for_variables(home, ALLOW_LISTS)
     with closing(Engine(home.store, HermesHost(home))) as engine:
+        settings = engine.update_settings({})  # The desktop app's form then shows them.
         with engine.store(create=True).read(OPERATOR) as gate:
-            apart = probably_the_owner(gate, home)
+            apart = probably_the_owner(gate, home, allow_lists)
         linked = [
             h
             for h in apart
@@ -91,16 +93,13 @@ def install(ctx: RequestContext, params: InstallParams) -> Installed:
         installation.set_provider(home, "deltos")
     active = params.activate or provider == "deltos"
     offer = "Also search by meaning? It adds fastembed to Hermes and fetches a 23 MB model"
-    has_it = bool(installation.declared_dependencies(home.plugin))
+    has_it = installation.has_semantic(home) and is_present(settings.embedding_model)
     semantic = _wanted(ctx, False if has_it and not params.semantic else params.semantic, offer)
     steps = {
         "Turn it on: deltos install --activate": not active,
         "Restart the Hermes gateway, if one is running": active,
         "Search by meaning: deltos install --semantic": not (semantic or has_it),
-    } | {
-        f"If {h} is you: deltos alias add {shlex.quote(h)} --peer user --verified": h not in linked
-        for h in apart
-    }
+    } | {f"If {h} is you: {link_command(h)}": h not in linked for h in apart}
     return Installed(
         plugin=home.plugin,
         version=VERSION,
@@ -108,9 +107,21 @@ def install(ctx: RequestContext, params: InstallParams) -> Installed:
         store=home.store,
         active=active,
         linked_to_owner=linked,
-        semantic=installation.add_semantic(home) if semantic else None,
+        semantic=_add_semantic(home, active=active) if semantic else None,
         next_steps=[step for step, due in steps.items() if due],
     )
+
+
+def _add_semantic(home: Home, *, active: bool) -> str:
+    if installation.hermes_python(home) is None and not (
+        active and installation.hermes_command(home)
+    ):
+        return "declared; finish with `hermes memory setup deltos`"
+    try:
+        installation.add_semantic(home)
+    except ModelUnavailable as error:
+        raise ModelUnavailable(f"Deltos is installed and searches by words, but {error}") from error
+    return "on"
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,7 +261,7 @@ def maintain(ctx: RequestContext, params: MaintainParams) -> MaintenanceReport |
         raise BadParameter("report_only", "it cannot go with --apply")
     report = run_maintenance(
         ctx,
-        users_model(keys_of=Home.meant_by(ctx.engine.path), auxiliary=True),
+        users_model(starts_hermes=True, auxiliary=True),
         MaintenanceMode.REPORT_ONLY if params.report_only else MaintenanceMode(params.mode),
         max_calls=params.max_calls,
         min_messages=params.min_messages,
@@ -273,5 +284,5 @@ class AskParams(Params):
 @operation("ask")
 def ask_model(ctx: RequestContext, params: AskParams) -> CitedAnswer:
     """Answer a question about a person from memory, with your own model and cited refs."""
-    model = users_model(keys_of=Home.meant_by(ctx.engine.path))
+    model = users_model(starts_hermes=True)
     return answer_question(ctx, model, params.question, peer=params.peer, about=params.about)

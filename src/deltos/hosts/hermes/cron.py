@@ -4,17 +4,13 @@ The file of jobs is read here, and only `hermes` changes it.
 """
 
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 import time as clock
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...model.errors import BadSettings, InvalidInput, NotFound
+from ...model.errors import BadSettings, InvalidInput
 from ...model.people import EVERYONE, OPERATOR, OWNER, Audience, Viewer
 from ...model.settings import Settings
 from ...runtime.engine import Engine
@@ -23,7 +19,7 @@ from ...store.gate import Gate
 from ...store.people import PeerResolver
 from ...text.decoding import decode_utf8
 from .home import Home
-from .installation import PACKAGE
+from .installation import PACKAGE, run_hermes
 from .platforms import ChatContext, direct_chat_with, session_value
 
 NAME = "deltos-maintenance"
@@ -201,8 +197,6 @@ def _mode(entry: dict[str, object]) -> str | None:
     return by_script.get(str(entry.get("script")), by_skill)
 
 
-_SECONDS = 120
-
 _SCRIPT = '''\
 """Written by `deltos schedule`. Hermes's cron runs it, and delivers what it prints."""
 
@@ -271,25 +265,7 @@ def _remove(home: Home, unwanted: list[Job]) -> None:
 
 def _hermes_cron(home: Home, *arguments: str) -> str:
     """Run `hermes cron`, and return its message. Its exit code does not say whether it worked."""
-    beside_python = shutil.which("hermes", path=Path(sys.executable).parent)
-    command = shutil.which("hermes") or beside_python
-    if command is None:
-        raise NotFound("the `hermes` command is not on the PATH, and only it can change its cron")
-    # Hermes would otherwise prefer the profile that `hermes profile use` chose.
-    profile = ["--profile", "default"] if (home.root / "active_profile").exists() else []
-    try:
-        done = subprocess.run(
-            [command, *profile, "cron", *arguments],
-            env={**os.environ, "HERMES_HOME": str(home.root), "NO_COLOR": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return f"no answer in {_SECONDS} seconds"
+    done = run_hermes(home, "cron", *arguments)
     lines = done.stdout.strip().splitlines()[:1] or done.stderr.strip().splitlines()[-1:]
     return lines[0] if lines else "no message"
 
@@ -300,6 +276,26 @@ SKILL_FOLDER = Path(__file__).resolve().parent / "skill"
 SKILL = SKILL_FOLDER / "SKILL.md"
 
 
+_AUTONOMOUS_PROMPT = """\
+Use the skill deltos-maintenance to tidy long-term memory.
+Recipe: daily-care
+Autonomy: autopilot
+Reporting: changes
+Review people first, then reflect on new conversations, then consolidate facts and cards.
+Apply each valid patch. Leave unclear identities, large plans and heavy card rewrites to the owner.
+Report what changed, what was skipped and why, and how to undo it. \
+If nothing is new, answer [SILENT]."""
+
+_REPORT_ONLY_PROMPT = """\
+Use the skill deltos-maintenance to review long-term memory, and change nothing.
+Recipe: audit
+Autonomy: dry-run
+Reporting: digest
+Review people, new conversations, facts and cards. Check each patch, but never apply one.
+Report what you would change and what the owner should decide. \
+If nothing is new, answer [SILENT]."""
+
+
 def cron_prompt(*, report_only: bool) -> str:
-    name = "report-only.txt" if report_only else "autonomous.txt"
-    return (SKILL_FOLDER / name).read_text(encoding="utf-8").strip()
+    """Return the prompt of a cron job in which the agent does the maintenance itself."""
+    return _REPORT_ONLY_PROMPT if report_only else _AUTONOMOUS_PROMPT

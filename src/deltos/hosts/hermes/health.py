@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from ...memory.people import UNNAMED, is_unclaimed
@@ -14,7 +14,7 @@ from ...model.settings import Settings
 from ...store import curation_state
 from ...store.gate import Gate
 from . import cron
-from .home import Home, memory_section, sole_gateway_users
+from .home import Home, provider_name, sole_gateway_users
 from .installation import is_older, plugin_version
 from .platforms import (
     LOCAL_PLATFORMS,
@@ -29,6 +29,9 @@ from .platforms import (
 
 #: The names under which Deltos can be Hermes's provider.
 PROVIDER_NAMES = ("deltos", "local_memory")
+
+#: The variables in which Hermes lists who may use each messenger.
+ALLOW_LISTS = [f"{name.upper()}_ALLOWED_USERS" for name in (*PLATFORMS, "qq", "gateway")]
 
 _MAX_NAMED = 5
 _SINGLE_USER = "deltos config single_user true"
@@ -65,12 +68,10 @@ def findings(home: Home, gate: Gate, settings: Settings) -> dict[str, Finding]:
 
 
 def _plugin(home: Home, gate: Gate, settings: Settings) -> Finding:
-    installed, provider = plugin_version(home), memory_section(home).get("provider") or None
+    installed, provider = plugin_version(home), provider_name(home)
     concerns = []
     if provider not in PROVIDER_NAMES:
-        concerns.append(
-            Concern("Deltos is not Hermes's memory provider.", "deltos install --activate")
-        )
+        concerns.append(Concern("Deltos is not Hermes's memory provider.", "deltos setup"))
     if installed and is_older(installed):
         concerns.append(
             Concern(
@@ -78,6 +79,10 @@ def _plugin(home: Home, gate: Gate, settings: Settings) -> Finding:
                 "deltos install",
             )
         )
+    concerns += [
+        Concern(f"A value from the desktop app's settings form is ignored: {problem}.")
+        for problem in home.settings_form.edits()[1]
+    ]
     return Finding({"home": home.root, "provider": provider, "plugin": installed}, concerns)
 
 
@@ -97,7 +102,8 @@ def _people(home: Home, gate: Gate, settings: Settings) -> Finding:
         concerns += [
             Concern(
                 f"If {handle} is you, link it, so that it shares memory with your terminal.",
-                _link(handle),
+                link_command(handle),
+                optional=True,
             )
             for handle in probably_the_owner(gate, home)
             if handle.partition(":")[0] not in LOCAL_PLATFORMS
@@ -106,7 +112,8 @@ def _people(home: Home, gate: Gate, settings: Settings) -> Finding:
             Concern(
                 f"The login {handle} is a person of its own, and gets nothing of the owner's "
                 "memory. If it is you, link it.",
-                _link(handle),
+                link_command(handle),
+                optional=True,
             )
             for handle in _logins_apart(gate)
         ]
@@ -114,11 +121,12 @@ def _people(home: Home, gate: Gate, settings: Settings) -> Finding:
     return Finding(facts, concerns)
 
 
-def _link(handle: str) -> str:
+def link_command(handle: str) -> str:
+    """Return the command that makes an account the owner's."""
     return f"deltos alias add {shlex.quote(handle)} --peer user --verified"
 
 
-def _accounts_apart(gate: Gate, platforms: Collection[str] | None = None) -> list[str]:
+def accounts_apart(gate: Gate, platforms: Collection[str] | None = None) -> list[str]:
     """Return one account of each human whom nobody has linked to anyone, or kept apart."""
     people = gate.people
     return [
@@ -133,12 +141,12 @@ def _accounts_apart(gate: Gate, platforms: Collection[str] | None = None) -> lis
 def _logins_apart(gate: Gate) -> list[str]:
     """Return the dashboard's logins, for as long as none of them is the owner's."""
     is_settled = any(h.partition(":")[0] in LOCAL_PLATFORMS for h in gate.people.handles(OWNER))
-    return [] if is_settled else _accounts_apart(gate, LOCAL_PLATFORMS)[:_MAX_NAMED]
+    return [] if is_settled else accounts_apart(gate, LOCAL_PLATFORMS)[:_MAX_NAMED]
 
 
 def _owners_by_platform(home: Home, gate: Gate, settings: Settings) -> dict[str, str | None]:
     """Return the account that `single_user` takes for the owner, where any is still apart."""
-    names = sorted({account.partition(":")[0] for account in _accounts_apart(gate)})
+    names = sorted({account.partition(":")[0] for account in accounts_apart(gate)})
     with_people = (Surface.LOCAL, Surface.MESSENGER, Surface.API)
     return {
         name: only_allowed_account(name, home) or first_account(name, gate.people)
@@ -150,14 +158,14 @@ def _owners_by_platform(home: Home, gate: Gate, settings: Settings) -> dict[str,
 def _second_accounts(home: Home, gate: Gate, settings: Settings) -> list[Concern]:
     """Warn of accounts that spoke where `single_user` expects only the owner."""
     people, concerns = gate.people, []
-    apart = _accounts_apart(gate)
+    apart = accounts_apart(gate)
     for platform, owner in _owners_by_platform(home, gate, settings).items():
         concerns += [
             Concern(
                 f"single_user is on, but {account} is a second account beside {owner}. It gets "
                 "nothing of the owner's. If it is someone else, turn single_user off; if it is "
                 "you, link it.",
-                _link(account),
+                link_command(account),
             )
             for account in direct_speakers(platform, people)
             if account in apart and not people.same(account, owner)
@@ -203,10 +211,12 @@ def _unplaced(home: Home, owners_accounts: list[str], settings: Settings) -> lis
     return concerns
 
 
-def probably_the_owner(gate: Gate, home: Home) -> list[str]:
+def probably_the_owner(
+    gate: Gate, home: Home, variables: Mapping[str, str] | None = None
+) -> list[str]:
     """Return accounts not linked to the owner, though nobody else seems to use the gateway."""
     people = gate.people
-    handles = sole_gateway_users(home)
+    handles = sole_gateway_users(home, variables)
     if not handles:
         humans = [
             p for p in people.peers() if p.kind is PeerKind.HUMAN and not people.same(p.id, OWNER)
@@ -241,6 +251,9 @@ def _maintenance(home: Home, gate: Gate, settings: Settings) -> Finding:
             message = "The maintenance job cannot fire: the Hermes gateway is not running."
             concerns.append(Concern(f"{message} Start it, or learn as you chat.", _IN_BACKGROUND))
         elif not jobs and gate.people.has_sessions():
-            message = "Nothing turns talk into facts and cards: maintenance is not set up."
-            concerns.append(Concern(message, f"deltos schedule create   # or: {_IN_BACKGROUND}"))
+            message = (
+                "Learning is off. It would turn conversations into facts, with calls to your "
+                "own model."
+            )
+            concerns.append(Concern(message, _IN_BACKGROUND, optional=True))
     return Finding({"job": jobs[0].schedule if jobs else None}, concerns)

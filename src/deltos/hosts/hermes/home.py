@@ -1,10 +1,10 @@
-"""A Hermes home: where its files are, and what its config.yaml and .env say."""
+"""A Hermes home: where its files are, and what its config.yaml and its variables say."""
 
 import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +12,29 @@ from typing import Any, Self
 
 from ...model.errors import BadSettings
 from ...model.records import CONVERSATIONAL, MIRROR_SOURCE, Record
-from ...model.results import Finding
+from ...model.results import Concern, Finding
 from ...model.settings import Settings
 from ...runtime.host import Host
+from ...runtime.settings_file import SettingsForm
+from ...store.files import change_stamp
 from ...store.gate import Gate
 from ...text.decoding import decode_utf8
 
 _STORE = Path("plugin-data", "deltos", "memory.db")
+#: The settings that the desktop app's form has fields for, in `config_schema.py`.
+FORM_KEYS = (
+    "recall_mode",
+    "learning",
+    "save_messages",
+    "save_actions",
+    "write_approval",
+    "timezone",
+    "context_budget",
+    "project_scope",
+    "recall_indicator",
+    "semantic",
+    "retention_days",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +86,24 @@ class Home:
     def profile(self) -> str:
         return self.root.name if self.root.parent.name == "profiles" else "default"
 
+    @property
+    def base(self) -> Path:
+        """The default profile's folder, which also holds what all profiles share."""
+        return self.root if self.profile == "default" else self.root.parent.parent
+
+    @property
+    def settings_form(self) -> SettingsForm:
+        return SettingsForm(self.root / "deltos" / "config.json", FORM_KEYS)
+
 
 _PLAIN_TIMEZONE = re.compile(
     r"""^timezone: +(?=\S)(['"]?)([\w/+-]*)\1(?: +#.*| *)\r?$""", re.MULTILINE
 )
-_ALLOWED = re.compile(r"^\s*(?:export\s+)?([A-Z_]+)_ALLOWED_USERS\s*=(.*)$", re.MULTILINE)
+_PLAIN_PROVIDER = re.compile(
+    r"""^memory: *\r?\n(?=( +)\w)(?:\1.*\n)*?\1provider: +(['"]?)(\w+)\2(?: +#.*| *)\r?$""",
+    re.MULTILINE,
+)
+_ALLOWED = "_ALLOWED_USERS"
 
 
 def config_text(home: Home) -> str:
@@ -96,13 +125,23 @@ def config(home: Home) -> dict[str, Any]:
         loaded = loader.load(config_text(home))
     except YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
-        raise BadSettings(f"{home.config}, line {line}: not valid YAML") from error
+        raise BadSettings(
+            f"{home.config}, line {line}: not valid YAML. Correct it with `hermes config edit`"
+        ) from error
     return loaded if isinstance(loaded, dict) else {}
 
 
 def memory_section(home: Home) -> dict[str, Any]:
     section = config(home).get("memory")
     return section if isinstance(section, dict) else {}
+
+
+def provider_name(home: Home) -> str | None:
+    """Return `memory.provider`. The usual spelling is read without YAML, which is slow to load."""
+    text = config_text(home)
+    if (plain := _PLAIN_PROVIDER.search(text)) and plain[3] == "deltos":
+        return "deltos"
+    return str(memory_section(home).get("provider") or "") or None
 
 
 def memory_flag(home: Home, key: str, default: bool) -> bool:
@@ -125,18 +164,26 @@ def _configured_timezone(home: Home) -> str | None:
     return value.strip() or None if isinstance(value, str) else None
 
 
-def _allow_lists(home: Home) -> dict[str, list[str]]:
+def loaded_variables(home: Home) -> Mapping[str, str]:
+    """Return the variables that Hermes has loaded for a profile. Deltos never opens its `.env`.
+
+    A gateway that serves several profiles keeps each one's in a scope. The process's own are
+    those of the profile that started it.
+    """
+    scopes = sys.modules.get("agent.secret_scope")
+    scope = getattr(scopes, "current_secret_scope", lambda: None)()
+    inherited = os.environ if home == Home.default() else {}
+    return inherited if scope is None else {**inherited, **scope}
+
+
+def _allow_lists(variables: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the entries of each `PLATFORM_ALLOWED_USERS`, by the platform's name."""
-    try:
-        given = dict(_ALLOWED.findall(decode_utf8((home.root / ".env").read_bytes())))
-    except OSError:
-        given = {}
-    if home == Home.default():  # A gateway's variables are those of the profile that started it.
-        inherited = _ALLOWED.findall("\n".join(map("=".join, os.environ.items())))
-        given = {**dict(inherited), **given}
+    names = (key.removesuffix(_ALLOWED) for key in variables if key.endswith(_ALLOWED))
     return {
-        {"QQ": "qqbot"}.get(name, name.lower()): re.findall(r"[^,\s'\"]+", users.split(" #")[0])
-        for name, users in given.items()
+        {"QQ": "qqbot"}.get(name, name.lower()): re.findall(
+            r"[^,\s'\"]+", variables[name + _ALLOWED].split(" #")[0]
+        )
+        for name in names
         if "GROUP" not in name
     }
 
@@ -149,20 +196,26 @@ def _paired_accounts(home: Home, platform: str) -> list[str]:
     return []
 
 
-def allowed_accounts(home: Home, platform: str) -> list[str]:
+def allowed_accounts(
+    home: Home, platform: str, variables: Mapping[str, str] | None = None
+) -> list[str]:
     """Return the handles of the accounts that Hermes lets in on a platform, listed or paired."""
-    lists = _allow_lists(home)
+    lists = _allow_lists(variables or loaded_variables(home))
     listed = lists.get(platform) or lists.get("gateway", [])
     everyone = [*listed, *_paired_accounts(home, platform)]
     return list(dict.fromkeys(account_handle(home, f"{platform}:{each}") for each in everyone))
 
 
-def sole_gateway_users(home: Home) -> list[str]:
+def sole_gateway_users(home: Home, variables: Mapping[str, str] | None = None) -> list[str]:
     """Return the handle of each platform's only allowed user, if no platform has several."""
-    lists = _allow_lists(home)
+    lists = _allow_lists(variables or loaded_variables(home))
     if any(len(users) > 1 or "*" in users for users in lists.values()):
         return []
-    allowed = [allowed_accounts(home, name) for name in lists if lists[name] and name != "gateway"]
+    allowed = [
+        allowed_accounts(home, name, variables)
+        for name in lists
+        if lists[name] and name != "gateway"
+    ]
     return [] if any(len(each) > 1 for each in allowed) else [each[0] for each in allowed]
 
 
@@ -209,6 +262,7 @@ class HermesHost(ShellAwareHost):
 
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.settings_form = home.settings_form
         self._config_file = home.config
         self._timezone: tuple[object, str | None] = None, None
 
@@ -222,17 +276,19 @@ class HermesHost(ShellAwareHost):
         # started in, so it does not speak for the other profiles that the process serves.
         if inherited and self.home == Home.default():
             return inherited
-        try:
-            status = self._config_file.stat()
-        except OSError:
+        if (stamp := change_stamp(self._config_file)) is None:
             return inherited
-        stamp = status.st_mtime_ns, status.st_size, status.st_ino
         if self._timezone[0] != stamp:
             self._timezone = stamp, _configured_timezone(self.home)
         return self._timezone[1] or inherited
 
     def requires_approval(self) -> bool:
         return memory_flag(self.home, "write_approval", default=False)
+
+    def can_embed(self) -> bool:
+        from .installation import has_semantic
+
+        return has_semantic(self.home)
 
     def account_handle(self, typed: str) -> str:
         return account_handle(self.home, typed)
@@ -241,6 +297,13 @@ class HermesHost(ShellAwareHost):
         from .health import findings
 
         return findings(self.home, gate, settings)
+
+    def slow_checks(self) -> list[Concern]:
+        try:
+            config(self.home)
+        except BadSettings as error:
+            return [Concern(str(error))]
+        return []
 
     def wrongly_undone(self, gate: Gate) -> list[Sequence[Record]]:
         from .history import wrongly_undone

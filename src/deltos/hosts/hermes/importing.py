@@ -4,7 +4,6 @@ They find their sources, and the settings for them, in a Hermes home.
 """
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -39,6 +38,7 @@ from . import home as hermes_config
 from .envelopes import clean
 from .home import Home
 from .honcho import HonchoConfig, peer_name
+from .installation import ask_for_variables
 from .memory_files import read_hermes_file
 from .platforms import LOCAL_PLATFORMS
 
@@ -49,9 +49,7 @@ _MIN_TRUST = 0.3
 
 #: Where Honcho's SDK goes for `"environment": "local"`.
 _LOCAL_HONCHO = "http://localhost:8000"
-_HONCHO_VARIABLE = re.compile(
-    r"^\s*(?:export\s+)?(HONCHO_\w+)\s*=\s*['\"]?([^\s'\"]*)", re.MULTILINE
-)
+_HONCHO_VARIABLES = ("HONCHO_API_KEY", "HONCHO_BASE_URL", "HONCHO_ENVIRONMENT")
 
 
 class FromHomeParams(ImportParams):
@@ -63,19 +61,15 @@ class FromHomeParams(ImportParams):
         return Home.meant_by(ctx.engine.path, self.hermes_home)
 
 
+SourceName = Literal[
+    "local-memory", "honcho-api", "hermes-markdown", "holographic", "hermes-sessions", "mnemosyne"
+]
+
+
 class AutoParams(FromHomeParams):
     """The parameters of `import auto`."""
 
-    skip: list[
-        Literal[
-            "local-memory",
-            "honcho-api",
-            "hermes-markdown",
-            "holographic",
-            "hermes-sessions",
-            "mnemosyne",
-        ]
-    ] = Field([], description="Leave out a source")
+    skip: list[SourceName] = Field([], description="Leave out a source")
 
 
 @operation("import auto", Effect.WRITES)
@@ -86,7 +80,7 @@ def import_auto(ctx: RequestContext, params: AutoParams) -> CombinedReport:
         raise InvalidInput(f"there is no Hermes home at {home.root}; name one with --hermes-home")
     with ExitStack() as stack:
         plans: dict[str, ImportPlan] = {}
-        for name, source in _find_sources(home, ctx.settings).items():
+        for name, source in find_sources(home, ctx.settings).items():
             if name in params.skip:
                 continue
             try:
@@ -218,7 +212,7 @@ def import_honcho(ctx: RequestContext, params: HonchoExportParams) -> ImportRepo
     return import_source(ctx, params, source, in_full=True)
 
 
-def _find_sources(home: Home, settings: Settings) -> dict[str, Callable[[], ImportSource]]:
+def find_sources(home: Home, settings: Settings) -> dict[str, Callable[[], ImportSource]]:
     """Return a home's sources by command name, those that know best who is who first."""
     found: dict[str, Callable[[], ImportSource]] = {}
     if (database := home.root / "memory" / "local_memory.sqlite").is_file():
@@ -299,12 +293,9 @@ def _honcho_file(home: Home) -> Path | None:
 
 def honcho_config(home: Home) -> HonchoConfig:
     """Read what Hermes's Honcho provider was told: where the server is, and who is who."""
-    path, dotenv = _honcho_file(home), home.root / ".env"
+    path = _honcho_file(home)
     root = SourceRow(parse_json(read_hermes_file(path), path) if path else {}, path)
-    environment = {
-        **os.environ,
-        **dict(_HONCHO_VARIABLE.findall(read_hermes_file(dotenv) if dotenv.is_file() else "")),
-    }
+    environment = {**os.environ, **ask_for_variables(home, _HONCHO_VARIABLES)}
     host, block = _honcho_host(root, home.profile)
 
     def setting(key: str) -> str:

@@ -1,43 +1,50 @@
-"""Setting Deltos up in a Hermes home: the plugin, its optional dependency and its settings."""
+"""Deltos's parts in a Hermes home, and running Hermes's own programs to put them there."""
 
-import compileall
 import io
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from ...model.errors import BadSettings, InvalidInput, ModelUnavailable, Unavailable
+from ...model.errors import BadSettings, InvalidInput, ModelUnavailable, NotFound, Unavailable
 from ...model.release import VERSION
 from ...model.settings import Settings
 from ...runtime import settings_file
 from ...store import migrations
 from ...store.files import write_atomically
-from .home import Home, config_text, memory_section
+from .home import Home, config_text, loaded_variables, memory_section
 
 PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def copy_plugin(home: Home) -> None:
     """Swap in a copy of this package. A failure leaves the plugin that was there."""
+    import compileall
+
     target = home.plugin
     if target.resolve() == PACKAGE:
         return
-    _refuse_foreign(target)
+    refuse_foreign(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     # Hermes passes over a directory whose name starts with a dot.
     with tempfile.TemporaryDirectory(prefix=".deltos-", dir=target.parent) as staging:
         new, old = Path(staging, "new"), Path(staging, "old")
         shutil.copytree(PACKAGE, new)
-        declare_dependencies(new, declared_dependencies(target))
-        if target.exists() or target.is_symlink():
-            target.rename(old)
-        new.rename(target)
+        try:
+            if target.exists() or target.is_symlink():
+                target.rename(old)
+            new.rename(target)
+        finally:
+            if os.path.lexists(old) and not os.path.lexists(target):
+                old.rename(target)
     # As pip does. A Hermes that may not write bytecode would compile it all on every start.
     compileall.compile_dir(target, quiet=2)
 
@@ -47,7 +54,7 @@ def remove_plugin(home: Home) -> bool:
     if home.plugin.is_symlink():
         home.plugin.unlink()
     elif home.plugin.exists():
-        _refuse_foreign(home.plugin)
+        refuse_foreign(home.plugin)
         shutil.rmtree(home.plugin)
     else:
         return False
@@ -64,13 +71,13 @@ def plugin_version(home: Home) -> str | None:
     return match[1] if match else None
 
 
-def is_older(version: str) -> bool:
-    """Say whether `version` is older than the code that is running."""
+def is_older(version: str, than: str = VERSION) -> bool:
+    """Say whether `version` is older than another, by default that of the running code."""
 
     def numbers(text: str) -> list[int]:
         return [int(part) for part in re.findall(r"\d+", text)]
 
-    return numbers(version) < numbers(VERSION)
+    return numbers(version) < numbers(than)
 
 
 def upgrade_before_migrating(store: Path) -> bool:
@@ -90,20 +97,6 @@ def upgrade_before_migrating(store: Path) -> bool:
             "`deltos install` as the user who owns that folder"
         ) from error
     return True
-
-
-def declared_dependencies(plugin: Path) -> list[str]:
-    manifest = plugin / "plugin.yaml"
-    text = manifest.read_text(encoding="utf-8") if manifest.exists() else ""
-    match = re.search(r"^pip_dependencies: \[(.*)\]$", text, re.MULTILINE)
-    return match[1].split(", ") if match else []
-
-
-def declare_dependencies(plugin: Path, packages: list[str]) -> None:
-    """Name packages in the manifest. Hermes installs them on `memory setup` or on a rebuild."""
-    if packages and not declared_dependencies(plugin):
-        with (plugin / "plugin.yaml").open("a", encoding="utf-8") as manifest:
-            manifest.write(f"pip_dependencies: [{', '.join(packages)}]\n")
 
 
 def set_provider(home: Home, name: str) -> None:
@@ -132,75 +125,160 @@ def set_provider(home: Home, name: str) -> None:
     write_atomically(home.config, written.getvalue())
 
 
-def _refuse_foreign(plugin: Path) -> None:
+def refuse_foreign(plugin: Path) -> None:
+    """Raise if the plugin's folder holds something that is not Deltos."""
     manifest = plugin / "plugin.yaml"
     is_ours = manifest.is_file() and "name: deltos" in manifest.read_text(encoding="utf-8")
     if plugin.exists() and not is_ours and (plugin.is_file() or any(plugin.iterdir())):
         raise InvalidInput(f"{plugin} holds something else than Deltos; move it away first")
 
 
-#: Without versions, because Hermes takes a requirement that has one for always missing.
-_PACKAGES = ["fastembed"]
-_SECONDS = 900
+# Hermes's own programs
+
+#: As plugin.yaml declares it, so that Hermes installs it again after each of its updates.
+SEMANTIC_REQUIREMENT = "fastembed>=0.7,<1"
+_INSTALL_SECONDS, _ANSWER_SECONDS = 900, 120
+_SITE_PACKAGES = ("lib/python*/site-packages", "Lib/site-packages")
+
+_PRINT_VARIABLES = """
+import json, sys
+from hermes_cli.config import get_env_value
+print(json.dumps({name: get_env_value(name) for name in sys.argv[1:]}))
+"""
+
+
+def _installer_folders(home: Home) -> list[Path]:
+    own = [home.base / "hermes-agent" / "venv" / name for name in ("bin", "Scripts")]
+    return [*own, Path("/usr/local/lib/hermes-agent/venv/bin")]
+
+
+def hermes_command(home: Home) -> str | None:
+    """Find `hermes`: on the PATH, beside this Python, or where Hermes's installer puts it."""
+    folders = [Path(sys.executable).parent, *_installer_folders(home)]
+    return shutil.which("hermes") or shutil.which("hermes", path=os.pathsep.join(map(str, folders)))
 
 
 def hermes_python(home: Home) -> Path | None:
-    """Find Hermes's interpreter: in its installer's environment, else beside `hermes`."""
-    root = home.root.parent.parent if home.profile != "default" else home.root
-    folders = [root / "hermes-agent" / "venv" / name for name in ("bin", "Scripts")]
-    if command := shutil.which("hermes"):
-        folders.append(Path(command).resolve().parent)
-    folders.append(Path("/usr/local/lib/hermes-agent/venv/bin"))
-    pythons = (folder / name for folder in folders for name in ("python", "python.exe"))
+    """Find Hermes's interpreter, unless Hermes manages its environments and so chooses it."""
+    if is_managed(home):
+        return None
+    if "hermes_cli.main" in sys.modules:
+        return Path(sys.executable)
+    pythons = [
+        each / name for each in _installer_folders(home) for name in ("python", "python.exe")
+    ]
+    if command := hermes_command(home):
+        script = Path(command).resolve()
+        with suppress(OSError), script.open("rb") as file:
+            if named := re.fullmatch(rb"#!(/.*/python[\d.]*)\s*", file.readline(1000)):
+                pythons.insert(0, Path(os.fsdecode(named[1])))
+        # Any Python may lie beside a launcher in ~/.local/bin, but a venv has only its own.
+        if (script.parent.parent / "pyvenv.cfg").exists():
+            pythons += [script.with_name(name) for name in ("python", "python.exe")]
     return next((python for python in pythons if python.is_file()), None)
 
 
 def is_managed(home: Home) -> bool:
-    """Say whether Hermes's package manager owns its environments, so that nothing may be added."""
-    return any(home.root.glob("installs/*/environments"))
+    """Say whether a package manager owns Hermes's environments, so that pip must stay out."""
+    is_packaged = bool(os.environ.get("HERMES_MANAGED")) or (home.base / ".managed").exists()
+    return is_packaged or any(home.base.glob("installs/*/environments"))
 
 
-def add_semantic(home: Home) -> str:
-    """Install search by meaning as far as can be done now, and return what is left to do."""
-    declare_dependencies(home.plugin, _PACKAGES)
-    python = None if is_managed(home) else hermes_python(home)
-    if python is None:
-        return "declared; finish with `hermes memory setup deltos`, then `hermes deltos index`"
-    if _run([python, "-c", "import fastembed"]).returncode:
-        uv = shutil.which("uv")
-        pip: list[str | Path] = (
-            [uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]
-        )
-        _require(_run([*pip, *_PACKAGES]), "installing fastembed beside Hermes")
-    command: list[str | Path] = [python, "-m", "deltos", "--db", home.store, "index"]
-    _require(_run(command, PYTHONPATH=str(home.plugin.parent)), "fetching the model")
-    return "on"
+def has_semantic(home: Home) -> bool:
+    """Say whether fastembed is in Hermes's environment, without starting that."""
+    if python := hermes_python(home):
+        if python.parent == Path(sys.executable).parent:
+            return find_spec("fastembed") is not None
+        prefixes = [python.parent.parent]
+    else:
+        prefixes = list(home.base.glob("installs/*/environments/*/venv"))
+    return any(any(each.glob(f"{site}/fastembed")) for each in prefixes for site in _SITE_PACKAGES)
 
 
-def _run(command: list[str | Path], **variables: str) -> subprocess.CompletedProcess[str]:
+def run_hermes(
+    home: Home, *arguments: str, seconds: float | None = _ANSWER_SECONDS
+) -> subprocess.CompletedProcess[str]:
+    """Run the `hermes` command on this home, without a terminal."""
+    if (command := hermes_command(home)) is None:
+        raise NotFound("the `hermes` command is not on the PATH")
+    # Hermes would otherwise prefer the profile that `hermes profile use` chose.
+    profile = ["--profile", "default"] if (home.root / "active_profile").exists() else []
+    return _run(home, [command, *profile, *arguments], seconds)
+
+
+def ask_for_variables(home: Home, names: Sequence[str]) -> dict[str, str]:
+    """Return these variables of a profile, asking Hermes for them if it has not loaded them."""
+    loaded = loaded_variables(home)
+    found = {name: loaded[name] for name in names if loaded.get(name)}
+    is_loaded = "hermes_cli.main" in sys.modules and home == Home.default()
+    if not is_loaded and (home.root / ".env").exists() and (python := hermes_python(home)):
+        done = _run(home, [python, "-P", "-c", _PRINT_VARIABLES, *names], _ANSWER_SECONDS)
+        if not done.returncode:
+            answer = json.loads(done.stdout.splitlines()[-1])
+            found |= {name: value for name, value in answer.items() if value}
+    return found
+
+
+def add_semantic(home: Home) -> None:
+    """Install the embedding library beside Hermes, fetch the model, and embed what matters most.
+
+    Where Hermes manages its environments, it does the installing, and Deltos must be its provider.
+    """
+    index = ["--db", str(home.store), "index", "--quick", "--json"]
+    if python := hermes_python(home):
+        if _run(home, [python, "-P", "-c", "import fastembed"], _ANSWER_SECONDS).returncode:
+            uv = shutil.which("uv") or shutil.which("uv", path=home.base / "bin")
+            pip: list[str | Path] = (
+                [uv, "pip", "install", "--python", python]
+                if uv
+                else [python, "-m", "pip", "install"]
+            )
+            done = _run(home, [*pip, SEMANTIC_REQUIREMENT], _INSTALL_SECONDS)
+            _require(done, "fastembed could not be installed beside Hermes")
+        plugins = str(home.plugin.parent)
+        done = _run(home, [python, "-P", "-m", "deltos", *index], None, PYTHONPATH=plugins)
+    elif hermes_command(home):
+        if not has_semantic(home):
+            done = run_hermes(home, "memory", "setup", "deltos", seconds=_INSTALL_SECONDS)
+            _require(done, "Hermes could not install fastembed")
+        done = run_hermes(home, "deltos", *index, seconds=None)
+    else:
+        raise ModelUnavailable("the `hermes` command is not on the PATH")
+    _require(done, "the model is not ready")
+    if (
+        '"model": null' in done.stdout
+        and settings_file.load(home.store, home.settings_form).semantic != "off"
+    ):
+        raise ModelUnavailable("Hermes's environment has no fastembed")
+
+
+def _run(
+    home: Home, command: list[str | Path], seconds: float | None, **variables: str
+) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,
-            env={**os.environ, **variables},
+            env={**os.environ, "HERMES_HOME": str(home.root), "NO_COLOR": "1", **variables},
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_SECONDS,
+            timeout=seconds,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(command, 1, "", f"no end after {_SECONDS} seconds")
+        return subprocess.CompletedProcess(command, 1, "", f"no answer in {seconds} seconds")
+    except OSError as error:
+        return subprocess.CompletedProcess(command, 1, "", f"{command[0]}: {error.strerror}")
 
 
-def _require(done: subprocess.CompletedProcess[str], doing: str) -> None:
+def _require(done: subprocess.CompletedProcess[str], failure: str) -> None:
     if done.returncode:
-        cause = (done.stderr.strip().splitlines() or ["no message"])[-1]
-        raise ModelUnavailable(
-            f"Deltos is installed and searches by words, but {doing} failed: {cause}"
-        )
+        cause = ((done.stderr.strip() or done.stdout.strip()).splitlines() or ["no message"])[-1]
+        raise ModelUnavailable(f"{failure} ({cause.strip().removeprefix('deltos: ')[:300]})")
 
 
-# `hermes memory setup`
+# The settings page of Hermes's dashboard
 
 _SETUP_KEYS = (
     "recall_mode",
@@ -240,4 +318,4 @@ def save_answers(values: Mapping[str, Any], home: Home) -> None:
         for key, value in values.items()
         if key in Settings.model_fields and value != ""
     }
-    settings_file.update(home.store, answers)
+    settings_file.update(home.store, answers, form=home.settings_form)

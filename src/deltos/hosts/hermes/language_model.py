@@ -1,22 +1,25 @@
 """The user's own model, reached through Hermes."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
 from ...features.curation.language_model import ChatMessage, LanguageModel
 from ...model.errors import ModelUnavailable
-from .home import Home
 
 _SECONDS = 180.0
 #: The block under `auxiliary` in Hermes's config.yaml that names a model for maintenance.
 AUXILIARY_TASK = "deltos"
 
 
-def users_model(keys_of: Home | None = None, *, auxiliary: bool = False) -> LanguageModel:
+def users_model(*, starts_hermes: bool = False, auxiliary: bool = False) -> LanguageModel:
     """Return a function that sends messages to the model that Hermes is set up with.
 
     Hermes is imported at the first call, so a run with nothing to do needs none. Outside a
-    running Hermes, name the home whose .env holds the provider's key. With `auxiliary`, the
+    running Hermes, pass `starts_hermes`, so that it loads the provider's key. With `auxiliary`, the
     cheaper model that the user chose for Deltos is used, if there is one.
     """
 
@@ -27,8 +30,8 @@ def users_model(keys_of: Home | None = None, *, auxiliary: bool = False) -> Lang
             raise ModelUnavailable(
                 "only Hermes can reach your model: put `hermes` before this command"
             ) from error
-        if keys_of:
-            _load_keys(keys_of)
+        if starts_hermes:
+            _start_hermes()
         try:
             if auxiliary and _has_auxiliary_model():
                 return _complete_auxiliary(messages)
@@ -62,9 +65,17 @@ def _complete_auxiliary(messages: Sequence[ChatMessage]) -> str:
     return str(reply.choices[0].message.content or "")
 
 
-def _load_keys(home: Home) -> None:
-    """Load the home's .env, since Hermes's cron strips secrets from a script's environment."""
-    with suppress(ImportError):
-        from hermes_cli.env_loader import load_hermes_dotenv
+def _start_hermes() -> None:
+    """Have Hermes load its own credentials, which its cron strips from a script's environment.
 
-        load_hermes_dotenv(hermes_home=home.root)
+    It does so when its module `cli` is imported, as on every start of `hermes`.
+    """
+    if "hermes_cli.main" in sys.modules:
+        return
+    ours, theirs = find_spec("cli"), find_spec("hermes_constants")
+    origins = {
+        Path(spec.origin).parent if spec and spec.origin else None for spec in (ours, theirs)
+    }
+    if len(origins) == 1:  # The working directory may have a cli.py too.
+        with suppress(ImportError):
+            import_module("cli")

@@ -4,6 +4,7 @@ Nothing that goes wrong here reaches Hermes. It is noted, and `deltos status` sh
 """
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -460,10 +461,25 @@ class DeltosProvider(MemoryProvider):
         return installation.setup_questions(self._settings())
 
     def save_config(self, values: Mapping[str, Any], hermes_home: str) -> None:
-        """Save the answers of `hermes memory setup`. Errors are raised, for Hermes to print."""
+        """Save the answers of the dashboard's form. Errors are raised, for Hermes to print."""
         from . import installation
 
         installation.save_answers(values, Home(Path(hermes_home)))
+
+    def post_setup(self, hermes_home: str, config: object = None) -> None:
+        """Take over `hermes memory setup`, by running `deltos setup`.
+
+        A script that names the provider has nobody to ask, and gets what Hermes does for any
+        other: the provider is turned on. The rest of the plan is printed.
+        """
+        from . import installation
+
+        if not (sys.stdin and sys.stdin.isatty()):
+            installation.set_provider(Home(Path(hermes_home)), self._name)
+            print(f"Memory provider: {self._name}")
+        main = load("interfaces.cli.main:main")
+        if code := main(["setup", "--hermes-home", hermes_home], prog="hermes deltos"):
+            raise SystemExit(code)
 
     @_hook({})
     def get_status_config(self, _: object = None) -> dict[str, Any]:
@@ -488,7 +504,9 @@ class DeltosProvider(MemoryProvider):
         try:
             running = self._running
             return (
-                running.session.engine.settings if running else settings_file.load(self._home.store)
+                running.session.engine.settings
+                if running
+                else settings_file.load(self._home.store, self._home.settings_form)
             )
         except BadSettings:
             return Settings.model_validate({})

@@ -16,7 +16,7 @@ from ...operations.base import BadParameter, RequestContext, in_zone, to_json
 from ...runtime.engine import Engine
 from ...text.quoting import visible
 from . import parser
-from .output import confirm, note, print_json, progress_bar
+from .output import Terminal, Wording, note, print_json, worded_by
 from .views import show
 
 
@@ -44,20 +44,26 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         if as_json:
             print_json(to_json(result, warnings))
         else:
-            show(command.name, in_zone(result, engine.zone, stamps=True))
+            with worded_by(Wording(engine, getattr(namespace, "verbose", False), prog)):
+                show(command.name, in_zone(result, engine.zone, stamps=True))
         sys.stdout.flush()
 
     try:
         with closing(Engine(path, host_of(path))) as engine:
             if upgrade_before_migrating(engine.path):
                 note(f"Upgraded the plugin to {VERSION}. Restart the Hermes gateway.")
-            with progress_bar() as progress:
+            with closing(Terminal()) as terminal:
                 ctx = RequestContext(
-                    engine, progress=progress, announce=present, warn=warn, confirm=confirm
+                    engine,
+                    progress=terminal.progress,
+                    announce=present,
+                    warn=warn,
+                    confirm=terminal.confirm,
+                    ask=terminal.ask if terminal.is_interactive else None,
                 )
                 result = command.invoke(ctx, parser.arguments(command, namespace), engine.zone)
-        if result is not None:
-            present(result)
+            if result is not None:
+                present(result)
     except BadParameter as error:
         _print_error(
             f"{parser.spelling(command, error.name)}: {error.problem}", error.code, as_json

@@ -20,8 +20,8 @@ AnyOperation = Operation[Any, Any]
 
 #: What `--help` lists. The lines are kept here so that it need not import the commands.
 COMMON = {
+    "setup": "Set Deltos up in Hermes, or upgrade it there",
     "demo": "Watch what Deltos does, on invented people",
-    "install": "Put Deltos into Hermes, or upgrade it there",
     "import": "Bring in history from Hermes, ChatGPT, Claude and others",
     "status": "Show what the store holds, and whether all is well",
     "doctor": "Find what is wrong, and the command that fixes it",
@@ -35,13 +35,13 @@ COMMON = {
     "forget": "Never serve something again",
     "undo": "Reverse a change or an import",
     "maintain": "Turn conversations into facts, with your own model",
-    "backup": "Copy the store to a file",
+    "backup": "Copy the memory and its settings to a file",
     "serve": "Open the inspector in a browser, and serve the HTTP API",
 }
 
 #: The first word of every command, by purpose, for `--help-all` and the manual.
 GROUPS = {
-    "Start": "demo install uninstall status doctor config index completion",
+    "Start": "setup demo install uninstall status doctor config index completion",
     "Look": "recall context profile facts cards sessions messages around explain history serve",
     "Change": "fact card correct end retract forget share undo prune reset",
     "People": "peers peer aliases alias chat questions",
@@ -209,6 +209,9 @@ def _add_command(parser: argparse.ArgumentParser, command: AnyOperation) -> None
             _add_field(parser, name, field)
     parser.add_argument(
         "--json", action="store_true", default=argparse.SUPPRESS, help="answer in JSON"
+    )
+    parser.add_argument(
+        "--verbose", action="store_true", default=argparse.SUPPRESS, help="show ids and details"
     )
 
 

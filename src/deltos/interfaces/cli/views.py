@@ -1,59 +1,49 @@
 """How the result of each command is shown to a person. `VIEWS`, at the end, is the table.
 
+Memories and changes to them are shown here, and reports on the store in `reports`.
+
 Result types are imported for checking only, so that showing one result loads no other command.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import groupby
-from pathlib import Path
-from shlex import quote
 from typing import TYPE_CHECKING, Any
 
-from ...hosts.hermes.home import Home
-from ...model.results import Block, Concern, Item, Recalled, SearchStatus
-from ...model.settings import Settings
+from ...model.results import Block, Item, Recalled, SearchStatus
 from ...operations.base import to_json
 from ...runtime.plugins import load
 from ...text.quoting import one_line, shorten
-from .output import note, pairs, print_json, say, show_fields, show_rows, table
+from .output import (
+    bullets,
+    note,
+    pairs,
+    print_json,
+    say,
+    show_fields,
+    show_rows,
+    table,
+    undo_hint,
+    wording,
+)
 
 if TYPE_CHECKING:
-    from ...features.curation.approval import WaitingItem
-    from ...features.curation.language_model import CitedAnswer
-    from ...features.curation.maintenance import MaintenanceReport
-    from ...features.importers.report import CombinedReport, ImportReport
-    from ...hosts.hermes.commands import Schedule
-    from ...operations.admin import SettingValues, Verified
     from ...operations.facts import Card, Ended, Revised
-    from ...operations.files import Exported
     from ...operations.forgetting import Affected, Forgotten
-    from ...operations.health import Diagnosis, StatusReport
     from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone
-    from ...operations.listings import FactRow
+    from ...operations.listings import FactRow, SessionRow
     from ...operations.maintenance import BulkConsolidationPlan, ConsolidationPlan, Decided
     from ...operations.profile import ProfileChange, ProfileLine
     from ...operations.records import Reading
     from ...operations.review import PacketJson, Patched
-    from ...operations.sync import ConflictingVersion, SyncConflict, SyncReport
+    from ...operations.sessions import EarlierCure
     from ...retrieval.typed_search import Found
 
 View = Callable[[Any], None]
 
-#: The maintenance report is also a chat message, so each of its lists is kept short.
-_MAX_LINES = 12
-_MAX_PEERS = 8
-_MAX_DEAD_LETTERS = 20
 _WHEN_EMPTY = {"search": "No fact has those words. `deltos recall` searches messages too."}
-_HEADLINES = {
-    "ok": ("All is well.", "bold green"),
-    "attention": ("Working, but something needs attention.", "bold yellow"),
-    "unavailable": ("Memory is unavailable.", "bold red"),
-}
 
 
 def show(command: str, result: object) -> None:
@@ -81,16 +71,28 @@ def _columns(**headings: str) -> View:
 
 # What is remembered
 
-_sessions = _columns(
-    id="Id",
-    platform="Platform",
-    audience="Audience",
-    updated_at="Last active",
-    pinned="Pinned",
-    title="Title",
-)
+
+def _sessions(sessions: list[SessionRow]) -> None:
+    words = wording()
+    about = words.conversations(each.id for each in sessions)
+    rows = [
+        {
+            "when": each.updated_at[:16],
+            "where": each.platform,
+            "audience": each.audience,
+            "project": about.get(each.id, ("", None))[1],
+            "opening": about.get(each.id, (each.title, None))[0],
+            "pinned": each.pinned or None,
+            "id": each.id,
+        }
+        for each in sessions
+    ]
+    headings = ("Last active", "Where", "Who may know", "Project", "About", "Pinned", "Id")
+    show_rows(rows, dict(zip(rows[0], headings, strict=True)))
+
+
 _messages = _columns(
-    id="Id", ref="Ref", created_at="When", peer_id="Who", content="Text", correction="Since then"
+    id="No.", ref="Ref", created_at="When", peer_id="Who", content="Text", correction="Since then"
 )
 _facts = _columns(
     ref="Ref",
@@ -105,14 +107,18 @@ _facts = _columns(
 def _fact(fact: FactRow) -> None:
     pairs(
         [
-            *(("ref", fact.ref.short), ("fact", fact.content), ("about", fact.subject_peer_id)),
-            *(("audience", fact.audience), ("status", fact.status)),
+            *(
+                ("ref", fact.ref.short),
+                ("fact", fact.content),
+                ("about", wording().person(fact.subject_peer_id)),
+            ),
+            *(("who may know", wording().audience(fact.audience)), ("status", fact.status)),
         ]
     )
 
 
 def _card(card: Card) -> None:
-    say(f"The card of {card.peer}", "bold")
+    say(f"The card for {wording().person(card.peer)}", "bold")
     for ref, line in zip(card.refs, card.card, strict=True):
         say(f"[{ref.short}] {line}")
     for change in ("removed", "pending"):
@@ -133,13 +139,15 @@ def _profile_change(result: ProfileChange) -> None:
         say(f"[{ref.short}] {line}")
     if result.status != "active":
         say("It waits for approval; see `deltos pending`.")
-    if result.changeset:
-        say(f"To take it back: deltos undo {result.changeset} --apply", "dim")
+    undo_hint(result.changeset)
 
 
 def _recalled(found: Recalled) -> None:
     if found.items:
-        rows = [(i.ref.short, i.at.date(), i.author, i.kind, _item_text(i)) for i in found.items]
+        rows = [
+            (i.ref.short, i.at.date(), wording().person(i.author), i.kind, _item_text(i))
+            for i in found.items
+        ]
         table(("Ref", "When", "Who", "Kind", "Text"), rows)
     elif found.status is not SearchStatus.UNAVAILABLE:
         say("Nothing matched.")
@@ -161,6 +169,10 @@ def _block(block: Block) -> None:
                 "dim",
             )
     _note_reason(block.status, block.reason)
+
+
+def _cure(cure: EarlierCure) -> None:
+    say(cure.text or "(none)")
 
 
 def _found(found: Found) -> None:
@@ -244,7 +256,7 @@ def _revised(result: Revised) -> None:
                 ("replaces", result.replaces.short),
                 ("text", result.text),
             ),
-            *(("status", result.status), ("audience", result.audience)),
+            *(("status", result.status), ("who may know", wording().audience(result.audience))),
             ("no longer served", " ".join(ref.short for ref in result.stopped)),
             ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
         ]
@@ -265,12 +277,22 @@ def _ended(result: Ended) -> None:
 
 
 def _explanation(result: Explanation) -> None:
-    r = result.record
+    r, conversation = result.record, result.session
+    if conversation and (about := wording().conversations([conversation]).get(conversation)):
+        conversation = f"{about[0]} ({', '.join(filter(None, [about[1], conversation]))})"
     pairs(
         [
             *(("ref", r.ref), ("kind", r.kind), ("text", r.text), ("state", _version_state(r))),
-            *(("since then", r.correction), ("author", r.author), ("about", result.subject)),
-            *(("said", r.at), ("audience", r.audience), ("session", result.session)),
+            *(
+                ("since then", r.correction),
+                ("by", wording().person(r.author)),
+                ("about", wording().person(result.subject)),
+            ),
+            *(
+                ("said", r.at),
+                ("who may know", wording().audience(r.audience)),
+                ("conversation", conversation),
+            ),
             *(
                 ("source", result.source),
                 ("source id", result.source_id),
@@ -288,17 +310,22 @@ def _undone(result: Undone) -> None:
     verb = "Would undo" if result.mode == "dry-run" else "Undid"
     many = len(result.changesets) > 1
     say(
-        f"{verb} {len(result.changesets)} changesets."
+        f"{verb} {len(result.changesets)} changes."
         if many
-        else f"{verb} changeset {result.changesets[0]}."
+        else f"{verb} change {result.changesets[0]}."
     )
     if result.versions:
         _versions(None, result.versions)
 
 
 def _history(entries: Sequence[ChangesetRow]) -> None:
-    rows = [(e.id, e.at, e.actor, e.action, _changeset_lines(e)) for e in entries]
+    rows = [(e.id, e.at, _actor(e.actor), e.action, _changeset_lines(e)) for e in entries]
     table(("No.", "When", "By", "Action", "What"), rows)
+
+
+def _actor(actor: str) -> str:
+    who, _, person = actor.partition(" for ")
+    return f"{who} for {wording().person(person)}" if person else actor
 
 
 def _changeset_lines(entry: ChangesetRow) -> list[str]:
@@ -327,7 +354,7 @@ def _relatives(title: str, relatives: Sequence[Relative]) -> None:
                 v.ref.short,
                 f"{r.relation} ({r.of.short})",
                 v.kind,
-                v.author,
+                wording().person(v.author),
                 v.at.date(),
                 _version_state(v),
                 _version_text(v),
@@ -352,12 +379,11 @@ def _version_text(version: TracedVersion, limit: int = 300) -> str:
 
 def _decided(result: Decided) -> None:
     if result.items:
-        rows = ((item.id, item.about, item.text) for item in result.items)
+        rows = ((item.id, wording().person(item.about), item.text) for item in result.items)
         table(("id", "about", "text"), rows, result.decision.capitalize())
     else:
         say(f"Nothing was {result.decision}.")
-    if result.changeset:
-        say(f"To take it back: deltos undo {result.changeset} --apply", "dim")
+    undo_hint(result.changeset)
     if result.left:
         say(f"{result.left} more waiting; `all` leaves out questions and candidates.", "dim")
 
@@ -369,7 +395,7 @@ def _packet(document: PacketJson) -> None:
 def _patched(result: Patched) -> None:
     if not result.validation.valid:
         say("The patch was refused, and nothing was changed:", "bold red")
-        _bullets(result.validation.errors)
+        bullets(result.validation.errors)
         return
     if result.replayed:
         say("This patch was applied before; nothing was changed.")
@@ -378,19 +404,20 @@ def _patched(result: Patched) -> None:
     counts = result.would_write or result.writes
     if isinstance(counts, dict):
         pairs((name, value) for name, value in counts.items() if not isinstance(value, list))
-    _bullets(result.skipped)
-    _bullets([prompt["question"] for prompt in result.human_prompts or ()])
-    _undo_hint(result.changeset)
+    bullets(result.skipped)
+    bullets([prompt["question"] for prompt in result.human_prompts or ()])
+    undo_hint(result.changeset)
 
 
 def _pair_plan(plan: ConsolidationPlan) -> None:
-    say(f"{plan.subject_peer_id}, as seen by {plan.observer_peer_id}", "bold")
+    subject, observer = map(wording().person, (plan.subject_peer_id, plan.observer_peer_id))
+    say(f"About {subject}, as seen by {observer}", "bold")
     steps = [f"promote: {each.content}" for each in plan.candidate_promotions]
     steps += [f"drop as a duplicate: {each.content}" for each in plan.candidate_supersedes]
     steps += [f"put on the card: {line}" for line in plan.card_additions]
     for step in steps or ["nothing to do"]:
         say(f"- {one_line(step)}")
-    _undo_hint(plan.changeset)
+    undo_hint(plan.changeset)
 
 
 def _all_pairs(plan: BulkConsolidationPlan) -> None:
@@ -398,281 +425,40 @@ def _all_pairs(plan: BulkConsolidationPlan) -> None:
     for each in changed:
         _pair_plan(each)
     say(f"Pairs with changes: {len(changed)} of {len(plan.pairs)}.")
-    _undo_hint(plan.run)
-
-
-def _maintenance_report(report: MaintenanceReport) -> None:
-    from ...features.curation.maintenance import MaintenanceMode
-
-    applied = report.mode is MaintenanceMode.APPLY
-    counts = ", ".join(f"{count} {what}" for what, count in report.counts.items())
-    if counts:
-        outcome = counts if applied else f"with --apply, {counts}"
-    else:
-        outcome = "no change" if report.model_calls or report.stopped else "nothing new is due"
-    title = "Memory maintenance" if applied else "Memory review, changing nothing"
-    say(f"{title}: {outcome}. Model calls: {report.model_calls}.", "bold")
-    changes = sorted(report.changed, key=lambda change: change.what)
-    for what, group in groupby(changes, key=lambda change: change.what):
-        lines = [
-            (f"{c.about}: " if c.about else "")
-            + shorten(one_line(c.text), 160)
-            + (f" [{c.ref.short}]" if c.ref and applied else "")
-            for c in group
-        ]
-        _section(what.capitalize(), lines)
-    if hidden := sum(report.counts.values()) - len(report.changed):
-        say(f"\nNot quoted here, as they are private to other chats: {hidden}.")
-    _section("Skipped", [f"{each.task}: {each.why}" for each in report.skipped])
-    _section("Would ask you", [_waiting(each) for each in report.waiting if not each.id])
-    _section("Waiting for you", [f"{w.id}: {_waiting(w)}" for w in report.waiting if w.id])
-    if any(each.id for each in report.waiting):
-        say('Reply "memory approve ID" or "memory reject ID", or use `deltos approve ID`.', "dim")
-    if report.waiting_elsewhere:
-        say(f"\n`deltos pending` shows {report.waiting_elsewhere} more waiting for you.")
-    if report.stopped:
-        say(f"\nStopped early: {report.stopped}. The next run goes on from here.")
-    if report.undo:
-        say(f"\nTo take it all back: {report.undo}", "dim")
-
-
-def _answer(result: CitedAnswer) -> None:
-    say(result.answer or "Memory does not tell.")
-    _section(
-        "From",
-        [
-            f"{item.at:%Y-%m-%d} {item.author}: "
-            f"{shorten(one_line(item.excerpt or item.text), 160)} [{item.ref.short}]"
-            for item in result.citations
-        ],
-    )
-
-
-def _schedule(result: Schedule) -> None:
-    for job in result.jobs:
-        show_fields(job)
-    if not result.jobs:
-        say("There is no maintenance job. `deltos schedule create` makes one.")
-    if result.every_turns:
-        say(f"A short maintenance runs in the background every {result.every_turns} turns.")
-    elif result.jobs and not result.gateway_running:
-        note(
-            "The job fires only while the Hermes gateway runs, and it is not running. Without "
-            "one, use: deltos config learning true"
-        )
-
-
-def _waiting(item: WaitingItem) -> str:
-    from ...features.curation.approval import WaitingState
-
-    text = shorten(one_line(item.text.replace("\n", "; ")), 400)
-    return text if item.state is WaitingState.QUESTION else f"{text} ({item.why})"
-
-
-def _section(title: str, lines: list[str]) -> None:
-    if lines:
-        say(f"\n{title}", "bold")
-        more = len(lines) - _MAX_LINES
-        _bullets(lines[:_MAX_LINES] + [f"and {more} more"] * (more > 0))
-
-
-def _bullets(lines: list[str]) -> None:
-    for line in lines:
-        say(f"- {one_line(line)}")
-
-
-def _undo_hint(change: int | str | None) -> None:
-    if change:
-        say(f"To take it back: deltos undo {change} --apply", "dim")
-
-
-# Health and settings
-
-
-def _status(report: StatusReport) -> None:
-    say(*_HEADLINES[report["status"]])
-    _concerns(report["concerns"])
-    if report["incidents"]:
-        rows = [(i.at, i.during, i.count, i.message) for i in report["incidents"]]
-        table(
-            ("Last", "During", "Times", "What"),
-            rows,
-            "\nFailures that were caught (`status --clear` dismisses them)",
-        )
-    say()
-    sections = {k: v for k, v in report.items() if k not in ("status", "concerns", "incidents")}
-    pairs((name, _status_lines(facts)) for name, facts in sections.items())
-
-
-def _diagnosis(diagnosis: Diagnosis) -> None:
-    for line in diagnosis.mended:
-        say(f"Mended: {line}", "green")
-    if diagnosis.ok:
-        say(*_HEADLINES["ok"])
-    _concerns(diagnosis.concerns)
-    for line in diagnosis.notes:
-        note(line)
-
-
-def _concerns(concerns: list[Concern]) -> None:
-    for concern in concerns:
-        say(f"- {concern.message}")
-        if concern.fix:
-            say(f"    {concern.fix}", "cyan")
-
-
-def _status_lines(facts: object) -> object:
-    """Put a section's short values on one line, and each long one on its own."""
-    if not isinstance(facts, dict):
-        return facts
-    given = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
-    short = {key: value for key, value in given.items() if len(str(value)) <= 30}
-    return [line for line in (short, *({k: v} for k, v in given.items() if k not in short)) if line]
-
-
-def _settings(values: SettingValues) -> None:
-    rows = [
-        (key, json.dumps(value), Settings.model_fields[key].description)
-        for key, value in values.items()
-    ]
-    table(("Setting", "Value", "Meaning"), rows)
-
-
-def _verified(result: Verified) -> None:
-    if result.ok:
-        say(f"The store, its index, the ledger and the witness agree (epoch {result.epoch}).")
-    for line in (*result.problems, *result.warnings):
-        say(f"- {line}", "yellow")
-
-
-# Imports, exports and sync
-
-
-def _imported(result: ImportReport) -> None:
-    _import_source(result)
-    _import_next_steps([result], result.run, result.backup_path)
-
-
-def _imported_all(result: CombinedReport) -> None:
-    if not result.sources:
-        say(f"Found nothing to import in {result.home}.")
-        return
-    for number, source in enumerate(result.sources):
-        if number:
-            say()
-        _import_source(source)
-    _import_next_steps(result.sources, result.run, result.backup_path)
-
-
-def _exported(result: Exported) -> None:
-    say(f"Wrote {' and '.join(map(str, result.files))} ({result.bytes:,} bytes).")
-    for warning in result.warnings:
-        say(f"- {warning}", "yellow")
-
-
-def _import_source(result: ImportReport) -> None:
-    from ...features.importers.report import ImportPreview
-
-    source = result.source
-    place = source.get("path") or source.get("db_path") or source.get("base_url")
-    say(f"{source['kind']}: {place}", "bold")
-    rows = [
-        (name.replace("_", " "), *(f"{count:,}" if count else "" for count in fates.values()))
-        for name, fates in result.outcome.items()
-        if result.counts[name] and name != "session_peers"
-    ]
-    if rows:
-        table(("", "New", "Here already", "Forgotten"), rows)
-    if isinstance(result, ImportPreview) and (peers := result.preview["peers"][:_MAX_PEERS]):
-        names = [shorten(one_line(peer["id"]), 40) for peer in peers]
-        more = ", …" * (result.counts["peers"] > len(peers))
-        say(f"People: {', '.join(names)}{more}")
-    if result.left_out:
-        say("Left out:")
-        for kind, count in result.left_out.items():
-            say(f"{count:>9,}  {kind}")
-    for warning in result.warnings:
-        say(f"- {warning}", "yellow")
-
-
-def _import_next_steps(reports: list[ImportReport], run: str | None, backup: Path | None) -> None:
-    store = reports[0].target["db_path"]
-    command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
-    if reports[0].mode == "dry-run":
-        has_news = any(fates["new"] for report in reports for fates in report.outcome.values())
-        say("\nAdd --apply to import it." if has_news else "\nThere is nothing new.")
-    elif run is None:
-        say("\nThere was nothing new.")
-    else:
-        say()
-        pairs(
-            [
-                ("backup", backup),
-                ("to take it back", f"{command} undo {run} --apply"),
-                ("to search by meaning", f"{command} index"),
-            ]
-        )
-
-
-def _synced(result: SyncReport) -> None:
-    for each in result.exchanges:
-        moved = f"sent {each.sent:,}, received {each.received:,}"
-        say(f"{each.remote}: {moved if each.sent or each.received else 'nothing new'}")
-        if each.refilled:
-            note("The database had lost changes, so this store offered it everything again.")
-        if each.set_aside:
-            table(
-                ("Going", "What", "Why"),
-                [(a.direction, a.what, a.reason) for a in each.set_aside[:_MAX_DEAD_LETTERS]],
-                f"Set aside: {len(each.set_aside):,} (--retry tries them again)",
-            )
-    if result.rivals:
-        note(f"Concurrent corrections wait for review: {result.rivals}. See `deltos sync rivals`.")
-
-
-def _kept(side: ConflictingVersion) -> None:
-    say(f"Kept [{side.ref.short}] {side.text}")
-
-
-def _conflicts(conflicts: list[SyncConflict]) -> None:
-    rows = [
-        (role, s.ref.short, f"{s.written:%Y-%m-%d %H:%M}", s.status, s.audience, s.text)
-        for each in conflicts
-        for role, s in (("served", each.served), ("rival", each.rival))
-    ]
-    table(("", "Ref", "Written", "Status", "Audience", "Text"), rows)
-    note("Settle each with `deltos sync keep REF`.")
+    undo_hint(plan.run)
 
 
 #: The view of each command, or of each that matches a pattern. A string names a function that is
 #: imported when it is needed.
 VIEWS: dict[str, View | str] = {
-    "aliases": _columns(alias="Alias", peer_id="Peer", source="Source", verified="Verified"),
+    "aliases": _columns(
+        alias="Account or name", peer_id="Is", source="Source", verified="Verified"
+    ),
     "apply-*": _patched,
     "approve": _decided,
     "around": _messages,
-    "ask": _answer,
+    "ask": "interfaces.cli.reports:show_answer",
     "card set": _card,
     "card show": _card,
-    "cards": _columns(subject_peer_id="Peer", items="Card", updated_at="Changed"),
-    "config": _settings,
+    "cards": _columns(subject_peer_id="About", items="Card", updated_at="Changed"),
+    "config": "interfaces.cli.reports:show_settings",
     "consolidate": _pair_plan,
     "context": _block,
     "profile": _profile,
     "profile *": _profile_change,
     "session context": _block,
-    "session cure": lambda cure: say(cure.text or "(none)"),
+    "session cure": _cure,
     "correct": _revised,
-    "doctor": _diagnosis,
+    "doctor": "interfaces.cli.reports:show_diagnosis",
     "explain": _explanation,
-    "export": _exported,
+    "export": "interfaces.cli.reports:show_export",
     "fact *": _fact,
     "facts": _facts,
     "forget": _forgotten,
     "history": _history,
-    "import *": _imported,
-    "import auto": _imported_all,
-    "maintain": _maintenance_report,
+    "import *": "interfaces.cli.reports:show_import",
+    "import auto": "interfaces.cli.reports:show_imports",
+    "maintain": "interfaces.cli.reports:show_maintenance",
     "maintenance": _all_pairs,
     "messages": _messages,
     "peers": _columns(id="Id", display_name="Name", kind="Kind", created_at="Since"),
@@ -684,22 +470,27 @@ VIEWS: dict[str, View | str] = {
     "reject": _decided,
     "end": _ended,
     "retract": _revised,
-    "schedule": _schedule,
-    "schedule *": _schedule,
+    "schedule": "interfaces.cli.reports:show_schedule",
+    "schedule *": "interfaces.cli.reports:show_schedule",
     "schedule prompt": say,
     "search": _facts,
     "sessions": _sessions,
+    "setup": "interfaces.cli.reports:show_setup",
+    "backup": "interfaces.cli.reports:show_backup",
+    "restore": "interfaces.cli.reports:show_restoration",
+    "recover": "interfaces.cli.reports:show_recovery",
+    "index": "interfaces.cli.reports:show_index",
     "share": _revised,
-    "status": _status,
-    "sync": _synced,
-    "sync keep": _kept,
-    "sync rivals": _conflicts,
+    "status": "interfaces.cli.reports:show_status",
+    "sync": "interfaces.cli.reports:show_sync",
+    "sync keep": "interfaces.cli.reports:show_kept",
+    "sync rivals": "interfaces.cli.reports:show_conflicts",
     "typed-search": _found,
     "undo": _undone,
-    "verify": _verified,
+    "verify": "interfaces.cli.reports:show_verified",
     "*-packet": _packet,
-    "demo": "interfaces.cli.demo:show_demo",
-    "serve": "interfaces.cli.servers:show_address",
+    "demo": "interfaces.cli.foreground:show_demo",
+    "serve": "interfaces.cli.foreground:show_address",
     "admit": "contrib.delivery.commands:show_admission",
     "changes": "contrib.delivery.feed:show_page",
     "demo admission": "contrib.delivery.commands:show_demo",
