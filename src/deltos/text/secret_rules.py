@@ -1,12 +1,15 @@
 """What counts as a secret: the words that announce one, and the judgement of a value.
 
-`secrets` finds a label, a value and the link between them. The weaker the label and the looser the
-link, the more the value must look like a secret rather than code, a placeholder or a word.
+`secret_labels` finds a label, a value and the link between them. The weaker the label and the
+looser the link, the more the value must look like a secret rather than code, a placeholder or a
+word.
 """
 
 import re
 from enum import Enum, IntEnum, auto
-from typing import NamedTuple, cast
+from typing import NamedTuple
+
+from .patterns import lazy_pattern
 
 #: No more of a word than this is read to judge it.
 MAX_WORD = 300
@@ -216,23 +219,6 @@ COMMANDS = {
     "sudo": r"-S .{0,100}?<<< ?",
     "mc": r"alias set \S+ \S+ \S+ ",
 }
-
-
-class _LazyPattern:
-    """A pattern that is compiled when first used, since most messages need few of those here."""
-
-    def __init__(self, source: str, flags: int) -> None:
-        self._source, self._flags = source, flags
-
-    def __getattr__(self, name: str) -> object:
-        method = getattr(re.compile(self._source, self._flags), name)
-        setattr(self, name, method)
-        return method
-
-
-def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:
-    """Return a pattern that costs nothing until it is used, which keeps the import quick."""
-    return cast(re.Pattern[str], _LazyPattern(source, flags))
 
 
 class SecretLabel(NamedTuple):
