@@ -8,11 +8,13 @@ imports here are relative, and happen only when a name is used.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from .model.release import VERSION
 
+TYPE_CHECKING = False  # A coding agent's hook has no time to import `typing`.
 if TYPE_CHECKING:
+    from typing import Any
+
     from .contrib.delivery.admission import Delivery, FileSink, HttpSink
     from .contrib.delivery.feed import Feed
     from .contrib.policies.commands import Registry
@@ -53,7 +55,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name == "errors":
         return import_module(".model.errors", __name__)
     if name not in _HOMES:
@@ -61,7 +63,7 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(_HOMES[name], __name__), name)
 
 
-def register(ctx: Any) -> None:
+def register(ctx: "Any") -> None:
     """Hermes's entry point. Each call registers a new provider."""
     from .hosts.hermes.provider import register_with
 

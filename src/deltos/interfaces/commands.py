@@ -30,6 +30,9 @@ COMMANDS = {
     "import auto": "hosts.hermes.importing:import_auto",
     "import chatgpt": "operations.importing:import_chatgpt",
     "import claude": "operations.importing:import_claude",
+    "import claude-code": "hosts.agents.transcripts:import_claude_code",
+    "import codex": "hosts.agents.transcripts:import_codex",
+    "import gemini": "hosts.agents.transcripts:import_gemini",
     "import deltos": "operations.importing:import_deltos",
     "import hermes-markdown": "hosts.hermes.importing:import_hermes_markdown",
     "import hermes-sessions": "hosts.hermes.importing:import_hermes_sessions",
@@ -105,9 +108,17 @@ COMMANDS = {
     "sync keep": "operations.sync:keep",
     "sync rivals": "operations.sync:list_conflicts",
     "completion": "interfaces.cli.parser:completion",
+<<<<<<< HEAD
     "mcp": "interfaces.cli.foreground:mcp",
     "serve": "interfaces.cli.foreground:serve",
     "demo": "interfaces.cli.foreground:demo",
+=======
+    "mcp": "interfaces.cli.servers:mcp",
+    "serve": "interfaces.cli.servers:serve",
+    "demo": "interfaces.cli.demo:demo",
+    "connect": "hosts.agents.connecting:connect",
+    "hook": "hosts.agents.connecting:run_hook",
+>>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
     "ask": "hosts.hermes.commands:ask_model",
     "install": "hosts.hermes.commands:install",
     "maintain": "hosts.hermes.commands:maintain",
@@ -138,8 +149,8 @@ COMMANDS = {
     "policy withdraw": "contrib.policies.commands:withdraw",
 }
 
-#: These take over the process and never return, so only the command line runs them.
-SERVERS = frozenset({"mcp", "serve"})
+#: These take over the process or its standard streams, so only the command line runs them.
+SERVERS = frozenset({"hook", "mcp", "serve"})
 
 
 def find(name: str) -> Operation[Any, Any]:
@@ -153,7 +164,9 @@ def find(name: str) -> Operation[Any, Any]:
 def find_for_python(name: str) -> Operation[Any, Any]:
     """Import and return the operation behind a command that `Memory.run` may run."""
     if name in SERVERS:
-        raise InvalidInput(f"`{name}` never returns; start `deltos {name}` as a process instead")
+        raise InvalidInput(
+            f"`{name}` never returns a result; start `deltos {name}` as a process instead"
+        )
     return find(name)
 
 

@@ -130,6 +130,8 @@ class Viewer:
     workspace: str | None = None
     #: The people and chats that `chat` is passed on to. It also sees what all of them may.
     recipients: tuple[Audience, ...] = ()
+    #: Of what it may see, it gets only what was said in a project, and rules given at a terminal.
+    work_only: bool = False
 
     @property
     def is_operator(self) -> bool:

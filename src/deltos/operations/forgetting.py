@@ -274,7 +274,7 @@ def _out_of_reach(
 ) -> list[str]:
     from ..store.sync_state import remotes  # not with the provider, which loads this module
 
-    notes = ctx.engine.host.other_copies(taken)
+    notes = ctx.engine.host.other_copies(gate, taken)
     notes.append(
         "Backups and exports that you made still hold the text. Deltos will not serve it from a "
         "restored backup, but only deleting those files removes it."

@@ -163,7 +163,9 @@ class _Composer:
         if viewer.person is None or (peer := people.find(viewer.person)) is None:
             return None
         detail = "in a group chat"
-        if viewer.chat is None:
+        if viewer.work_only:
+            detail = f"peer {peer.id}"
+        elif viewer.chat is None:
             aliases = sorted(people.aliases(of=peer.id), key=lambda alias: not alias.verified)
             # An account's own peer goes along with it, and would only repeat its name.
             others = [

@@ -52,7 +52,7 @@ class Host:
         """Return the messages of each turn that is marked undone though the host still has it."""
         return []
 
-    def other_copies(self, forgotten: Sequence[Record]) -> list[str]:
+    def other_copies(self, gate: Gate, forgotten: Sequence[Record]) -> list[str]:
         """Tell the user where these records may live on outside Deltos, and what to do."""
         if any(record.session or record.source_id for record in forgotten):
             return ["The program that it came from may keep a copy. Remove it there too."]

@@ -27,7 +27,7 @@ from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
 from ..store.impressions import Impression, Injection
 from ..store.index_reader import Filters, IndexReader
-from ..store.store import Store
+from ..store.store import LOCK_TIMEOUT, Store
 from ..text.actions import Action, condense
 from . import undo
 from .off_record import SWITCHES, ChatNames, OffRecordReason, OffRecordRules, notice
@@ -83,9 +83,12 @@ class Conversation:
     directory: str | None = None
     #: The project around that directory, as `store.projects.project_at` identifies it.
     repository: str | None = None
+    #: Its model may be told only of work. See `Viewer.work_only`.
+    work_only: bool = False
 
     def viewer(self, speaker: Speaker | None = None) -> Viewer:
-        return Viewer((speaker or self.speaker).handle, self.chat, self.workspace, self.recipients)
+        handle = (speaker or self.speaker).handle
+        return Viewer(handle, self.chat, self.workspace, self.recipients, self.work_only)
 
     @property
     def names(self) -> ChatNames:
@@ -197,6 +200,11 @@ class Session:
         """Whether any of the turn in progress is off the record."""
         with self._lock:
             return any(turn.off_record for turn in self._open[-1:])
+
+    @property
+    def has_unguarded_words(self) -> bool:
+        """Whether words were off the record that the store's guard has yet to be given."""
+        return bool(self._withheld)
 
     def off_record_notice(self, host: str = "this application") -> str:
         """Return what the person is to be told of the turn in progress, if it is off the record.
@@ -347,11 +355,14 @@ class Session:
             return replace(screened, reply=reply, reply_withheld=True)
         return screened
 
-    def record(self, turn: Turn) -> None:
-        """Store a finished turn. When this returns or raises, it is in the store or the spool."""
+    def record(self, turn: Turn, timeout: float = LOCK_TIMEOUT) -> None:
+        """Store a finished turn. When this returns or raises, it is in the store or the spool.
+
+        Once it is in the spool, this waits another `timeout` seconds for the lock.
+        """
         with self._lock:
             earlier, self._interrupted = self._interrupted, []
-        self._store([*_distinct(earlier), turn])
+        self._store([*_distinct(earlier), turn], timeout)
 
     def record_unanswered(self) -> None:
         """Store the prompts that have no reply, since the conversation may end before the next.
@@ -552,7 +563,7 @@ class Session:
             return is_waiting or impressions.has_mark(gate, self.id, key)
         return False
 
-    def _store(self, turns: list[Turn]) -> None:
+    def _store(self, turns: list[Turn], timeout: float = LOCK_TIMEOUT) -> None:
         """Store turns in order, or spool them. Only the last can have a reply."""
         try:
             settings = self.engine.settings
@@ -573,7 +584,7 @@ class Session:
             self._spool(turns)
             raise
         self._spool(turns)
-        replay_spool(self.engine.store(), self.engine.settings)
+        replay_spool(self.engine.store(), self.engine.settings, timeout)
 
     def _guarded(self, gate: Gate, turn: Turn) -> Turn:
         """Take out of a turn's reply whatever restates something forgotten."""

@@ -16,7 +16,7 @@ from ..model.settings import Settings
 from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.files import side_file, write_atomically
-from ..store.store import Store
+from ..store.store import LOCK_TIMEOUT, Store
 from .off_record import ChatNames, OffRecordRules
 
 #: Stands between the name of a turn and the number of one of its interjections.
@@ -201,8 +201,12 @@ def _message(turn: Turn, name: str, text: str, author: str, role: str, at: datet
     )
 
 
+def spool_path(store: Path, turn: Turn) -> Path:
+    return side_file(store, "spool") / f"{turn.at:%Y%m%dT%H%M%S%f}-{turn.name}.json"
+
+
 def spool_turn(store: Path, turn: Turn) -> Path:
-    path = side_file(store, "spool") / f"{turn.at:%Y%m%dT%H%M%S%f}-{turn.name}.json"
+    path = spool_path(store, turn)
     write_atomically(path, _codec().dump_json(turn).decode())
     return path
 
@@ -212,7 +216,7 @@ def spooled_turns(store: Path) -> list[Path]:
     return sorted(folder.glob("*.json")) if folder.exists() else []
 
 
-def replay_spool(store: Store, settings: Settings) -> None:
+def replay_spool(store: Store, settings: Settings, timeout: float = LOCK_TIMEOUT) -> None:
     """Store the waiting turns in order. Another process may be doing the same, harmlessly."""
     for path in spooled_turns(store.path):
         try:
@@ -227,7 +231,7 @@ def replay_spool(store: Store, settings: Settings) -> None:
         if (said := rules.screen_message(turn.said, turn.chat)).reason:
             turn = replace(turn, said=said.kept, off_record=True)
         turn, _ = screen_answer(turn, rules)
-        with store.write(ChangeMeta("capture", "turn")) as change:
+        with store.write(ChangeMeta("capture", "turn"), timeout=timeout) as change:
             store_turn(change, turn, settings)
         path.unlink(missing_ok=True)
 

@@ -18,6 +18,7 @@ from ..model.records import (
     Parent,
     Record,
     Refusal,
+    Sort,
     Status,
     VersionState,
 )
@@ -25,10 +26,18 @@ from ..model.refs import DEFAULT_WORKSPACE, SHORT_LENGTH, split_ref
 from ..model.time import to_micros
 from . import ledger, rows
 from .people import PeerResolver
-from .rows import LIST, as_list
+from .rows import LIST, STATEMENTS_PER_ENTRY, as_list
 from .tombstones import Tombstones
 
 _PAGE = 64
+
+#: What a viewer that is limited to work gets, as conditions on a version or entry `e` and on its
+#: statement `s`. Only a conversation on the owner's own machine has a directory or a repository.
+IN_A_PROJECT = "(SELECT repository FROM sessions w WHERE w.id = e.session) IS NOT NULL"
+AT_A_TERMINAL = """((SELECT directory FROM sessions w WHERE w.id = e.session) IS NOT NULL
+    OR e.session IS NULL
+       AND (SELECT source = 'manual' AND NOT derived FROM versions w WHERE w.id = e.id))"""
+IS_A_RULE = f"s.sort = '{Sort.INSTRUCTION}'"
 
 ACTIVE = (Status.ACTIVE,)
 ANY_STATUS = tuple(Status)
@@ -118,7 +127,8 @@ class Gate:
 
     def sees(self, record: Record) -> bool:
         """Say whether the viewer may know that `record` exists."""
-        return self.admits(record.audience, record.workspace)
+        is_admitted = self.admits(record.audience, record.workspace)
+        return is_admitted and (not self.viewer.work_only or bool(self._work_in(record)))
 
     def owns(self, record: Record) -> bool:
         """Say whether the viewer may correct, share or forget `record`."""
@@ -169,7 +179,7 @@ class Gate:
 
     def passed(self, record: Record) -> Served | None:
         """Return `record` if it may be served now."""
-        return None if self.refusal(record) else Served(record)
+        return None if self.refusal(record) else self._served(record)
 
     def has_ended(self, record: Record) -> bool:
         """Say whether `record` is a fact that held, and stopped being true."""
@@ -180,13 +190,13 @@ class Gate:
     def as_past(self, record: Record) -> Served | None:
         """Return `record` if it is an ended fact, for a reader who is told when it held."""
         is_past = self.has_ended(record) and self.refusal(record, any_time=True) is None
-        return Served(record) if is_past else None
+        return self._served(record) if is_past else None
 
     def for_review(self, record: Record) -> Served:
         """Pass a version of any status or age, for a reader who is told which it has."""
         if not self.sees(record) or record.state is VersionState.FORGOTTEN:
             raise UnknownRef(f"no memory has the ref {record.ref.short!r}")
-        return Served(record)
+        return self._served(record)
 
     def serve(self, ids: Iterable[int]) -> dict[int, Served]:
         """Return, by id, those of the proposed versions that pass."""
@@ -260,7 +270,7 @@ class Gate:
                     self._db, f"id IN {LIST} ORDER BY id {order}", as_list(page)
                 ):
                     if not self.refusal(record, selection.statuses, any_time=selection.any_time):
-                        yield Served(record)
+                        yield self._served(record)
 
     def locate(self, ref: str, workspace: str = DEFAULT_WORKSPACE) -> Record:
         """Return the version that `ref` names, current or not. Ask `refusal` before serving it.
@@ -315,7 +325,9 @@ class Gate:
     def evidence(self, record: Record) -> list[Served]:
         """Return the messages that `record` rests on and that can still be served."""
         parents = (parent for _, parent in self.parents(record))
-        return [Served(p) for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None]
+        return [
+            self._served(p) for p in parents if p.kind is Kind.MESSAGE and self.refusal(p) is None
+        ]
 
     def speakers_behind(self, record: Record) -> set[str]:
         """Return who wrote the messages that `record` rests on, hidden ones included."""
@@ -371,6 +383,24 @@ class Gate:
         """Return the sessions that the viewer sees, the latest activity first."""
         found = self.people._sessions("1 ORDER BY updated_at DESC, id")
         return [s for s in found if self.admits(s.audience, DEFAULT_WORKSPACE)]
+
+    def _work_in(self, record: Record) -> list[tuple[int, int]]:
+        """Return the spans of a record's text that a viewer who is limited to work may read."""
+        query = f"""SELECT 0, length(e.text) FROM versions e WHERE e.id = ?1 AND {IN_A_PROJECT}
+                    UNION ALL
+                    SELECT s.start, s.stop FROM versions e CROSS JOIN statements s
+                    WHERE e.id = ?1 AND s.id BETWEEN ?1 * ?2 AND (?1 + 1) * ?2 - 1
+                      AND {IS_A_RULE} AND {AT_A_TERMINAL}"""
+        return self._db.execute(query, (record.id, STATEMENTS_PER_ENTRY)).fetchall()
+
+    def _served(self, record: Record) -> Served:
+        """Blank what the viewer may not read of a record. Its statements keep their places."""
+        if not self.viewer.work_only:
+            return Served(record)
+        shown = [" "] * len(record.text)
+        for start, stop in self._work_in(record):
+            shown[start:stop] = record.text[start:stop]
+        return Served(replace(record, text="".join(shown)))
 
     def _visible(self, records: Iterable[Record]) -> list[Record]:
         return [self._redacted(record) for record in records if self.sees(record)]

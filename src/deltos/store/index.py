@@ -18,6 +18,7 @@ from ..text.terms import terms, terms_of_each, trigrams, words
 from . import meta, outdated, rows
 from .dating import days_named, index_zone
 from .rows import LIST, as_list
+from .rows import STATEMENTS_PER_ENTRY as STATEMENTS_PER_ENTRY
 
 if TYPE_CHECKING:
     from ..text.statements import Statement
@@ -34,8 +35,6 @@ _IN_GAME = Trait.IN_GAME.value
 #: A game is over once its conversation has been idle for this many microseconds.
 _GAME_TIMEOUT = 3600 * 1_000_000
 
-#: A statement's id is this many times its entry's, plus its place in the entry.
-STATEMENTS_PER_ENTRY = 8
 PINNED_IMPORTANCE = 200
 _DECLARED_IMPORTANCE = {1: 20, 2: 55, 3: 100}
 #: Somebody chose to save a fact, so it leads the words that it came from.

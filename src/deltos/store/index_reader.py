@@ -12,7 +12,7 @@ from ..model.people import Audience
 from ..model.records import Kind, Sort, Status
 from ..model.refs import DEFAULT_WORKSPACE
 from ..model.time import to_micros
-from .gate import Gate
+from .gate import AT_A_TERMINAL, IN_A_PROJECT, IS_A_RULE, Gate
 from .index import (
     ASSISTANT_RANGE,
     PINNED_IMPORTANCE,
@@ -164,6 +164,11 @@ class IndexReader:
         if filters.in_prompt:
             self._where += " AND NOT (e.session IS ? AND e.id > ? AND e.kind = 'message')"
             self._values += filters.in_prompt
+        self._statement_where = self._where
+        if gate.viewer.work_only:
+            self.is_narrowed = True
+            self._where += f" AND {IN_A_PROJECT}"
+            self._statement_where += f" AND ({IN_A_PROJECT} OR {IS_A_RULE} AND {AT_A_TERMINAL})"
         #: The reader of statements, which no folder narrows: a person's own rules hold everywhere.
         self._personal: IndexReader | None = None
         if filters.project and filters.project[0] != "id":
@@ -332,7 +337,8 @@ class IndexReader:
         found = self._db.execute(
             f"""SELECT s.id FROM statement_postings p CROSS JOIN {_WITH_ENTRY}
                 WHERE statement_postings MATCH ? AND s.id = p.rowid
-                  AND {_FACT_OR_THEIRS} AND {self._where} ORDER BY p.rowid DESC LIMIT ?""",
+                  AND {_FACT_OR_THEIRS} AND {self._statement_where}
+                ORDER BY p.rowid DESC LIMIT ?""",
             (self._confined(expression), as_list(by), *self._values, limit),
         )
         return [statement for (statement,) in found]
@@ -435,7 +441,7 @@ class IndexReader:
                        s.importance / 100.0, s.terms, s.cues, substr(e.terms, 1, 700),
                        EXISTS (SELECT 1 FROM versions v CROSS JOIN parents p
                                ON p.parent = v.version WHERE v.id = e.id)
-                FROM {_WITH_ENTRY} WHERE {where} AND {self._where} {order}""",
+                FROM {_WITH_ENTRY} WHERE {where} AND {self._statement_where} {order}""",
             (*values, *self._values),
         )
         return [StatementEntry(i, e, a, b, Sort(sort), *rest) for i, e, a, b, sort, *rest in found]

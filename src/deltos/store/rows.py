@@ -32,6 +32,8 @@ STRONG = "('derives', 'indexes')"
 SAID = f"name NOT GLOB '*{ACTIONS_SUFFIX}'"
 #: A list of any length as one parameter: `WHERE id IN {LIST}`, given `as_list(values)`.
 LIST = "(SELECT value FROM json_each(?))"
+#: A statement's id is this many times its entry's, plus its place in the entry.
+STATEMENTS_PER_ENTRY = 8
 
 _INSERT = f"INSERT INTO versions ({COLUMNS}, likeness) VALUES ({', '.join('?' * 22)})"
 _TUPLES = ("aliases", "applies_to", "span")

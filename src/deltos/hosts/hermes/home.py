@@ -15,10 +15,15 @@ from ...model.records import CONVERSATIONAL, MIRROR_SOURCE, Record
 from ...model.results import Concern, Finding
 from ...model.settings import Settings
 from ...runtime.host import Host
+<<<<<<< HEAD
 from ...runtime.settings_file import SettingsForm
 from ...store.files import change_stamp
+=======
+from ...store import impressions
+>>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
 from ...store.gate import Gate
 from ...text.decoding import decode_utf8
+from ..agents import AGENTS
 
 _STORE = Path("plugin-data", "deltos", "memory.db")
 #: The settings that the desktop app's form has fields for, in `config_schema.py`.
@@ -256,6 +261,25 @@ class ShellAwareHost(Host):
     def is_agent_shell(self) -> bool:
         return bool(os.environ.get("HERMES_SESSION_ID"))
 
+    def other_copies(self, gate: Gate, forgotten: Sequence[Record]) -> list[str]:
+        return _in_coding_agents(gate, forgotten) or super().other_copies(gate, forgotten)
+
+
+def _in_coding_agents(gate: Gate, forgotten: Sequence[Record]) -> list[str]:
+    """Name the coding agents' conversations in which the records were said or shown."""
+    shown = impressions.of_items(gate, (record.version for record in forgotten))
+    ids = {each.session for each in shown} | {each.session for each in forgotten if each.session}
+    sessions = list(filter(None, map(gate.people.session, sorted(ids))))
+    notes = []
+    for agent in AGENTS.values():
+        own = [session.id for session in sessions if session.platform == agent.name]
+        if own or any(record.source.startswith(agent.name) for record in forgotten):
+            notes.append(
+                f"{agent.title} keeps its own transcripts and memory files in {agent.home()}. "
+                f"Remove it there{': ' * bool(own)}{', '.join(own[:10])}"
+            )
+    return notes
+
 
 class HermesHost(ShellAwareHost):
     """The host of the store that lies in a Hermes home."""
@@ -310,8 +334,8 @@ class HermesHost(ShellAwareHost):
 
         return [turn.records for turn in wrongly_undone(self.home.history, gate)]
 
-    def other_copies(self, forgotten: Sequence[Record]) -> list[str]:
-        notes = []
+    def other_copies(self, gate: Gate, forgotten: Sequence[Record]) -> list[str]:
+        notes = _in_coding_agents(gate, forgotten)
         if sessions := {
             r.session for r in forgotten if r.session and r.source.startswith("hermes")
         }:

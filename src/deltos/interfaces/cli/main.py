@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ...hosts import host_of
+from ...hosts.agents import hook
 from ...hosts.hermes.home import Home
 from ...hosts.hermes.installation import upgrade_before_migrating
 from ...model.errors import DeltosError
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "deltos") -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a console that lacks a character shows "?"
     argv = sys.argv[1:] if argv is None else argv
+    if hook.is_hook(argv):  # It must never exit 2, as argparse does.
+        return hook.main(argv)
     top = parser.build(prog, argv)
     if not argv:
         top.print_help()

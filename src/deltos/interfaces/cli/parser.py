@@ -47,7 +47,7 @@ GROUPS = {
     "People": "peers peer aliases alias chat questions",
     "Keep tidy": "maintain schedule pending approve reject ask",
     "Keep safe": "backup restore verify recover salvage init",
-    "Move and share": "import export sync mcp token",
+    "Move and share": "import export sync connect hook mcp token",
     "Applications": """
         session put read validate typed-search learn render admit policy changes reconcile
     """,

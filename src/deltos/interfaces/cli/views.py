@@ -30,6 +30,16 @@ from .output import (
 )
 
 if TYPE_CHECKING:
+<<<<<<< HEAD
+=======
+    from ...features.curation.approval import WaitingItem
+    from ...features.curation.language_model import CitedAnswer
+    from ...features.curation.maintenance import MaintenanceReport
+    from ...features.importers.report import CombinedReport, ImportReport
+    from ...hosts.agents.connecting import AgentConnection
+    from ...hosts.hermes.commands import Schedule
+    from ...operations.admin import SettingValues, Verified
+>>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
     from ...operations.facts import Card, Ended, Revised
     from ...operations.forgetting import Affected, Forgotten
     from ...operations.history import ChangesetRow, Explanation, Relative, TracedVersion, Undone
@@ -425,7 +435,268 @@ def _all_pairs(plan: BulkConsolidationPlan) -> None:
     for each in changed:
         _pair_plan(each)
     say(f"Pairs with changes: {len(changed)} of {len(plan.pairs)}.")
+<<<<<<< HEAD
     undo_hint(plan.run)
+=======
+    _undo_hint(plan.run)
+
+
+def _maintenance_report(report: MaintenanceReport) -> None:
+    from ...features.curation.maintenance import MaintenanceMode
+
+    applied = report.mode is MaintenanceMode.APPLY
+    counts = ", ".join(f"{count} {what}" for what, count in report.counts.items())
+    if counts:
+        outcome = counts if applied else f"with --apply, {counts}"
+    else:
+        outcome = "no change" if report.model_calls or report.stopped else "nothing new is due"
+    title = "Memory maintenance" if applied else "Memory review, changing nothing"
+    say(f"{title}: {outcome}. Model calls: {report.model_calls}.", "bold")
+    changes = sorted(report.changed, key=lambda change: change.what)
+    for what, group in groupby(changes, key=lambda change: change.what):
+        lines = [
+            (f"{c.about}: " if c.about else "")
+            + shorten(one_line(c.text), 160)
+            + (f" [{c.ref.short}]" if c.ref and applied else "")
+            for c in group
+        ]
+        _section(what.capitalize(), lines)
+    if hidden := sum(report.counts.values()) - len(report.changed):
+        say(f"\nNot quoted here, as they are private to other chats: {hidden}.")
+    _section("Skipped", [f"{each.task}: {each.why}" for each in report.skipped])
+    _section("Would ask you", [_waiting(each) for each in report.waiting if not each.id])
+    _section("Waiting for you", [f"{w.id}: {_waiting(w)}" for w in report.waiting if w.id])
+    if any(each.id for each in report.waiting):
+        say('Reply "memory approve ID" or "memory reject ID", or use `deltos approve ID`.', "dim")
+    if report.waiting_elsewhere:
+        say(f"\n`deltos pending` shows {report.waiting_elsewhere} more waiting for you.")
+    if report.stopped:
+        say(f"\nStopped early: {report.stopped}. The next run goes on from here.")
+    if report.undo:
+        say(f"\nTo take it all back: {report.undo}", "dim")
+
+
+def _answer(result: CitedAnswer) -> None:
+    say(result.answer or "Memory does not tell.")
+    _section(
+        "From",
+        [
+            f"{item.at:%Y-%m-%d} {item.author}: "
+            f"{shorten(one_line(item.excerpt or item.text), 160)} [{item.ref.short}]"
+            for item in result.citations
+        ],
+    )
+
+
+def _connection(result: AgentConnection) -> None:
+    if not result.diff:
+        say(f"{result.settings} needs no change.", "bold")
+    elif result.mode == "apply":
+        done = "Added Deltos's hooks to" if result.connected else "Took Deltos's hooks out of"
+        say(f"{done} {result.settings}.", "bold")
+    else:
+        say(f"With --apply, this changes in {result.settings}:", "bold")
+        for line in result.diff.split("\n"):
+            say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
+    for line in result.notes:
+        say(f"\n{line}")
+
+
+def _schedule(result: Schedule) -> None:
+    for job in result.jobs:
+        show_fields(job)
+    if not result.jobs:
+        say("There is no maintenance job. `deltos schedule create` makes one.")
+    if result.every_turns:
+        say(f"A short maintenance runs in the background every {result.every_turns} turns.")
+    elif result.jobs and not result.gateway_running:
+        note(
+            "The job fires only while the Hermes gateway runs, and it is not running. Without "
+            "one, use: deltos config learning true"
+        )
+
+
+def _waiting(item: WaitingItem) -> str:
+    from ...features.curation.approval import WaitingState
+
+    text = shorten(one_line(item.text.replace("\n", "; ")), 400)
+    return text if item.state is WaitingState.QUESTION else f"{text} ({item.why})"
+
+
+def _section(title: str, lines: list[str]) -> None:
+    if lines:
+        say(f"\n{title}", "bold")
+        more = len(lines) - _MAX_LINES
+        _bullets(lines[:_MAX_LINES] + [f"and {more} more"] * (more > 0))
+
+
+def _bullets(lines: list[str]) -> None:
+    for line in lines:
+        say(f"- {one_line(line)}")
+
+
+def _undo_hint(change: int | str | None) -> None:
+    if change:
+        say(f"To take it back: deltos undo {change} --apply", "dim")
+
+
+# Health and settings
+
+
+def _status(report: StatusReport) -> None:
+    say(*_HEADLINES[report["status"]])
+    _concerns(report["concerns"])
+    if report["incidents"]:
+        rows = [(i.at, i.during, i.count, i.message) for i in report["incidents"]]
+        table(
+            ("Last", "During", "Times", "What"),
+            rows,
+            "\nFailures that were caught (`status --clear` dismisses them)",
+        )
+    say()
+    sections = {k: v for k, v in report.items() if k not in ("status", "concerns", "incidents")}
+    pairs((name, _status_lines(facts)) for name, facts in sections.items())
+
+
+def _diagnosis(diagnosis: Diagnosis) -> None:
+    for line in diagnosis.mended:
+        say(f"Mended: {line}", "green")
+    if diagnosis.ok:
+        say(*_HEADLINES["ok"])
+    _concerns(diagnosis.concerns)
+    for line in diagnosis.notes:
+        note(line)
+
+
+def _concerns(concerns: list[Concern]) -> None:
+    for concern in concerns:
+        say(f"- {concern.message}")
+        if concern.fix:
+            say(f"    {concern.fix}", "cyan")
+
+
+def _status_lines(facts: object) -> object:
+    """Put a section's short values on one line, and each long one on its own."""
+    if not isinstance(facts, dict):
+        return facts
+    given = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
+    short = {key: value for key, value in given.items() if len(str(value)) <= 30}
+    return [line for line in (short, *({k: v} for k, v in given.items() if k not in short)) if line]
+
+
+def _settings(values: SettingValues) -> None:
+    rows = [
+        (key, json.dumps(value), Settings.model_fields[key].description)
+        for key, value in values.items()
+    ]
+    table(("Setting", "Value", "Meaning"), rows)
+
+
+def _verified(result: Verified) -> None:
+    if result.ok:
+        say(f"The store, its index, the ledger and the witness agree (epoch {result.epoch}).")
+    for line in (*result.problems, *result.warnings):
+        say(f"- {line}", "yellow")
+
+
+# Imports, exports and sync
+
+
+def _imported(result: ImportReport) -> None:
+    _import_source(result)
+    _import_next_steps([result], result.run, result.backup_path)
+
+
+def _imported_all(result: CombinedReport) -> None:
+    if not result.sources:
+        say(f"Found nothing to import in {result.home}.")
+        return
+    for number, source in enumerate(result.sources):
+        if number:
+            say()
+        _import_source(source)
+    _import_next_steps(result.sources, result.run, result.backup_path)
+
+
+def _exported(result: Exported) -> None:
+    say(f"Wrote {' and '.join(map(str, result.files))} ({result.bytes:,} bytes).")
+    for warning in result.warnings:
+        say(f"- {warning}", "yellow")
+
+
+def _import_source(result: ImportReport) -> None:
+    from ...features.importers.report import ImportPreview
+
+    source = result.source
+    place = source.get("path") or source.get("db_path") or source.get("base_url")
+    say(f"{source['kind']}: {place}", "bold")
+    rows = [
+        (name.replace("_", " "), *(f"{count:,}" if count else "" for count in fates.values()))
+        for name, fates in result.outcome.items()
+        if result.counts[name] and name != "session_peers"
+    ]
+    if rows:
+        table(("", "New", "Here already", "Forgotten"), rows)
+    if isinstance(result, ImportPreview) and (peers := result.preview["peers"][:_MAX_PEERS]):
+        names = [shorten(one_line(peer["id"]), 40) for peer in peers]
+        more = ", …" * (result.counts["peers"] > len(peers))
+        say(f"People: {', '.join(names)}{more}")
+    if result.left_out:
+        say("Left out:")
+        for kind, count in result.left_out.items():
+            say(f"{count:>9,}  {kind}")
+    for warning in result.warnings:
+        say(f"- {warning}", "yellow")
+
+
+def _import_next_steps(reports: list[ImportReport], run: str | None, backup: Path | None) -> None:
+    store = reports[0].target["db_path"]
+    command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
+    if reports[0].mode == "dry-run":
+        has_news = any(fates["new"] for report in reports for fates in report.outcome.values())
+        say("\nAdd --apply to import it." if has_news else "\nThere is nothing new.")
+    elif run is None:
+        say("\nThere was nothing new.")
+    else:
+        say()
+        pairs(
+            [
+                ("backup", backup),
+                ("to take it back", f"{command} undo {run} --apply"),
+                ("to search by meaning", f"{command} index"),
+            ]
+        )
+
+
+def _synced(result: SyncReport) -> None:
+    for each in result.exchanges:
+        moved = f"sent {each.sent:,}, received {each.received:,}"
+        say(f"{each.remote}: {moved if each.sent or each.received else 'nothing new'}")
+        if each.refilled:
+            note("The database had lost changes, so this store offered it everything again.")
+        if each.set_aside:
+            table(
+                ("Going", "What", "Why"),
+                [(a.direction, a.what, a.reason) for a in each.set_aside[:_MAX_DEAD_LETTERS]],
+                f"Set aside: {len(each.set_aside):,} (--retry tries them again)",
+            )
+    if result.rivals:
+        note(f"Concurrent corrections wait for review: {result.rivals}. See `deltos sync rivals`.")
+
+
+def _kept(side: ConflictingVersion) -> None:
+    say(f"Kept [{side.ref.short}] {side.text}")
+
+
+def _conflicts(conflicts: list[SyncConflict]) -> None:
+    rows = [
+        (role, s.ref.short, f"{s.written:%Y-%m-%d %H:%M}", s.status, s.audience, s.text)
+        for each in conflicts
+        for role, s in (("served", each.served), ("rival", each.rival))
+    ]
+    table(("", "Ref", "Written", "Status", "Audience", "Text"), rows)
+    note("Settle each with `deltos sync keep REF`.")
+>>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
 
 
 #: The view of each command, or of each that matches a pattern. A string names a function that is
@@ -440,8 +711,14 @@ VIEWS: dict[str, View | str] = {
     "ask": "interfaces.cli.reports:show_answer",
     "card set": _card,
     "card show": _card,
+<<<<<<< HEAD
     "cards": _columns(subject_peer_id="About", items="Card", updated_at="Changed"),
     "config": "interfaces.cli.reports:show_settings",
+=======
+    "cards": _columns(subject_peer_id="Peer", items="Card", updated_at="Changed"),
+    "config": _settings,
+    "connect": _connection,
+>>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
     "consolidate": _pair_plan,
     "context": _block,
     "profile": _profile,
