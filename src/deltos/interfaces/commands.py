@@ -108,17 +108,11 @@ COMMANDS = {
     "sync keep": "operations.sync:keep",
     "sync rivals": "operations.sync:list_conflicts",
     "completion": "interfaces.cli.parser:completion",
-<<<<<<< HEAD
     "mcp": "interfaces.cli.foreground:mcp",
     "serve": "interfaces.cli.foreground:serve",
     "demo": "interfaces.cli.foreground:demo",
-=======
-    "mcp": "interfaces.cli.servers:mcp",
-    "serve": "interfaces.cli.servers:serve",
-    "demo": "interfaces.cli.demo:demo",
     "connect": "hosts.agents.connecting:connect",
     "hook": "hosts.agents.connecting:run_hook",
->>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
     "ask": "hosts.hermes.commands:ask_model",
     "install": "hosts.hermes.commands:install",
     "maintain": "hosts.hermes.commands:maintain",

@@ -15,12 +15,9 @@ from ...model.records import CONVERSATIONAL, MIRROR_SOURCE, Record
 from ...model.results import Concern, Finding
 from ...model.settings import Settings
 from ...runtime.host import Host
-<<<<<<< HEAD
 from ...runtime.settings_file import SettingsForm
-from ...store.files import change_stamp
-=======
 from ...store import impressions
->>>>>>> 039047f (Serve Claude Code, Codex and Gemini CLI through their hooks)
+from ...store.files import change_stamp
 from ...store.gate import Gate
 from ...text.decoding import decode_utf8
 from ..agents import AGENTS

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ...features.curation.language_model import CitedAnswer
     from ...features.curation.maintenance import MaintenanceReport
     from ...features.importers.report import CombinedReport, ImportReport
+    from ...hosts.agents.connecting import AgentConnection
     from ...hosts.hermes.commands import Schedule
     from ...hosts.hermes.guided_setup import SetupReport
     from ...operations.admin import BackedUp, Indexed, Recovered, SettingValues, Verified
@@ -283,6 +284,20 @@ def _status_lines(facts: object) -> object:
     given = {key.replace("_", " "): value for key, value in facts.items() if value is not None}
     short = {key: value for key, value in given.items() if len(str(value)) <= 30}
     return [line for line in (short, *({k: v} for k, v in given.items() if k not in short)) if line]
+
+
+def show_connection(result: AgentConnection) -> None:
+    if not result.diff:
+        say(f"{result.settings} needs no change.", "bold")
+    elif result.mode == "apply":
+        done = "Added Deltos's hooks to" if result.connected else "Took Deltos's hooks out of"
+        say(f"{done} {result.settings}.", "bold")
+    else:
+        say(f"With --apply, this changes in {result.settings}:", "bold")
+        for line in result.diff.split("\n"):
+            say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
+    for line in result.notes:
+        say(f"\n{line}")
 
 
 def show_settings(values: SettingValues) -> None:
