@@ -68,17 +68,45 @@ def test_a_turn_off_the_record_does_not_arrive(cli, hooks, agent, stored):
     assert stored()[0] == SECOND and "Mondays" not in str(stored())
 
 
-def test_unknown_cut_and_huge_lines_are_counted(cli, hooks, agent, stored, monkeypatch):
-    monkeypatch.setattr(transcripts, "MAX_LINE_CHARS", 20_000)
+def test_unknown_cut_and_huge_lines_are_counted(cli, hooks, agent, stored):
     head, *rest = hooks.transcript(agent).read_text().splitlines()
-    odd = ['{"type": "hologram"}', json.dumps({"type": "user", "message": "x" * 70_000}), "[1]"]
+    odd = ['{"type": "hologram"}', "x" * 50_000_000, "[1]"]
     put(agent, "\n".join([head, *odd, *rest, '{"type": "user", "mess']))
 
     printed = " ".join(cli("import", agent, "--apply").out.split())
 
     assert len(stored()) == 4
     assert "1 lines of the unknown type 'hologram'" in printed
-    assert "1 lines of more than 20,000" in printed and "2 lines that are cut off" in printed
+    assert "1 lines of more than 16,777,216" in printed and "2 lines that are cut off" in printed
+
+
+@pytest.mark.parametrize("data", ["A", '"', "\\", "é"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_prompt_with_a_huge_attachment_keeps_its_words_and_its_reply(
+    cli, stored, monkeypatch, data, shift
+):
+    monkeypatch.setattr(transcripts, "MAX_LINE_CHARS", 2000)
+    monkeypatch.setattr(transcripts, "_END_CHARS", 500 + shift)
+    said = [{"type": "text", "text": "What is this?"}, {"type": "image", "data": data * 9000}]
+    turns = [("user", "Hi."), ("assistant", "Hello."), ("user", said), ("assistant", "A bee.")]
+    put("claude-code", "\n".join(claude_line(*each) for each in turns))
+
+    printed = " ".join(cli("import", "claude-code", "--apply").out.split())
+
+    assert stored() == ["Hi.", "Hello.", "What is this?", "A bee."]
+    assert "1 middles of lines" in printed
+
+
+def test_the_reply_to_a_picture_is_not_joined_to_the_turn_before(cli, stored):
+    turns = [("user", "Hi."), ("gemini", "Hello."), ("user", [{"inlineData": {}}])]
+    rows = [
+        {"id": f"m{n}", "timestamp": "2026-01-01", "type": kind, "content": content}
+        for n, (kind, content) in enumerate([*turns, ("gemini", "A bee.")])
+    ]
+    put("gemini", "\n".join(map(json.dumps, [{"kind": "main", "sessionId": "s"}, *rows])))
+
+    assert "unknown" not in cli("import", "gemini", "--apply").out
+    assert stored() == ["Hi.", "Hello.", "A bee."]
 
 
 def test_a_fork_does_not_repeat_its_parent(cli, hooks, stored):
@@ -162,6 +190,15 @@ def test_memory_files_become_facts_and_are_not_given_back(cli, hooks):
     assert "British" in cli("context", "Write a README.").out
     assert "British" not in hooks.claude().prompt("Write a README.")
     assert "make ship" in hooks.claude("--work-only").prompt("How do we deploy?")
+
+
+def test_a_note_is_read_whatever_spaces_its_editor_left(cli):
+    note = "--- \r\ntype: user \r\n--- \r\n- Keeps bees \r\n-\N{NO-BREAK SPACE}Lives in Nantes\r\n"
+
+    cli.json("import", "claude-code", put("claude-code", note, "me.md"), "--apply")
+
+    facts = {(fact["subject_peer_id"], fact["content"]) for fact in cli.json("facts")}
+    assert facts == {("user", "Keeps bees"), ("user", "Lives in Nantes")}
 
 
 @pytest.mark.parametrize(

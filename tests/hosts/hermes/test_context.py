@@ -191,6 +191,17 @@ def test_project_scope_limits_history_at_the_terminal(
     assert "Deploy eee" in chats.direct("1001").search("deploy")
 
 
+def test_the_desktop_s_project_is_the_cwd_that_hermes_names(chats, memory, tmp_path):
+    for name in ("shop", "blog"):
+        (tmp_path / name / ".git").mkdir(parents=True)
+        chats.open(platform="desktop", cwd=str(tmp_path / name)).say(f"Deploy {name}", "Fine.")
+    memory.run("config", key="project_scope", value="repository")
+
+    found = chats.open(platform="desktop", cwd=str(tmp_path / "shop")).search("deploy")
+
+    assert [text for text in found if "Deploy" in text] == ["Deploy shop"]
+
+
 def test_recall_mode_chooses_between_context_and_tools(chats, memory):
     chats.terminal().say("The boat is called Marmalade")
 

@@ -1,7 +1,7 @@
 """Claude Code, Codex CLI and Gemini CLI as hosts. `AGENTS` is what differs between them.
 
 `hook` receives their events, and `conversation` answers those that need the store. `connecting`
-edits their settings, and `transcripts` imports their files.
+edits their settings, and `importing` takes in the files that `transcripts` reads.
 
 The hook after a tool call loads this module, and may take twice as long as Python takes to start.
 Importing `typing`, `dataclasses` or `pathlib` would use that up.

@@ -6,7 +6,6 @@ it. Until the reply, the spool holds only the turn's name and its tool calls.
 
 import json
 import logging
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -33,16 +32,14 @@ from ...store.projects import project_at
 from ...text.actions import Action
 from ...text.decoding import decode_utf8
 from ...text.folding import normalise, storable
-from ...text.messages import clean_message
 from .. import host_of
 from ..hermes.installation import upgrade_before_migrating
 from . import text_at, value_at
 from .hook import BadHookCall, HookCall
+from .parsing import AUTOMATION, clean, is_machine_written, markdown_entries
 
 T = TypeVar("T")
 
-#: The author of prompts that a program wrote. They are history, and not the owner's statements.
-AUTOMATION = Speaker("automation", "automated run", is_resolved=True, is_bot=True)
 #: What an agent is asked to wait for a hook. The limits below keep well within it.
 TIMEOUT_SECONDS = 30
 _READ_SECONDS, _WRITE_SECONDS = 6.0, 8.0
@@ -55,52 +52,6 @@ _MAX_CONTEXT_CHARS = 9_000
 #: A turn that has been silent for this long belongs to an agent that was killed.
 _ABANDONED_SECONDS = 24 * 3600
 _MAX_INSTRUCTIONS_BYTES = 1 << 18
-
-_MACHINE_OPENING = re.compile(
-    r"<(?:task-notification|scheduled-task|teammate-message|cross-session-message|channel"
-    r"|subagent_notification|hook_prompt|heartbeat)[\s>]"
-)
-_INJECTED_TAGS = ("system-reminder", "hook_context", "ide_selection", "ide_opened_file")
-_ATTACHED_FILES = "--- Content from referenced files ---"
-_NO_REPLY = ("[no response text]", "No response requested.")
-_ENTRY_START = re.compile(r"^(?:[-*+]|\d{1,3}[.)])[ \t]+")
-
-
-def clean(text: str) -> str:
-    """Return a prompt or reply without secrets, and without what the agent or a hook added."""
-    for tag in _INJECTED_TAGS:
-        first, *pieces = text.split(f"<{tag}>")
-        closed = (piece.partition(f"</{tag}>") for piece in pieces)
-        text = first + "".join(rest if end else f"<{tag}>{inside}" for inside, end, rest in closed)
-    text = clean_message(text.partition(_ATTACHED_FILES)[0])
-    return "" if text in _NO_REPLY else text
-
-
-def is_machine_written(prompt: str) -> bool:
-    """Say whether a prompt is in one of the envelopes that an agent sends itself."""
-    return _MACHINE_OPENING.match(prompt.lstrip()) is not None
-
-
-def markdown_entries(text: str) -> list[str]:
-    """Split a memory file into its list items and paragraphs, without headings or front matter."""
-    if text.startswith("---\n") and "\n---\n" in text:
-        text = text.partition("\n---\n")[2]
-    entries: list[list[str]] = [[]]
-    is_code = False
-    for line in text.split("\n"):
-        is_fence = line.lstrip().startswith("```")
-        if is_code or is_fence:
-            if not entries[-1] and len(entries) > 1:
-                entries.pop()  # Code belongs to the words that introduce it.
-            entries[-1].append(line)
-            is_code ^= is_fence
-        elif not line.strip(" \t-=*_") or line.startswith(("# ", "##", "<!--")):
-            entries += [[]] * bool(entries[-1])
-        elif _ENTRY_START.match(line):
-            entries.append([_ENTRY_START.sub("", line)])
-        else:
-            entries[-1].append(line)
-    return [entry for lines in entries if (entry := "\n".join(lines).strip())]
 
 
 def answer(call: HookCall) -> str:

@@ -1,86 +1,40 @@
-"""Importing a coding agent's transcripts and memory files.
+"""Reading the transcripts of Claude Code, Codex CLI and Gemini CLI.
 
 Each reader reduces one transcript to the turns that the hooks would have stored, in the same
 words, so that a turn which they did store, or which was forgotten since, is recognised. The
 formats are internal to their programs: a line that is not understood is counted and passed over.
 """
 
-import hashlib
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from ...features.importers.items import (
-    ImportSource,
-    LeftOut,
-    SourceActions,
-    SourceFact,
-    SourceItem,
-    SourceMessage,
-    SourcePerson,
-    SourceSession,
-    SourceWarning,
-)
 from ...features.importers.reading import (
-    BadSource,
     open_text,
     parse_timestamp,
     quoted_word,
     read_text,
 )
-from ...features.importers.report import ImportReport
-from ...model.people import ASSISTANT, OWNER, Audience, PeerKind
-from ...operations.base import Effect, Positional, RequestContext, operation
-from ...operations.importing import ImportParams, import_source
-from ...text.actions import Action, condense
-from ...text.block import without_block
-from ...text.folding import normalise, storable
+from ...text.actions import Action
 from ...text.json_reader import MAX_LINE_CHARS
-from ...text.messages import OMISSION, split_private
-from . import AGENTS, CodingAgent, claude_failure, gemini_output, list_at, text_at, value_at
-from .conversation import AUTOMATION, clean, is_machine_written, markdown_entries
+from . import CodingAgent, claude_failure, gemini_output, list_at, text_at, value_at
+from .parsing import is_machine_written
 
-_OWNERS = Audience.person(OWNER)
 _BOOKKEEPING = "lines of the agent's own bookkeeping, such as context that hooks added"
 _NOT_TYPED = "messages that the agent wrote in the user's name"
 _SUBAGENTS = "lines of subagents"
 _UNDONE = "turns that were undone"
-_MAX_MEMORY_CHARS = 1 << 20
+#: Of a line that is too long, this much of each end is read.
+_END_CHARS = 200_000
+#: Stands where the middle of such a line was.
+_CUT = "\x00cut\x00"
 
 Line = dict[str, Any]
-
-
-class FromAgentParams(ImportParams):
-    """The parameters of an import from a coding agent."""
-
-    path: Annotated[Path | None, Positional()] = Field(
-        None, description="A transcript, a memory file or a folder; by default the agent's own"
-    )
-
-
-@operation("import claude-code", Effect.WRITES)
-def import_claude_code(ctx: RequestContext, params: FromAgentParams) -> ImportReport:
-    """Import Claude Code's transcripts, its memory folders and your CLAUDE.md."""
-    return import_source(ctx, params, read(AGENTS["claude-code"], params.path))
-
-
-@operation("import codex", Effect.WRITES)
-def import_codex(ctx: RequestContext, params: FromAgentParams) -> ImportReport:
-    """Import Codex CLI's transcripts, its memories and your AGENTS.md."""
-    return import_source(ctx, params, read(AGENTS["codex"], params.path))
-
-
-@operation("import gemini", Effect.WRITES)
-def import_gemini(ctx: RequestContext, params: FromAgentParams) -> ImportReport:
-    """Import Gemini CLI's transcripts, its memory folders and your GEMINI.md."""
-    return import_source(ctx, params, read(AGENTS["gemini"], params.path))
 
 
 @dataclass(slots=True)
@@ -108,11 +62,11 @@ class AgentTranscript:
 
     def prompt(self, id_: str, text: str, line: Line, *, is_automated: bool = False) -> None:
         is_automated = is_automated or is_machine_written(text)
-        self.turns.append(PastTurn(id_, text, _time(line), is_automated))
+        self.turns.append(PastTurn(id_, text.partition(_CUT)[0], _time(line), is_automated))
 
     def reply(self, text: str, line: Line) -> None:
         if self.turns and text.strip():
-            self.turns[-1].replies.append(text)
+            self.turns[-1].replies.append(text.partition(_CUT)[0])
             self.turns[-1].replied_at = _time(line)
 
     def called(self, actions: Iterable[Action] = ()) -> None:
@@ -134,74 +88,19 @@ class AgentTranscript:
         self.left_out[_BOOKKEEPING if kind in known else unknown] += 1
 
 
-def read(agent: CodingAgent, path: Path | None) -> ImportSource:
-    """Return an agent's folder, a folder of its transcripts, or one file as a source."""
-    path = (path or Path(agent.home())).expanduser().absolute()
-    if not path.exists():
-        raise BadSource(path, f"there is no such file or folder; name {agent.title}'s")
-    if path.is_dir():
-        patterns = agent.instructions_file, *agent.memory_files
-        notes = [file for pattern in patterns for file in sorted(path.glob(pattern))]
-        files = [file for pattern in agent.transcript_files for file in path.glob(pattern)]
-        if not (files or notes):
-            files = list(path.rglob("*.jsonl"))
-        if not (files or notes):
-            raise BadSource(path, f"it holds no transcript or memory file of {agent.title}")
-    else:
-        files, notes = ([], [path]) if path.suffix.lower() == ".md" else ([path], [])
-    items = _items(agent, [file for file in files if file.is_file()], notes, path.is_file())
-    label = f"{agent.name}-import"
-    about = {"kind": agent.name, "path": path}
-    return ImportSource(label, about, items, str(path), renumbers=True, shares_turns=True)
-
-
-def _items(
-    agent: CodingAgent, files: list[Path], notes: list[Path], is_named: bool
-) -> Iterator[SourceItem]:
-    yield SourcePerson(OWNER)
-    yield SourcePerson(ASSISTANT, kind=PeerKind.AI)
-    seen: set[str] = set()
-    directories: dict[Path, str | None] = {}
-    # A fork begins with a copy of its parent, which therefore has to be read first.
-    for file in sorted(files, key=_creation_order):
-        if file.suffix == ".zst" and not is_named:
-            yield LeftOut("compressed transcripts, which `zstd -d` unpacks")
-            continue
-        try:
-            transcript = read_transcript(agent, file)
-            if not transcript.session and (is_named or transcript.turns):
-                raise BadSource(file, f"this is not a transcript of {agent.title}")
-        except BadSource as error:
-            if is_named:
-                raise
-            yield SourceWarning(f"{error}. It was left out")
-            continue
-        directories.setdefault(file.parent, transcript.directory)
-        yield from _conversation(transcript, seen)
-        yield from (LeftOut(kind, count) for kind, count in transcript.left_out.items())
-    for file in notes:
-        project = file.parent.parent
-        try:
-            yield from _memories(agent, file, directories.get(project) or _project_root(project))
-        except BadSource as error:
-            if is_named:
-                raise
-            yield SourceWarning(f"{error}. It was left out")
-
-
 def read_transcript(agent: CodingAgent, file: Path) -> AgentTranscript:
     """Read as much of one transcript as can be understood."""
-    transcript = AgentTranscript(agent, directory=_project_root(file.parent.parent))
+    transcript = AgentTranscript(agent, directory=project_root(file.parent.parent))
     _READERS[agent.name](transcript, _lines(file, transcript.left_out))
     if not (transcript.session.isprintable() and len(transcript.session) <= 200):
         transcript.session = ""
     return transcript
 
 
-def _creation_order(file: Path) -> tuple[str, float, str]:
-    """Sort by the time in a file's name, or else by its age."""
-    named, status = re.search(r"\d{4}-\d\d-\d\dT[\d-]{5,8}", file.name), file.stat()
-    return named[0] if named else "", getattr(status, "st_birthtime", status.st_mtime), file.name
+def project_root(folder: Path) -> str | None:
+    """Return the directory that Gemini CLI notes beside a project's transcripts."""
+    marker = folder / ".project_root"
+    return read_text(marker, 10_000).strip() if marker.is_file() else None
 
 
 def _lines(file: Path, left_out: Counter[str]) -> Iterator[Line]:
@@ -210,53 +109,37 @@ def _lines(file: Path, left_out: Counter[str]) -> Iterator[Line]:
         take = text.read if file.suffix == ".json" else text.readline
         while line := take(MAX_LINE_CHARS):
             if len(line) == MAX_LINE_CHARS and not line.endswith("\n"):
-                while (rest := take(MAX_LINE_CHARS)) and not rest.endswith("\n"):
-                    pass
-                left_out[f"lines of more than {MAX_LINE_CHARS:,} characters"] += 1
-            elif line := line.lstrip("\ufeff").strip():
-                try:
-                    value = json.loads(line, strict=False)
-                except (ValueError, RecursionError):
-                    value = None
-                if isinstance(value, dict):
-                    yield value
-                else:
-                    left_out["lines that are cut off or are no JSON object"] += 1
+                value = _without_middle(line, take)
+                lost = "lines" if value is None else "middles of lines"
+                left_out[f"{lost} of more than {MAX_LINE_CHARS:,} characters"] += 1
+            elif (value := _object(line)) is None and line.strip():
+                left_out["lines that are cut off or are no JSON object"] += 1
+            if value is not None:
+                yield value
 
 
-def _conversation(transcript: AgentTranscript, seen: set[str]) -> Iterator[SourceItem]:
-    agent, session = transcript.agent, transcript.session.strip()
-    said: list[SourceItem] = []
-    for turn in transcript.turns:
-        prompt = clean(turn.prompt)
-        replies = turn.replies if agent.has_whole_reply else turn.replies[-1:]
-        id_ = _digest(turn.id or f"{session} {turn.at}", prompt)
-        if turn.at is None or id_ in seen:
-            yield LeftOut("turns that a fork repeats" if turn.at else "turns without a valid time")
-            continue
-        seen.add(id_)
-        author = AUTOMATION.handle if turn.is_automated else OWNER
-        if turn.is_automated:
-            yield SourcePerson(author, AUTOMATION.name, PeerKind.AI)
-        said.append(SourceMessage(session, id_, author, "user", turn.at, prompt))
-        if reply := clean("\n".join(replies)):
-            at = max(turn.at, turn.replied_at or turn.at)
-            said.append(SourceMessage(session, f"{id_}-reply", ASSISTANT, "assistant", at, reply))
-        if done := condense(turn.actions):
-            said.append(SourceActions(session, id_, done))
-    if said:
-        yield _session(agent, session, transcript.directory)
-        yield from said
+def _object(line: str) -> Line | None:
+    try:
+        value = json.loads(line.lstrip("\ufeff").strip(), strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
-def _session(agent: CodingAgent, id_: str, directory: str | None) -> SourceSession:
-    return SourceSession(
-        id=id_,
-        audience=_OWNERS,
-        members={OWNER: "participant", ASSISTANT: "assistant"},
-        platform=agent.name,
-        directory=storable(directory or "") or None,
-    )
+def _without_middle(start: str, take: Callable[[int], str]) -> Line | None:
+    """Read to the end of a long line, and return the object that its two ends make, if they do.
+
+    It is usually long because of one string, such as a pasted image. Dropping a prompt's line
+    would file the reply under the prompt before it.
+    """
+    end = start
+    while not end.endswith("\n") and (more := take(MAX_LINE_CHARS)):
+        end = end[-_END_CHARS:] + more
+    head, tail = start[:_END_CHARS], end[-_END_CHARS:]
+    # Either cut may fall inside an escape.
+    if (escape := head.rfind("\\", -6)) >= 0:
+        head = head[:escape].rstrip("\\")
+    return _object(head + _CUT + tail) or _object(head + _CUT + tail[1:])
 
 
 def _time(line: Line) -> datetime | None:
@@ -264,10 +147,6 @@ def _time(line: Line) -> datetime | None:
         return parse_timestamp(line.get("timestamp"))
     except ValueError:
         return None
-
-
-def _digest(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:20]
 
 
 def _texts(parts: object) -> str:
@@ -416,10 +295,7 @@ def _codex_turns(transcript: AgentTranscript, lines: Iterable[Line]) -> None:
 
 
 def _called_command(arguments: str) -> str:
-    try:
-        given = json.loads(arguments)
-    except (ValueError, RecursionError):
-        return ""
+    given = _object(arguments)
     return text_at(given, "cmd") or _shell_command(value_at(given, "command"))
 
 
@@ -433,6 +309,7 @@ def _shell_command(command: object) -> str:
 # Gemini CLI
 
 _GEMINI_OWN_WORDS = ("<session_context>", "<state_snapshot>")
+_GEMINI_KEYS = ("sessionId", "$set", "$patch", "$rewindTo")
 
 
 def _gemini_turns(transcript: AgentTranscript, lines: Iterable[Line]) -> None:
@@ -444,10 +321,12 @@ def _gemini_turns(transcript: AgentTranscript, lines: Iterable[Line]) -> None:
             transcript.reply(text, message)
         elif kind != "user":
             transcript.pass_over(kind, ("info", "error", "warning"))
-        elif text.strip() and not text.lstrip().startswith(_GEMINI_OWN_WORDS):
-            transcript.prompt(id_, text, message)
-        else:
+        elif text.lstrip().startswith(_GEMINI_OWN_WORDS) or any(
+            value_at(part, "functionResponse") for part in list_at(message, "content")
+        ):
             transcript.left_out[_NOT_TYPED] += 1
+        else:  # It may be an image without words.
+            transcript.prompt(id_, text, message)
         for call in list_at(message, "toolCalls"):
             tool, arguments = text_at(call, "name"), value_at(call, "args")
             if text_at(call, "status") == "success" and tool != agent.shell_tool:
@@ -476,8 +355,8 @@ def _replayed(transcript: AgentTranscript, lines: Iterable[Line]) -> dict[str, L
                 transcript.left_out["messages that were undone"] += 1
             transcript.left_out["messages that were undone"] += 1
         elif not text_at(line, "id"):
-            kind = text_at(line, "type") or next(iter(line), "")
-            transcript.pass_over(kind, ("sessionId", "$set", "$patch", "$rewindTo"))
+            key = next(filter(line.__contains__, _GEMINI_KEYS), next(iter(line), ""))
+            transcript.pass_over(text_at(line, "type") or key, _GEMINI_KEYS)
     transcript.left_out[_SUBAGENTS] += len(messages) * is_subagent
     return {} if is_subagent else messages
 
@@ -487,43 +366,3 @@ _READERS: dict[str, Callable[[AgentTranscript, Iterable[Line]], None]] = {
     "codex": _codex_turns,
     "gemini": _gemini_turns,
 }
-
-
-# Memory files
-
-#: Claude Code says in a note's front matter whether it is about the user.
-_ABOUT_THE_USER = re.compile(r"^ *type: *(?:user|feedback)\b", re.MULTILINE)
-#: A line of an index, which only points to another note.
-_POINTER = re.compile(r"\[[^\]\n]*\]\([^)\n]*\.md\)|@\S+$")
-
-
-def _project_root(folder: Path) -> str | None:
-    """Return the directory that Gemini CLI notes beside a project's transcripts."""
-    marker = folder / ".project_root"
-    return read_text(marker, 10_000).strip() if marker.is_file() else None
-
-
-def _memories(agent: CodingAgent, file: Path, directory: str | None) -> Iterator[SourceItem]:
-    """Yield each entry of a Markdown file as a fact, in the project that the file is kept for."""
-    text = storable(read_text(file, _MAX_MEMORY_CHARS))
-    is_instructions = file.name == agent.instructions_file
-    front_matter = text.partition("\n---\n")[0] if text.startswith("---\n") else ""
-    subject = OWNER if is_instructions or _ABOUT_THE_USER.search(front_matter) else ASSISTANT
-    session = f"{agent.name}-memory-{_digest(directory)}" if directory else None
-    if session:
-        yield _session(agent, session, directory)
-    for entry in markdown_entries(without_block(split_private(text)[0].replace(OMISSION, ""))):
-        if _POINTER.match(entry):
-            yield LeftOut("lines that only point to another file")
-            continue
-        yield SourceFact(
-            name=f"{agent.name}-{_digest(subject, session or '', normalise(entry))}",
-            text=clean(entry),
-            subject=subject,
-            audience=_OWNERS,
-            at=datetime.fromtimestamp(file.stat().st_mtime, UTC),
-            source=f"{agent.name}-import",
-            session=session,
-            interchangeable=True,
-            metadata={"source_file": file.name},
-        )
