@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from deltos.hosts.agents import AGENTS
+from tests.support.manual import blocks, page
 
 OTHERS = {"hooks": [{"type": "command", "command": "say done"}]}
 
@@ -110,3 +112,12 @@ def test_the_command_finds_its_store_and_ignores_the_repository_s_modules(cli, t
     )
 
     assert "peanuts" in printed and handler["timeout"] == 30_000
+
+
+def test_the_manual_s_commands_run(cli):
+    settings_of("claude-code", "{}").with_name("CLAUDE.md").write_text("- Be brief.")
+
+    for command in "".join(blocks(page("coding-agents"), "sh")).splitlines():
+        cli.json(*shlex.split(command, comments=True)[1:])
+
+    assert [fact["content"] for fact in cli.json("facts")] == ["Be brief."]
