@@ -29,7 +29,10 @@ from .state import StateWriter
 T = TypeVar("T")
 
 #: Bulk work fills a changeset for this long, in seconds. Indexing it takes about as long again.
-_BATCH_SECONDS = 0.14
+#: How long one changeset of bulk work holds the write lock.
+_BATCH_SECONDS = 0.28
+#: Items that need no indexing may be followed by some that do, so half the time is kept for that.
+_MAX_SHARE = 0.5
 _PAUSE_SECONDS = 0.005
 _READ_TIMEOUT, _POLL_SECONDS = 2.0, 0.1
 
@@ -164,14 +167,20 @@ class Store:
         """Apply bulk work in short changesets under one run id, which is returned."""
         run = change_meta.run or f"run_{random_id(10)}"
         pending = iter(items)
+        # The share of a changeset's time that its items take. Indexing them takes most of the rest.
+        share = 0.25
         for first in pending:
             with self.write(replace(change_meta, run=run)) as change:
-                deadline = clock.monotonic() + _BATCH_SECONDS
+                start = clock.monotonic()
+                deadline = start + share * _BATCH_SECONDS
                 apply(change, first)
                 for item in pending:
                     apply(change, item)
                     if not change_meta.dry_run and clock.monotonic() > deadline:
                         break
+                applying = clock.monotonic() - start
+            if applying:
+                share = min(_MAX_SHARE, (share + applying / (clock.monotonic() - start)) / 2)
             clock.sleep(_PAUSE_SECONDS)  # lets a live turn take the lock
         return run
 
