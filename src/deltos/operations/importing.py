@@ -107,7 +107,11 @@ def import_source(
 def plan_import(ctx: RequestContext, source: ImportSource, identities: IdentityMap) -> ImportPlan:
     """Read a source into a plan, without what is off the record. The caller closes it."""
     rules = OffRecordRules(ctx.engine.path, ctx.settings)
-    return ImportPlan(source, identities, ctx.progress, rules)
+    has_events = False
+    if ctx.engine.path.exists():
+        with ctx.read() as gate:
+            has_events = gate.epoch > 0
+    return ImportPlan(source, identities, ctx.progress, rules, may_be_forgotten=has_events)
 
 
 def run_import(

@@ -80,13 +80,21 @@ class Changeset(StateWriter):
         self._floor = self._newest = rows.newest_id(db)
         self._corrections: list[Replacement] = []
 
-    def put(self, draft: Draft, *, expected: str | None = None, shared: bool = False) -> Record:
+    def put(
+        self,
+        draft: Draft,
+        *,
+        expected: str | None = None,
+        shared: bool = False,
+        is_masked: bool = False,
+    ) -> Record:
         """Write new content: a new record, or the successor of the version `expected`.
 
         Sending what the record already holds returns that version. `shared` lets the owner of
-        the parents give the result a wider audience than theirs.
+        the parents give the result a wider audience than theirs. `is_masked` spares a text the
+        secret filter, for a caller who has seen the filter leave that very text unchanged.
         """
-        draft = sanitised(draft)
+        draft = sanitised(draft, is_masked=is_masked)
         head, lost = None, []
         if draft.name is not None:
             head = self._writable_head(draft.workspace, draft.name)

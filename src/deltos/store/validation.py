@@ -37,13 +37,16 @@ from .gate import Gate
 C = TypeVar("C", bound=Content)
 
 
-def sanitised(content: C) -> C:
-    """Return `content` as it may be stored: no secrets, and nothing that SQLite cannot hold."""
+def sanitised(content: C, *, is_masked: bool = False) -> C:
+    """Return `content` as it may be stored: no secrets, and nothing that SQLite cannot hold.
+
+    With `is_masked`, the caller has seen the secret filter leave this very text unchanged.
+    """
     if len(content.text) * 4 > MAX_TEXT_BYTES:
         size = len(content.text.encode(errors="replace"))
         if size > MAX_TEXT_BYTES:
             raise InvalidInput(f"the text has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}")
-    text = remove_secrets(storable(content.text))
+    text = storable(content.text) if is_masked else remove_secrets(storable(content.text))
     if content.details is not NO_DETAILS:
         return replace(content, text=text, details=sanitised_details(content.details))
     return content if text == content.text else replace(content, text=text)

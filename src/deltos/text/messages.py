@@ -7,17 +7,18 @@ from contextvars import ContextVar
 
 from .block import without_block
 from .folding import storable
+from .patterns import lazy_pattern
 from .secrets import remove_secrets
 
 MAX_MESSAGE_CHARS = 100_000
 CUT_MARK = " […cut here]"
 
 
-_HIDDEN_TAG = re.compile(
+_HIDDEN_TAG = lazy_pattern(
     r"<\s{0,3}(/?)\s{0,3}(memory-context|think|thinking|reasoning)\s{0,3}>", re.IGNORECASE
 )
 #: Some messengers escape angle brackets. A tag alone between backticks is only mentioned.
-_PRIVATE_TAG = re.compile(
+_PRIVATE_TAG = lazy_pattern(
     r"`</?private>`|((?:<|&lt;)\s{0,3}(/?)\s{0,3}private\s{0,3}(?:>|&gt;))", re.IGNORECASE
 )
 #: What stands where a private span was.
@@ -50,7 +51,7 @@ def mask_secrets(text: str) -> str:
     """Remove secrets and keep each `<private>` tag, which after a label would pass for one."""
     pieces: list[str] = []
     start = 0
-    for tag in _PRIVATE_TAG.finditer(text):
+    for tag in private_tags(text):
         pieces += remove_secrets(text[start : tag.start()]), tag[0]
         start = tag.end()
     masked = "".join([*pieces, remove_secrets(text[start:])])
@@ -75,13 +76,18 @@ def noting_earlier_wordings(wordings: dict[str, str]) -> Iterator[None]:
         _earlier_wordings.reset(token)
 
 
+def private_tags(text: str) -> list[re.Match[str]]:
+    """Return the `<private>` tags of `text`, also those that are only mentioned."""
+    return list(_PRIVATE_TAG.finditer(text)) if "<" in text or "&" in text else []
+
+
 def split_private(text: str) -> tuple[str, list[str]]:
     """Return `text` without its `<private>` spans, and their contents.
 
     Spans may nest, and one that is not closed runs to the end.
     """
     kept, spans, start, depth = [], [], 0, 0
-    for tag in _PRIVATE_TAG.finditer(text):
+    for tag in private_tags(text):
         if not tag[1] or (tag[2] and not depth):
             continue
         depth += -1 if tag[2] else 1

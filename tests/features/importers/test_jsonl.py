@@ -162,6 +162,14 @@ def test_secrets_reach_no_file_and_no_output(cli, home, tmp_path):
     assert said(cli)[0].endswith("keep it safe")
 
 
+def test_a_secret_that_a_private_span_parted_from_its_label_is_masked(cli, tmp_path):
+    talk = jsonl(tmp_path / "talk.jsonl", line(1, "My password <private>x</private> is hunter22"))
+
+    cli("import", "jsonl", talk, "--apply")
+
+    assert said(cli) == ["My password […] is [secret removed]"]
+
+
 def test_odd_texts_are_kept_cut_or_counted(cli, tmp_path):
     talk = tmp_path / "talk.jsonl"
     texts = ["a\x00b \ud800", "  ", None, "long " * 400_000, "one\u2028line", 42]

@@ -90,6 +90,8 @@ class SourceMessage:
     #: Its line, in a source that has lines.
     line: int | None = None
     metadata: Mapping[str, Any] | None = None
+    #: Set only by a plan: the secret filter has read this very text whole, and found nothing.
+    is_masked: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import json
 import pickle
 import sqlite3
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -16,7 +17,13 @@ from ...model.time import from_micros, to_micros
 from ...session.off_record import ChatNames, OffRecordRules, TranscriptScreen, screen_words
 from ...store.validation import sanitised_details
 from ...text.folding import storable
-from ...text.messages import CUT_MARK, MAX_MESSAGE_CHARS, mask_secrets, noting_earlier_wordings
+from ...text.messages import (
+    CUT_MARK,
+    MAX_MESSAGE_CHARS,
+    mask_secrets,
+    noting_earlier_wordings,
+    private_tags,
+)
 from .items import (
     CountedWarning,
     ImportCounts,
@@ -49,7 +56,7 @@ UNTRACEABLE_SUMMARIES = "summaries whose messages come from another source"
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -16000;
-CREATE TABLE messages (session, id, author, role, at, text, line, metadata);
+CREATE TABLE messages (session, id, author, role, at, text, line, metadata, is_masked);
 CREATE UNIQUE INDEX origins ON messages (session, id);
 CREATE TABLE conversations (id PRIMARY KEY, value);
 CREATE TABLE knowledge (kind, value);
@@ -73,13 +80,16 @@ class ImportPlan:
         identities: IdentityMap,
         progress: ProgressCallback,
         rules: OffRecordRules,
+        *,
+        may_be_forgotten: bool,
     ) -> None:
         self.source = source
         self.people: dict[str, SourcePerson] = {}
         self.accounts: dict[str, SourceAccount] = {}
         self.links: dict[str, SourceLink] = {}
         self.counts = ImportCounts()
-        #: The texts that release 0.1 masked differently. They stay in memory only.
+        #: The texts that release 0.1 masked differently. They stay in memory only, and are
+        #: looked for only if the store may have forgotten one.
         self.earlier_wordings: dict[str, str] = {}
         #: By session: when words were said off the record, and which. They stay in memory only.
         self.withheld: dict[str, list[tuple[datetime, str]]] = {}
@@ -90,7 +100,11 @@ class ImportPlan:
         self._db = sqlite3.connect("", isolation_level=None)
         try:
             self._db.executescript(_SCHEMA)
-            with noting_earlier_wordings(self.earlier_wordings):
+            with (
+                noting_earlier_wordings(self.earlier_wordings)
+                if may_be_forgotten
+                else nullcontext()
+            ):
                 for done, item in enumerate(source.items):
                     self._add(item)
                     if done % 1000 == 0:
@@ -119,9 +133,11 @@ class ImportPlan:
     def messages(self) -> Iterator[SourceMessage]:
         """Yield the messages in the order in which they are to be stored."""
         for row in self._db.execute(f"SELECT * FROM messages ORDER BY {self._order}"):
-            session, id_, author, role, at, text, line, metadata = row
+            session, id_, author, role, at, text, line, metadata, is_masked = row
             metadata = metadata and json.loads(metadata)
-            yield SourceMessage(session, id_, author, role, from_micros(at), text, line, metadata)
+            yield SourceMessage(
+                session, id_, author, role, from_micros(at), text, line, metadata, bool(is_masked)
+            )
 
     @cached_property
     def _order(self) -> str:
@@ -258,8 +274,10 @@ class ImportPlan:
         if self._rules.storable(text) != text or (m.role == "user" and screen_words(text).reason):
             self._to_screen.add(m.session)
         metadata = json.dumps(_clean_metadata(m.metadata)) if m.metadata else None
-        row = m.session, m.id, m.author, m.role, to_micros(m.at), text, m.line, metadata
-        added = self._db.execute("INSERT OR IGNORE INTO messages VALUES (?,?,?,?,?,?,?,?)", row)
+        # Around a private tag the filter has read pieces, in which a label can lose its value.
+        is_masked = int(text == m.text and not private_tags(text))
+        row = m.session, m.id, m.author, m.role, to_micros(m.at), text, m.line, metadata, is_masked
+        added = self._db.execute("INSERT OR IGNORE INTO messages VALUES (?,?,?,?,?,?,?,?,?)", row)
         if added.rowcount:
             return
         author, earlier, line = self._db.execute(
@@ -308,7 +326,8 @@ class ImportPlan:
                 self.withheld.setdefault(session, []).append((from_micros(at), screened.withheld))
             if screened.kept != text:
                 changed.append(id_)
-                update = "UPDATE messages SET text = ?, metadata = NULL WHERE rowid = ?"
+                update = """UPDATE messages SET text = ?, metadata = NULL, is_masked = 0
+                            WHERE rowid = ?"""
                 self._db.execute(update, (screened.kept, rowid))
         self._db.execute("DELETE FROM messages WHERE session = ? AND text = ''", (session,))
         return changed

@@ -120,7 +120,7 @@ class PlanWriter:
             self.counts.leave_out("replies that repeat what is off the record")
             return
         if outcome is ItemOutcome.NEW:
-            change.put(draft)
+            change.put(draft, is_masked=message.is_masked)
         elif outcome is ItemOutcome.FORGOTTEN:
             change.keep_remainder(draft)
         self.counts.add("messages", outcome)
