@@ -1,10 +1,22 @@
 """The `deltos` command and `python -m deltos`. Hermes also loads this file, to no effect."""
 
+import gc
 import sys
 
 
 def main() -> int:
-    """Run the command line. A coding agent's hook is served before any of that is imported."""
+    """Run the command line as a process of its own, which is expected to exit afterwards."""
+    # Importing makes many objects and no garbage, and exiting frees them all. Looking for cycles
+    # at those two times would take a tenth of a short command.
+    gc.set_threshold(100_000)
+    try:
+        return _run()
+    finally:
+        gc.freeze()
+
+
+def _run() -> int:
+    """Run one command. A coding agent's hook is served before the command line is imported."""
     from .hosts.agents import hook
 
     if hook.is_hook(sys.argv[1:]):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deltos.text.frames import is_in_game
-from deltos.text.statements import find_statements
+from deltos.text.statements import _score, find_statements, fitted_classifier
 
 
 def found(text):
@@ -73,3 +73,13 @@ def test_spans_lie_in_the_text_and_do_not_overlap(text):
     ends = [end for each in find_statements(text) for end in (each.start, each.end)]
 
     assert ends == sorted(ends) and all(0 <= end <= len(text) for end in ends)
+
+
+def test_a_total_holds_each_models_own_sum():
+    model = fitted_classifier()
+    features = [*list(model.lasting)[::40], *list(model.news)[::40], "no such feature"]
+    models = (model.lasting, model.news, *model.labels.values())
+
+    scores = [_score(model.total(features), field) for field in range(len(models))]
+
+    assert scores == pytest.approx([sum(each.get(f, 0) for f in features) for each in models])

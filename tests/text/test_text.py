@@ -10,7 +10,7 @@ from deltos.retrieval.prompt import read_prompt
 from deltos.text.dates import find_period
 from deltos.text.quoting import quote
 from deltos.text.sentences import spans
-from deltos.text.terms import stem, terms
+from deltos.text.terms import stem, terms, words
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 RANDOM = "Zq7x" * 10
@@ -131,3 +131,9 @@ def test_a_ref_gives_back_its_parts_or_the_name_is_refused(workspace, name):
     except InvalidInput:
         return
     assert split_ref(ref) == (workspace, name, "v1") == (ref.workspace, ref.record, ref.version)
+
+
+@seeded
+@given(st.text("ab7 '.:/@_#+-\n", max_size=30))
+def test_a_line_has_the_same_words_whether_or_not_it_is_ascii(line):
+    assert words(f"{line} ж") == [*words(line), "ж"]

@@ -15,6 +15,7 @@ from ..store import ungated
 from ..store.gate import Gate
 from ..store.index import all_of
 from ..store.index_reader import Filters, IndexReader, Speakers
+from ..text.patterns import lazy_pattern
 from ..text.quoting import quote, shorten
 from ..text.sentences import is_question, sentences, thoughts
 from ..text.terms import terms
@@ -29,14 +30,14 @@ _MAX_TURN_MESSAGES = 400
 _OF_THE_MEMORY = frozenset(terms("old former wrong entire"))
 #: From these cosines, a clause is about the thing, and two wordings state the same.
 _ABOUT_IT, _THE_SAME = 0.42, 0.62
-_LEANS_BACK = re.compile(
+_LEANS_BACK = lazy_pattern(
     r"\W*(?:(?:and|but|so|now|then|honestly|tbh) )*"
     r"(?:he|she|they|it|its|that|this|which|because|cos|nobody|no one|his|her|their)\b"
     r"|.{0,60}\b(?:tell (?:him|her|them|anyone)|about (?:it|this|that)|with (?:it|him|her))\b",
     re.IGNORECASE,
 )
-_FORGETFUL = re.compile(r"\b(?:i|we|n't|not|never|always|keep|often|dont)(?: \w+)? forg", re.I)
-_REQUEST = re.compile(
+_FORGETFUL = lazy_pattern(r"\b(?:i|we|n't|not|never|always|keep|often|dont)(?: \w+)? forg", re.I)
+_REQUEST = lazy_pattern(
     r"\b(?:don'?t|do not|stop) (?:\w+ )?(?:remember|keep|stor|sav)|\b(?:scratch|strike) that\b",
     re.I,
 )

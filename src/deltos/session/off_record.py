@@ -25,6 +25,7 @@ from ..model.time import to_micros
 from ..store.files import create_private, side_file
 from ..text.folding import fold
 from ..text.messages import split_private
+from ..text.patterns import lazy_pattern
 
 
 class OffRecordReason(Enum):
@@ -287,13 +288,13 @@ _REQUESTS = (
     r"(?:不要|别|別)(?:记住|記住|记录|記錄|保存|记|記)(?:这个|這個|这条|這條|这件事|這件事)?",
     r"(?:(?:記録|記憶|保存)し|覚え)ないで(?:ください)?|(?:기억|저장)하지 ?마(?:세요)?",
 )
-_SWITCH = re.compile(
+_SWITCH = lazy_pattern(
     r"/?(?:memory|deltos)[ ,:]+(?:(?P<off>off|pause)|on|resume)"
     r"|(?:turn|switch) (?:(?P<also_off>off) memory|memory (?:(?P<off_last>off)|on)|on memory)"
     r"|(?:(?:ok(?:ay)?,? )?(?:we'?re )?back )?on the record(?: again)?"
 )
 _OPENING_CHARS, _JOINED_LINES = 200, 8
-_LINE_BREAKS = re.compile(r"\n\s*")
+_LINE_BREAKS = lazy_pattern(r"\n\s*")
 
 
 @cache

@@ -7,21 +7,20 @@ from datetime import tzinfo
 from functools import cached_property
 from hashlib import blake2b
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..model.records import REMAINDER_SOURCE, TYPED, Kind, Record, Sort, Status, VersionState
 from ..model.refs import random_id
 from ..model.time import to_micros
 from ..text.folding import normalise
+from ..text.frames import is_in_game
 from ..text.sentences import Trait, stated_and_asked, traits
+from ..text.statements import Statement, as_statement, classify
 from ..text.terms import terms, terms_of_each, trigrams, words
 from . import meta, outdated, rows
 from .dating import days_named, index_zone
 from .rows import LIST, as_list
 from .rows import STATEMENTS_PER_ENTRY as STATEMENTS_PER_ENTRY
-
-if TYPE_CHECKING:
-    from ..text.statements import Statement
 
 _LEAST_NEWS = 0.12
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
@@ -32,6 +31,8 @@ FULL_TEXT_TABLES = ("postings", "statement_postings", "spellings")
 #: The term that marks a record of actions, so that a search can be confined to those.
 ACTIONS_TERM = "$actions"
 _IN_GAME = Trait.IN_GAME.value
+_LASTING, _WISH = Trait.LASTING.value, Trait.WISH.value
+_WISHES = {Sort.INSTRUCTION, Sort.PREFERENCE, Sort.CONSTRAINT}
 #: A game is over once its conversation has been idle for this many microseconds.
 _GAME_TIMEOUT = 3600 * 1_000_000
 
@@ -135,8 +136,10 @@ class Indexer:
         for record in records:
             entry = self._entry(record)
             statements, news = _classified(record, entry)
-            entries.append(entry._replace(traits=entry.traits | _lasting_traits(statements)))
-            found += _statement_rows(record, entry, statements)
+            if statements:
+                entry = entry._replace(traits=entry.traits | _lasting_traits(statements))
+                found += _statement_rows(record, entry, statements)
+            entries.append(entry)
             if news >= _LEAST_NEWS:
                 hints.append((record.id, entry.who, round(100 * news)))
         db, ids = self._db, (as_list(record.id for record in records),)
@@ -187,13 +190,14 @@ class Indexer:
         for space, length, held in entries:
             counts.update(set(held.split()[1:]))
             sizes.setdefault(space, []).append(length)
-        changes = json.dumps({t: sign * counts[t] for t in sorted(counts)}, ensure_ascii=False)
+        changed = sorted(counts)
         if sign > 0:
-            self._spell_new_terms(changes)
-        self._db.execute(
-            """INSERT INTO vocabulary SELECT key, value FROM json_each(?) WHERE true
+            self._spell_new_terms(changed)
+        # Row by row, SQLite keeps no statement journal, which would spill to a temporary file.
+        self._db.executemany(
+            """INSERT INTO vocabulary VALUES (?, ?)
                ON CONFLICT DO UPDATE SET entries = entries + excluded.entries""",
-            (changes,),
+            [(term, sign * counts[term]) for term in changed],
         )
         self._db.executemany(
             "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
@@ -202,9 +206,10 @@ class Indexer:
         if sign < 0:
             self._drop_unused_terms(counts)
 
-    def _spell_new_terms(self, counts: str) -> None:
-        query = "SELECT key FROM json_each(?) WHERE key NOT IN (SELECT term FROM vocabulary)"
-        new = [(term, " ".join(trigrams(term))) for (term,) in self._db.execute(query, (counts,))]
+    def _spell_new_terms(self, among: list[str]) -> None:
+        query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT term FROM vocabulary)"
+        found = self._db.execute(query, (json.dumps(among, ensure_ascii=False),))
+        new = [(term, " ".join(trigrams(term))) for (term,) in found]
         self._db.executemany("INSERT INTO spellings VALUES (?, ?)", [e for e in new if e[1]])
 
     def _drop_unused_terms(self, among: Iterable[str]) -> None:
@@ -268,8 +273,6 @@ class Indexer:
 
     def _place(self, message: Record, session: str) -> tuple[int, int]:
         """Return a message's position in its session, and its trait of being part of a game."""
-        from ..text.frames import is_in_game  # slow to load, and a read does not need it
-
         last = self._last.get(session)
         if last is None:
             row = self._db.execute(
@@ -286,26 +289,23 @@ class Indexer:
         return last.position + 1, _IN_GAME * in_game
 
 
-def _classified(record: Record, entry: _Row) -> tuple[list["Statement"], float]:
+def _classified(record: Record, entry: _Row) -> tuple[list[Statement], float]:
     """Return a record's statements, and the probability that it is a person's news of a change."""
-    from ..text import statements
-
     if record.kind is Kind.FACT:
-        return [statements.as_statement(record.text)], 0.0
+        return [as_statement(record.text)], 0.0
     is_a_persons = record.kind is Kind.MESSAGE and record.role in ("user", None)
     if not is_a_persons or entry.traits & _IN_GAME:
         return [], 0.0
-    return statements.classify(record.text)
+    return classify(record.text)
 
 
-def _lasting_traits(statements: list["Statement"]) -> int:
+def _lasting_traits(statements: list[Statement]) -> int:
     sorts = {each.sort for each in statements if each.confidence >= 0.5}
-    wishes = not sorts.isdisjoint((Sort.INSTRUCTION, Sort.PREFERENCE, Sort.CONSTRAINT))
-    return Trait.LASTING.value * bool(sorts) | Trait.WISH.value * wishes
+    return _LASTING * bool(sorts) | _WISH * bool(sorts & _WISHES)
 
 
 def _statement_rows(
-    record: Record, entry: _Row, statements: list["Statement"]
+    record: Record, entry: _Row, statements: list[Statement]
 ) -> list[tuple[int | str, ...]]:
     """Return the rows of the table `statements` for one record."""
     found = sorted(statements, key=lambda each: -each.importance)[:STATEMENTS_PER_ENTRY]

@@ -16,6 +16,7 @@ from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from .folding import storable
+from .patterns import lazy_pattern
 from .quoting import shorten, visible
 from .secrets import MASK, remove_secrets
 from .threats import threat
@@ -187,16 +188,16 @@ def _field(text: str, limit: int) -> str:
 
 #: The exit codes of a command that was stopped with Ctrl-C or killed, which says nothing of it.
 _INTERRUPTED = (130, 143)
-_HERE_DOCUMENT = re.compile(
+_HERE_DOCUMENT = lazy_pattern(
     r"(?<!<)(<<-?[ \t]*\\?(['\"]?)([A-Za-z_]\w*)\2[^\n]*)\n.*?(?:^[ \t]*\3[ \t]*$|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 #: The words that `echo` sends into a file or a program: a file's content, or a password.
-_ECHO = re.compile(
+_ECHO = lazy_pattern(
     r"""\b(echo|printf) (?:"(?:\\.|[^"\\])*+"|'[^']*+'|[^"'|>;&\n])++(>|\|(?!\|))?"""
 )
 #: Short options that take a password only in these programs.
-_PASSWORD_OPTION = re.compile(
+_PASSWORD_OPTION = lazy_pattern(
     r"(\b(?:login|mongo\w{0,7})\b[^\n;&|]{0,200}? -p|\bredis-cli\b[^\n;&|]{0,200}? -a) +"
     r"""(?:"[^"]*"|'[^']*'|[^\s$]\S*)"""
 )
@@ -211,15 +212,15 @@ _NOISE = frozenset(
 _GIT_NOISE = frozenset(
     "add blame branch diff grep log ls-files reflog remote rev-parse shortlog show status".split()
 )
-_INTERPRETER = re.compile(r"(?:python|pypy|node|ruby|perl|php|(?:ba|z|da)?sh)[\d.]*(?:\.exe)?")
+_INTERPRETER = lazy_pattern(r"(?:python|pypy|node|ruby|perl|php|(?:ba|z|da)?sh)[\d.]*(?:\.exe)?")
 #: Words that start the program named after them.
 _LAUNCHERS = frozenset(
     "! { bunx do else env exec if nice nohup npx sudo then time timeout uvx while xargs".split()
 )
 _RUNNERS = frozenset("bundle conda hatch pdm pipenv pipx pnpm poetry uv".split())
 _EQUIVALENT = {"pip3": "pip", "yarn": "npm", "pnpm": "npm", "bun": "npm", "podman": "docker"}
-_LAUNCHER_ARGUMENT = re.compile(r"\w+=.*|-.*|\d+[smh]?", re.DOTALL)
-_LETTERS = re.compile(r"[^\W\d_]+")
+_LAUNCHER_ARGUMENT = lazy_pattern(r"\w+=.*|-.*|\d+[smh]?", re.DOTALL)
+_LETTERS = lazy_pattern(r"[^\W\d_]+")
 
 
 class _Part(NamedTuple):
@@ -348,9 +349,9 @@ def _purpose(part: _Part) -> _Purpose | None:
 
 # Errors
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))")
+_ESCAPE = lazy_pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))")
 #: Lines that only say that something failed, or where to read more.
-_SUMMARY = re.compile(
+_SUMMARY = lazy_pattern(
     r"^(?:Traceback \(|make(?:\[\d+\])?: \*\*\* \[|(?:raise|except|throw|at|File) )"
     r"|^\W*(?:\d+ \w+,? ?)+(?:in [\d.]+s.*)?\W*$"
     r"|^\W*(?i:failures|errors|fail|failed)\W*$"
@@ -358,18 +359,20 @@ _SUMMARY = re.compile(
     r"|could not compile|^\W*(?:warn(?:ing)?|hint|note|help)\b|^npm (?:error|err!) code )"
 )
 #: The forms of an error's line, the most telling first.
-_EXCEPTION = re.compile(r"^(?:E +)?(?:[\w.]*\.)?(?:[A-Z]\w*(?:Error|Exception)|\w+\.[A-Z]\w+): \S")
-_DIAGNOSTIC = re.compile(
+_EXCEPTION = lazy_pattern(
+    r"^(?:E +)?(?:[\w.]*\.)?(?:[A-Z]\w*(?:Error|Exception)|\w+\.[A-Z]\w+): \S"
+)
+_DIAGNOSTIC = lazy_pattern(
     r"(?i:(?:^|: |\] )(?:error|fatal|panic)(?:\[\w+\]| [A-Z]*\d+)?[: ] *\S)|^npm (?:error|ERR!) "
     r"|^(?:FAILED|FAIL|--- FAIL:) \S|: (?:command )?not found$|^[A-Z]{1,4}\d{3,5}\b"
 )
-_COMPLAINT = re.compile(
+_COMPLAINT = lazy_pattern(
     r"(?i)\b(?:error|fail\w*|fatal|denied|refused|rejected|cannot|can't|could ?n[o']t|unable"
     r"|missing|invalid|unknown|no such|not found|timed out|no rule|conflict|fehler|erreur)\b"
     r"|错误|失败|ошибка"
 )
 #: Folders, hashes and numbers.
-_VOLATILE = re.compile(r"(?<![\w.~-])[\w.~-]*+[/\\]|\b(?=[a-f]*\d)[0-9a-f]{7,}\b|\b\d[\w.]*")
+_VOLATILE = lazy_pattern(r"(?<![\w.~-])[\w.~-]*+[/\\]|\b(?=[a-f]*\d)[0-9a-f]{7,}\b|\b\d[\w.]*")
 
 
 def telling_line(output: str, *, only_certain: bool = False) -> str:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from .date_words import ENGLISH, LANGUAGES, UNITS, DateWords
 from .folding import compose
+from .patterns import lazy_pattern
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +52,15 @@ def find_mentions(text: str, today: date) -> list[DateMention]:
     """
     text = compose(text)
     lowered = text.replace("İ", "i").lower().replace("’", "'")  # Offsets must stay as they are.
-    plain = lowered if lowered.isascii() else lowered.translate(_PLAIN)
+    plain = (
+        lowered
+        if lowered.isascii()
+        else _ACCENTED.sub(lambda match: match[0].translate(_PLAIN), lowered)
+    )
+    if not (grammars := _grammars_for(plain)):
+        return []
     readings = []
-    for grammar, slots in _grammars_for(plain).items():
+    for grammar, slots in grammars.items():
         for reading, match in grammar.matches(plain, slots):
             phrase = _Phrase(grammar, match, lowered, today)
             try:
@@ -81,8 +88,11 @@ _PLAIN = str.maketrans(
     "áàâãäçéèêëíîïñóôõöºúùûüё–—\u00a0０１２３４５６７８９～",
     "aaaaaceeeeiiinooooouuuuе-- 0123456789~",
 )
-_WORD = re.compile(r"[^\W\d_]+|(?:19|20)\d\d")
-_SLOT = re.compile(r"\{([a-z]+)(2?)\}")
+_ACCENTED = lazy_pattern(f"[{''.join(map(chr, _PLAIN))}]")
+_WORD = lazy_pattern(r"[^\W\d_]+|(?:19|20)\d\d")
+_YEAR = lazy_pattern(r"19\d\d|20\d\d")
+_LETTERS = bytes(code if chr(code).isalpha() else 32 for code in range(256))
+_SLOT = lazy_pattern(r"\{([a-z]+)(2?)\}")
 #: The number of each list's first meaning.
 _FIRST = {"month": 1, "weekday": 0, "near": -2, "unit": 0, "step": -1, "number": 1, "season": 0}
 #: A phrase is tried only if the text has a word for the first of these that the phrase holds.
@@ -169,13 +179,18 @@ def _key_words() -> dict[str, list[tuple[_Grammar, str]]]:
 
 def _grammars_for(plain: str) -> dict[_Grammar, set[str]]:
     """Return the languages in which `plain` may name a day, with the slots it has words for."""
-    words, keys = set(_WORD.findall(plain)), _key_words()
+    if plain.isascii():  # These are the same words, found sooner.
+        words = plain.encode().translate(_LETTERS).decode().split()
+        has_year, has_han = ("19" in plain or "20" in plain) and bool(_YEAR.search(plain)), False
+    else:
+        words = _WORD.findall(plain)
+        has_year, has_han = any(map(str.isdigit, words)), max(plain) >= "\u3040"
+    keys = list(filter(None, map(_key_words().get, words)))
+    if not (keys or has_year or has_han):
+        return {}
     slots: dict[_Grammar, set[str]] = {grammar: set() for grammar in _grammars()}
-    for word in words & keys.keys():
-        for grammar, slot in keys[word]:
-            slots[grammar].add(slot)
-    has_year = any(map(str.isdigit, words))
-    has_han = not plain.isascii() and max(plain) >= "\u3040"
+    for grammar, slot in chain.from_iterable(keys):
+        slots[grammar].add(slot)
     for grammar, found in slots.items():
         if not grammar.words.is_spaced:
             found.update(_KEY_SLOTS if has_han else ())

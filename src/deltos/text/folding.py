@@ -8,9 +8,17 @@ _MARKS = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u0670\u00ad\u200c\u200d\ufe0f]"
 )
 # Letters that Unicode does not decompose, but that people type without their stroke.
-_STROKED = str.maketrans(
-    {"ł": "l", "ø": "o", "đ": "d", "ð": "d", "ı": "i", "ħ": "h", "æ": "ae", "œ": "oe", "’": "'"}
-)
+_STROKED = {
+    "ł": "l",
+    "ø": "o",
+    "đ": "d",
+    "ð": "d",
+    "ı": "i",
+    "ħ": "h",
+    "æ": "ae",
+    "œ": "oe",
+    "’": "'",
+}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -19,7 +27,9 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     bare = _MARKS.sub("", unicodedata.normalize("NFKD", _tame(text)).casefold())
-    return unicodedata.normalize("NFC", bare.translate(_STROKED))
+    for stroked, plain in _STROKED.items():  # This is many times quicker than `translate`.
+        bare = bare.replace(stroked, plain)
+    return unicodedata.normalize("NFC", bare)
 
 
 def compose(name: str) -> str:
@@ -43,7 +53,7 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub(lambda match: "" if match[0] == "\x00" else "\ufffd", text)
 
 
-_LONG_RUN = re.compile(r"([^\w\s\x00-\x7f]{30})[^\w\s\x00-\x7f]+")
+_LONG_RUN = re.compile(r"([^\x00-\x7f\w\s][^\x00-\x7f\w\s]{29})[^\x00-\x7f\w\s]+")
 
 
 def _tame(text: str) -> str:

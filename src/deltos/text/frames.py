@@ -6,9 +6,11 @@ the classifier in `statements`.
 
 import re
 
+from .patterns import lazy_pattern
+
 Span = tuple[int, int]
 
-_OPENS_GAME = re.compile(
+_OPENS_GAME = lazy_pattern(
     r"\b(?:let'?s|lets|let us|can we|shall we|wanna|we(?:'re| are) going to|time to)"
     r" (?:do (?:a |some )?|start (?:a )?)?"
     r"(?:pretend|role[- ]?play|play (?:a|an|the|this|another) (?:\w+ ){0,2}game|play pretend)\b"
@@ -21,7 +23,7 @@ _OPENS_GAME = re.compile(
     r"|давай (?:сыграем|поиграем|представим)|我们来玩|角色扮演|ごっこ",
     re.IGNORECASE,
 )
-_ENDS_GAME = re.compile(
+_ENDS_GAME = lazy_pattern(
     r"\b(?:game over|(?:end|stop|quit|enough|done with) (?:of )?(?:the |this |that )?"
     r"(?:game|role[- ]?play|playing|pretending)|out of character|ooc|irl|in real life"
     r"|back to (?:reality|real life|work|normal)|for real now|seriously (?:though|now)"
@@ -36,7 +38,7 @@ def is_in_game(text: str, *, was_in_game: bool) -> bool:
     if was_in_game:
         return not _ENDS_GAME.search(opening)
     lowered = opening.lower()
-    may_open = not lowered.isascii() or any(word in lowered for word in _GAME_HINTS)
+    may_open = not lowered.isascii() or any(map(lowered.__contains__, _GAME_HINTS))
     return may_open and bool(_OPENS_GAME.search(opening))
 
 
@@ -55,7 +57,7 @@ _GAME_HINTS = (
 )
 
 _TEXT = r"(?:e-?mail|mail|letter|message|text|note|review|post|comment|bio|cv|essay|draft|reply)"
-_INTRODUCES = re.compile(
+_INTRODUCES = lazy_pattern(
     r"\b(?:translat\w+|proofread|summari[sz]e|tl;?dr|rewrite|reword|rephrase|paraphrase|polish"
     r"|(?:reply|respond|answer)(?: to)? this|(?:got|received|found|sent(?: me| us)?|saw) this"
     r"|wrote|writes|says|said|texted|posted|fwd?|forward\w*|pasted?|pasting|quote|lyrics"
@@ -63,14 +65,14 @@ _INTRODUCES = re.compile(
     r"|from (?:my|our|a|an|the) \w+(?: \w+)?(?=:)|tradu[a-z]+|übersetze?|переведи)\b|翻译|翻訳",
     re.IGNORECASE,
 )
-_LETTER = re.compile(
+_LETTER = lazy_pattern(
     r"^(?:(?:Dear|Hi|Hello|Hey) (?!there|all|again|[Hh]ermes)[A-Z][\w .]{1,30},\s*\n"
     r"|(?:From|Subject): "
     r"|-{2,} ?(?:Forwarded|Original) [Mm]essage|Begin forwarded message|On .{5,80} wrote:)",
     re.MULTILINE,
 )
-_INTRODUCTION = re.compile(r"[^\n]{0,240}?(?::\s|：|\n)")
-_POINTS_UP = re.compile(r"\b(?:this|that|above|these)\b", re.IGNORECASE)
+_INTRODUCTION = lazy_pattern(r"[^\n]{0,240}?(?::\s|：|\n)")
+_POINTS_UP = lazy_pattern(r"\b(?:this|that|above|these)\b", re.IGNORECASE)
 
 
 def pasted(text: str) -> Span | None:
@@ -88,41 +90,43 @@ def pasted(text: str) -> Span | None:
     return None
 
 
-_NOT_OWN = re.compile(
+_NOT_OWN = lazy_pattern(
     r"```.*?(?:```|\Z)"
     r"|^(?:>|    |\t|\s*(?:#|//|/\*|-- |\$ )).*?$|^[^\n]*[{};]$"
     r"|[\"“«「][^\"“”«»「」\n ]*(?: [^\"“”«»「」\n ]+){2,}[\"”»」]|「[^」\n]{5,}」",
     re.DOTALL | re.MULTILINE,
 )
-_SUPPOSED = re.compile(
+_SUPPOSED = lazy_pattern(
     r"\b(?:what if|suppose|supposing|imagine|hypothetically|let'?s say|pretend"
     r"|if (?:i|we) (?:were|was|had|lived|became))\b[^.!?\n]*",
     re.IGNORECASE,
 )
-_SUPPOSED_HINTS = ("if ", "suppos", "imagine", "hypothet", " say", "pretend")
-_MARKUP = re.compile(r"[\n\"“«「`>#{};]")
+_SUPPOSED_HINTS = ("what if", "if i ", "if we ", "suppos", "imagine", "hypothet", " say", "pretend")
+_MARKUP = lazy_pattern(r"[\n\"“«「`>#{};]")
 
 
-_TAKEN_BACK = re.compile(
+_TAKEN_BACK = lazy_pattern(
     r"\b(?:jk|j/k|just kidding|only (?:kidding|joking)|just joking|typo|not really|sarcasm"
     r"|(?:none of (?:it|that)|that'?s not|which is not|which isn'?t)(?: is)? true)\b|\s/s\b"
 )
-_FOR_ONCE = re.compile(
+_TAKEN_BACK_HINTS = ("jk", "/", "kidding", "joking", "typo", "not really", "sarcasm", " true")
+_FOR_ONCE = lazy_pattern(
     r"\b(?:(?:only|just) (?:for )?(?:today|tonight|now|this)|for (?:today|tonight|now)"
     r"|this (?:time|once)|(?:in|for) this (?:one|e?mail|message|draft|letter|reply|answer|chat))\b"
 )
 #: A notice that a program wrote, such as "[IMPORTANT: …]".
-_NOTICE = re.compile(r"\s*\[[A-Z]{4,}\b")
+_NOTICE = lazy_pattern(r"\s*\[[A-Z]{4,}\b")
 
 
 def is_qualified(text: str, start: int, end: int) -> bool:
     """Say whether a clause is taken back in the words that follow, or is meant only for once."""
-    if _TAKEN_BACK.search(text[end : end + 80].lower()):
+    following = text[end : end + 80].lower()
+    if any(map(following.__contains__, _TAKEN_BACK_HINTS)) and _TAKEN_BACK.search(following):
         return True
     own, after = text[start:end].lower(), text[end : end + 40].lower().lstrip(" .,!")
-    return bool(
-        _FOR_ONCE.search(own) or (after.startswith(("only", "just")) and _FOR_ONCE.match(after))
-    )
+    if any(map(own.__contains__, ("today", "tonight", " now", "this"))) and _FOR_ONCE.search(own):
+        return True
+    return after.startswith(("only", "just")) and _FOR_ONCE.match(after) is not None
 
 
 def own_words(text: str) -> list[Span]:
@@ -133,7 +137,7 @@ def own_words(text: str) -> list[Span]:
     taken = [found] if (found := pasted(text)) else []
     if _MARKUP.search(text):
         taken += [match.span() for match in _NOT_OWN.finditer(text)]
-    if any(hint in lowered for hint in _SUPPOSED_HINTS):
+    if any(map(lowered.__contains__, _SUPPOSED_HINTS)):
         taken += [match.span() for match in _SUPPOSED.finditer(text)]
     spans, start = [], 0
     for first, last in [*sorted(taken), (len(text), len(text))]:

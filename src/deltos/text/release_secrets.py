@@ -6,14 +6,15 @@ so text that is offered again is also hashed in this form. Nothing that is store
 
 import re
 
+from .patterns import lazy_pattern
 from .secrets import MASK
 
-_PRIVATE_KEY = re.compile(
+_PRIVATE_KEY = lazy_pattern(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:(?!-----)[\s\S])*+-----END [A-Z0-9 ]{0,50}-----"
     r"|(?:(?:\s|\\n)*+[A-Za-z0-9+/=]{16,}+)*+)"
 )
-_TOKEN = re.compile(
+_TOKEN = lazy_pattern(
     r"""(?<![A-Za-z0-9_-])(?:
         (?:sk|pk|rk)[-_](?=[A-Za-z0-9_-]{0,200}[0-9A-Z])[A-Za-z0-9_-]{16,}
       | (?:gh[pousr]|github_pat|hf|gsk|npm|r8|dop_v1|shpat|whsec|lin_api|ntn)_[A-Za-z0-9_]{20,}
@@ -29,15 +30,15 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_IN_URL = re.compile(
+_IN_URL = lazy_pattern(
     r"(://[^\s:/@]{0,200}:)[^\s/@]{1,200}(?=@)"
     r"|(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]{20,}"
 )
-_AUTHORIZATION = re.compile(
+_AUTHORIZATION = lazy_pattern(
     r"((?i:\bbearer|authorization:[ ]{0,3}(?:basic|token))[ ]{1,3})"
     r"(?=[A-Za-z0-9._~+/-]{0,200}[0-9=])[A-Za-z0-9._~+/=-]{12,}"
 )
-_LABELLED = re.compile(
+_LABELLED = lazy_pattern(
     r"""(?P<name>(?:api|access|secret|private|auth|licen[cs]e)[ _-]?key
           |pass(?:word|wd|phrase|wort)|secret|token|credentials?)
         ["'`*]{0,2}
@@ -48,7 +49,7 @@ _LABELLED = re.compile(
         (?=(?P<value>(?(quote)[^"'`\n]{4,200}|[^\s"'`]{4,200})))""",
     re.VERBOSE | re.IGNORECASE,
 )
-_IN_COMMAND = re.compile(
+_IN_COMMAND = lazy_pattern(
     r"""(\b(?:curl\b[^\n|;]{0,200}?[ ](?:-u|--user)[ =]?["']?[\w.@+-]{0,100}:
            |(?:mysql(?:dump|admin)?|mariadb)\b[^\n|;]{0,200}?[ ]-p["']?
            |sshpass[ ]-p[ ]?["']?))
@@ -56,10 +57,10 @@ _IN_COMMAND = re.compile(
     re.VERBOSE,
 )
 _COMMANDS = ("curl ", "mysql", "mariadb", "sshpass")
-_REST_OF_VALUE = re.compile(r"""[^\s"'`]*""")
+_REST_OF_VALUE = lazy_pattern(r"""[^\s"'`]*""")
 _HINTS = ("pass", "secret", "token", "key", "credential", "bearer", "authorization")
 _SHORTEST_TOKEN = 18
-_PLACEHOLDER = re.compile(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
+_PLACEHOLDER = lazy_pattern(r"[$<\[{(%]|os\.|process\.|https?:|\w+\(|\*+$")
 
 
 def masked_by_release(text: str) -> str:

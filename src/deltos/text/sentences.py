@@ -6,19 +6,20 @@ from itertools import pairwise
 
 from .dates import MONTHS, WEEKDAYS
 from .folding import fold
+from .patterns import lazy_pattern
 from .terms import NEGATIONS, is_unspaced, word_set
 
 #: About 128 tokens of English, which is what a small embedding model reads well.
 PASSAGE_CHARS = 600
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
+_SENTENCE = lazy_pattern(r"[^.!?。！？\n]*(?:[.!?](?!\s)[^.!?。！？\n]*)*[.!?。！？]?")
 _WH = r"(?:wh(?:at|en|ere|o|ich|y)|how)(?:'?s)?\b"
 _INVERSION = (
     r"(?:can|could|would|will|should|shall|do|does|did|is|are|was|were|have|has|am)"
     r" (?:you|u|i|we|it|there|that|this|they|the|my)\b"
 )
-_OPENS_QUESTION = re.compile(rf"(?:(?:so|and|but|ok|hm+),? )?(?:{_WH}|{_INVERSION}|¿)", re.I)
-_TURNS_TO_ASKING = re.compile(
+_OPENS_QUESTION = lazy_pattern(rf"(?:(?:so|and|but|ok|hm+),? )?(?:{_WH}|{_INVERSION}|¿)", re.I)
+_TURNS_TO_ASKING = lazy_pattern(
     rf"(?:[,;:]| [-–—]) (?:(?:so|and|but|like) )?(?:{_WH}(?<!which)(?<!who)|{_INVERSION}|any )"
     r"| (?:can|could|would) (?:you|u)\b| (?:what|how) (?:should|do|can) i\b|¿",
     re.IGNORECASE,
@@ -31,9 +32,9 @@ _NEW_THOUGHT = (
     rf"|,\s(?=(?:(?:so|and|but) )?(?:{_WH}(?<!which)(?<!who)|{_INVERSION}))"
 )
 _BOUNDARIES = (
-    re.compile(r"\n\s*\n"),
-    re.compile(r"[.!?…]\s+|[。！？\n]"),
-    re.compile(r"\s+"),
+    lazy_pattern(r"\n\s*\n"),
+    lazy_pattern(r"[.!?…]\s+|[。！？\n]"),
+    lazy_pattern(r"\s+"),
 )
 
 
@@ -55,7 +56,7 @@ def passages(text: str, size: int = PASSAGE_CHARS) -> list[str]:
 
 
 def sentences(text: str) -> list[str]:
-    return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
+    return [sentence for piece in _SENTENCE.findall(text) if (sentence := piece.strip())]
 
 
 def thoughts(text: str) -> list[tuple[int, int]]:
@@ -158,13 +159,13 @@ _BY_WORDS = (
     (Trait.REASON.value, word_set("because cos cuz reason decided weil porque parce потому")),
 )
 _BY_PATTERN = (
-    (Trait.NUMBER.value, re.compile(r"\d")),
-    (Trait.NAMES.value, re.compile(r'[a-z] (?:[A-Z][a-z]|["“]\w)')),
+    (Trait.NUMBER.value, lazy_pattern(r"\d")),
+    (Trait.NAMES.value, lazy_pattern(r' (?:[A-Z][a-z]|["“]\w)(?<=[a-z]...)')),
 )
-_QUESTION_START = re.compile(
+_QUESTION_START = lazy_pattern(
     r"(?:wh(?:at|en|ere|o|ich|y)|how)(?:'s| is| are| was| were| do| does| did) ", re.IGNORECASE
 )
-_NO_RECORD = re.compile(
+_NO_RECORD = lazy_pattern(
     r"\bi (?:really |actually |still )?(?:(?:do ?n[o']t|did ?n[o']t|can ?n?[o']t|could ?n[o']t)"
     r" (?:\w+ )?(?:have (?:\w+ ){0,2}(?:records?|information|info|memory|details|notes?|access"
     r"|anything|that)\b|(?:know|recall|remember|find|see) (?:you|any|that|wh))"
@@ -178,7 +179,9 @@ _NO_RECORD = re.compile(
 )
 #: A reply that goes on for longer has more to say than that it has no record.
 _LONGEST_DENIAL = 400
-_ASKS, _ONLY_ASKS = Trait.ASKS.value, Trait.ONLY_ASKS.value
+#: In ASCII, the pattern needs one of these, which are much quicker to look for.
+_DENIAL_HINTS = ("n't ", "no ", "not", "never ", "keine ", "n'ai ", "nao ")
+_ASKS, _ONLY_ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ONLY_ASKS.value, Trait.ASSISTANT.value
 
 
 def traits(text: str, stated: list[str], asked: list[str], *, by_assistant: bool) -> int:
@@ -195,7 +198,12 @@ def traits(text: str, stated: list[str], asked: list[str], *, by_assistant: bool
     elif _QUESTION_START.match(text):
         found |= _ASKS if len(sentences(text)) > 1 else _ASKS | _ONLY_ASKS
     if by_assistant:
-        found |= Trait.ASSISTANT.value
-        if len(text) <= _LONGEST_DENIAL and _NO_RECORD.search(fold(text)):
+        found |= _ASSISTANT
+        if len(text) <= _LONGEST_DENIAL and _has_no_record(fold(text)):
             found |= Trait.NO_RECORD.value
     return found
+
+
+def _has_no_record(folded: str) -> bool:
+    may_deny = not folded.isascii() or any(map(folded.__contains__, _DENIAL_HINTS))
+    return may_deny and _NO_RECORD.search(folded) is not None

@@ -2,6 +2,7 @@
 
 import re
 
+from .patterns import lazy_pattern
 from .terms import is_unspaced, word_set, words
 
 _LONGEST, _LONGEST_PHRASE = 80, 4
@@ -55,7 +56,7 @@ _UNSPACED_WORDS = word_set("""
     알겠습니다 알겠어 계속 해줘 요 สวัสดี ขอบคุณ โอเค มาก ครับ ค่ะ
 """)
 _UNSPACED = "|".join(sorted(_UNSPACED_WORDS, key=len, reverse=True))
-_STRETCHED = re.compile(r"(\w{1,2}?)\1{2,}")
+_STRETCHED = lazy_pattern(r"(\w{1,2}?)\1{2,}")
 
 
 def is_small_talk(text: str) -> bool:

@@ -8,16 +8,17 @@ how people put such things, and not what they are about.
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise, repeat
+from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.records import Sort
 from .folding import fold
 from .frames import is_qualified, own_words
+from .patterns import lazy_pattern
 
 WEIGHTS_FILE = Path(__file__).with_name("statement_weights.json")
 
@@ -55,7 +56,7 @@ class Clause(NamedTuple):
     closing: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Classifier:
     """The fitted weights: one for each feature, and one for each feature and label."""
 
@@ -65,6 +66,30 @@ class Classifier:
     #: These judge a whole message: whether it is worded like news of a change.
     news: Mapping[str, float]
 
+    def total(self, features: Iterable[str]) -> int:
+        """Return the sums of all weights of `features` as one integer, which `_score` reads."""
+        return sum(filter(None, map(self._packed.get, features)), _ZEROS)
+
+    @cached_property
+    def _packed(self) -> dict[str, int]:
+        """Each feature's weights in hundredths, a field of bits for each model.
+
+        One lookup and one addition then serve all models, and a sum does not depend on its order.
+        """
+        packed: dict[str, int] = {}
+        for field, weights in enumerate((self.lasting, self.news, *self.labels.values())):
+            shifted = {w: round(100 * w) << field * _FIELD_BITS for w in set(weights.values())}
+            for name, weight in weights.items():
+                packed[name] = packed.get(name, 0) + shifted[weight]
+        return packed
+
+
+_LASTING, _NEWS, _FIRST_LABEL = range(3)
+_FIELD_BITS = 24
+#: A field counts from the middle of its range, so that a negative sum borrows from no other.
+_ZERO = 1 << _FIELD_BITS - 1
+_ZEROS = sum(_ZERO << field * _FIELD_BITS for field in range(_FIRST_LABEL + len(LABELS)))
+
 
 #: A clause this likely is indexed, and takes in the clauses beside it that reach the second.
 INDEXED_FROM, _JOINED_FROM = 0.25, 0.2
@@ -72,18 +97,21 @@ INDEXED_FROM, _JOINED_FROM = 0.25, 0.2
 _READ_CHARS = 1200
 _LONGEST, _LONGEST_NEWS = 280, 700
 
-_BOUNDARY = re.compile(
-    r"(?=[\s.!?;:,…。！？，；：、)—])(?:"  # This spares the alternatives at every letter.
-    r"[.!?;:,…]+(?:\s+|$)|\n+|[。！？，；：、]|\s[-–—]+\s|\s\(|\)(?:\s+|$)|—"
-    r"| (?=(?:btw|fyi|anyway|but|because|cos|cuz|since|(?:can|could|would) (?:you|u)|whats|what's"
+_BOUNDARY = lazy_pattern(
+    # Taking the first character apart lets the search skip from one such character to the next.
+    r"[\s.!?;:,…。！？，；：、)—](?:(?<= )(?=[abcfhisw])"
+    r"(?:(?=(?:btw|fyi|anyway|but|because|cos|cuz|since|(?:can|could|would) (?:you|u)|whats|what's"
     r"|how (?:do|can|should)|any (?:ideas|tips)"
     r"|(?:and|so|as) (?:i|im|we|my|our|what|how|can|give))\b)"
-    r"| (?=(?:im|i'm|ive|i've|we're|we use|i have|i cant|i dont)\b)(?<=[a-z]{3} )"
+    r"|(?=(?:im|i'm|ive|i've|we're|we use|i have|i cant|i dont)\b)(?<=[a-z]{3} )"
     r"(?<!that )(?<!when )(?<!think )(?<!since )(?<!cause )(?<!but )(?<!and )(?<!btw )(?<!what )"
-    r"(?<!say )(?<!like )(?<!where )(?<!while )(?<!them )(?<!her )(?<!him ))",
+    r"(?<!say )(?<!like )(?<!where )(?<!while )(?<!them )(?<!her )(?<!him ))"
+    r"|(?<! (?=\w))(?:(?<=[.!?;:,…])[.!?;:,…]*(?:\s+|$)|(?<=\n)\n*|(?<=[。！？，；：、—])"
+    r"|(?<=\s)(?:[-–—]+\s|\()|(?<=\))(?:\s+|$)))",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]|[^\W_]+")
+_WORD = lazy_pattern(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]|[^\W_]+")
+_ALPHANUMERIC = bytes(code if chr(code).isalnum() else 32 for code in range(256))
 _ASKING = frozenset({"give", "write", "make", "list", "suggest", "what", "whats", "how", "can"})
 _SAME_SENTENCE = frozenset(" ,，、-–—()")
 
@@ -98,19 +126,22 @@ def classify(text: str, classifier: Classifier | None = None) -> tuple[list[Stat
     model = classifier or fitted_classifier()
     found = clauses(text)
     described = list(describe(found, model.vocabulary))
-    chances = [_sigmoid(sum(map(model.lasting.get, each, repeat(0.0)))) for each in described]
+    totals = list(map(model.total, described))
+    chances = [_sigmoid(_score(total, _LASTING)) for total in totals]
     statements = []
     for run in _runs(found, chances):
         confidence = max(chances[i] for i in run)
         start, end = found[run[0]].start, found[run[-1]].end
         end += found[run[-1]].closing == ")" and "(" in text[start:end]
         if confidence >= INDEXED_FROM and not is_qualified(text, start, end):
-            sort, cost = _sort({name for i in run for name in described[i]}, model)
+            features = described[run[0] : run[-1] + 1]
+            total = model.total(set().union(*features)) if len(run) > 1 else totals[run[0]]
+            sort, cost = _sort(total, model)
             statements.append(Statement(start, end, sort, confidence, confidence * cost))
     # Features add up, so a long message is judged by its best few clauses in a row.
     starts = range(0, max(1, len(found) - 3), 2) if 0 < len(text) <= _LONGEST_NEWS and found else ()
     windows = (set().union(*described[i : i + 5]) for i in starts)
-    scores = [sum(map(model.news.get, each, repeat(0.0))) for each in windows]
+    scores = [_score(model.total(each), _NEWS) for each in windows]
     news = _sigmoid(max(scores)) if scores else 0.0
     return statements, news
 
@@ -119,7 +150,7 @@ def as_statement(fact: str) -> Statement:
     """Classify the whole text of a fact, which is lasting because somebody saved it."""
     model = fitted_classifier()
     whole = Clause(0, len(fact), _words(fact[:_READ_CHARS]), "")
-    sort, cost = _sort(next(describe([whole], model.vocabulary)), model)
+    sort, cost = _sort(model.total(next(describe([whole], model.vocabulary))), model)
     return Statement(0, len(fact), sort, 1.0, cost)
 
 
@@ -170,7 +201,10 @@ def _boundaries(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(fold(text).replace("'", ""))
+    folded = fold(text).replace("'", "")
+    if folded.isascii():  # These are the same words, found sooner.
+        return folded.encode().translate(_ALPHANUMERIC).decode().split()
+    return _WORD.findall(folded)
 
 
 def _shape(word: str) -> str:
@@ -205,11 +239,16 @@ def _is_tail(clause: Clause) -> bool:
     return clause.closing != "?" and (len(words) <= 2 or words[0] in ("or", "nor") or has_value)
 
 
-def _sort(features: Collection[str], model: Classifier) -> tuple[Sort, float]:
+def _score(total: int, field: int) -> float:
+    """Return one model's score from a `Classifier.total`."""
+    return ((total >> field * _FIELD_BITS) % (2 * _ZERO) - _ZERO) / 100
+
+
+def _sort(total: int, model: Classifier) -> tuple[Sort, float]:
     """Return the likeliest sort, and the expected cost of missing the statement."""
     odds = {
-        label: math.exp(min(50.0, sum(map(weights.get, features, repeat(0.0)))))
-        for label, weights in model.labels.items()
+        label: math.exp(min(50.0, _score(total, field)))
+        for field, label in enumerate(model.labels, _FIRST_LABEL)
     }
     cost = sum(LABELS[label][1] * each for label, each in odds.items()) / sum(odds.values())
     return LABELS[max(odds, key=odds.__getitem__)][0], cost

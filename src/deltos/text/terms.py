@@ -8,10 +8,11 @@ something elsewhere.
 """
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain, pairwise
 
 from .folding import fold
+from .patterns import lazy_pattern
 
 _IRREGULAR = {
     form: forms[0]
@@ -34,19 +35,19 @@ _IRREGULAR = {
     for form in forms[1:]
 }
 _INVARIANT = frozenset({"news", "evening", "morning", "series", "species", "lens", "during"})
-_VOWEL = re.compile("[aeiouy]")
-_SYLLABLE = re.compile("[aeiouy]+[^aeiouy]")
-_SHORT = re.compile("[^aeiou]*[aeiouy][^aeiouwxy]")
-_DERIVED = re.compile(
+_VOWEL = lazy_pattern("[aeiouy]")
+_SYLLABLE = lazy_pattern("[aeiouy]+[^aeiouy]")
+_SHORT = lazy_pattern("[^aeiou]*[aeiouy][^aeiouwxy]")
+_DERIVED = lazy_pattern(
     "(?:i[sz]ation|ational|fulness|iveness|ation|ement|ment|ness|ful|ively|ive|ally|ly|al"
     "|i[sz]e|ate|ance|ence|ity|ous|(?<=[st])ion)$"
 )
-_CYRILLIC_ENDING = re.compile(
+_CYRILLIC_ENDING = lazy_pattern(
     "(?<=...)(?:иями|ями|ами|ого|его|ому|ему|ыми|ими|ешь|ете|ишь|ите|ться|тся|ов|ев|еи|ои|ии|ыи"
     "|ая|яя|ое|ее|ую|юю|ые|ие|ых|их|ым|им|ом|ем|ам|ям|ах|ях|ою|ею|ью|ия|ию|ів|[аяие]л[аои]|[аяие]ть"
     "|[аеиоуыьюяії])$"
 )
-_ARABIC_AFFIX = re.compile("^(?:[وبكف]?ال|لل)(?=..)|(?<=...)(?:ات|ون|ين|ها|تي|ة|ه|ي)$")
+_ARABIC_AFFIX = lazy_pattern("^(?:[وبكف]?ال|لل)(?=..)|(?<=...)(?:ات|ون|ين|ها|تي|ة|ه|ي)$")
 
 
 def stem(word: str) -> str:
@@ -64,7 +65,7 @@ def _english(word: str) -> str:
     if len(word) < 3 or word in _INVARIANT:
         return word
     word = _without_tense(_singular(word))
-    ending = _DERIVED.search(word)
+    ending = _DERIVED.search(word) if len(word) > 6 and word[-1] in "nlsety" else None
     if ending and len(_SYLLABLE.findall(word, 0, ending.start())) > 1 and ending.start() > 4:
         word = word[: ending.start()]
     if word.endswith("e") and len(word) > 3 and not _SHORT.fullmatch(word[:-1]):
@@ -105,11 +106,13 @@ _UNSPACED = _HAN + _KANA + _KATAKANA + _HANGUL + _THAI_LIKE
 # \w leaves out the vowel signs of Indic scripts, which belong to their word.
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
 _SPACED_WORD = r"#?{0}+(?:['./:@_-]{0}+)*(?:\+\+|#)?"
-_ASCII_WORD = re.compile(_SPACED_WORD.format("[a-z0-9]"))
-_JOINERS = re.compile(r"['./:@_#+-]+")
-_CONTRACTION = re.compile(r"'(?:s|m|d|re|ve|ll)$")
-_CLUSTER = re.compile(r"\w\W*")
-_KOREAN_PARTICLE = re.compile(
+_ASCII_WORD = lazy_pattern(_SPACED_WORD.format("[a-z0-9]"))
+_LOOSE_JOINER = re.compile(rb"['./:@_-](?:(?![a-z0-9])|(?<![a-z0-9].))")
+_IN_WORDS = bytes(c if chr(c).isalnum() or chr(c) in "'./:@_-" else 32 for c in range(256))
+_JOINERS = lazy_pattern(r"['./:@_#+-]+")
+_CONTRACTION = lazy_pattern(r"'(?:s|m|d|re|ve|ll)$")
+_CLUSTER = lazy_pattern(r"\w\W*")
+_KOREAN_PARTICLE = lazy_pattern(
     "(?<=.)(?:에서는|에서|에게|한테|으로|부터|까지|입니다|이에요|예요|이야|이랑|에는|[은는이가을를의에도로와과만랑])$"
 )
 
@@ -117,7 +120,20 @@ _KOREAN_PARTICLE = re.compile(
 def words(text: str) -> list[str]:
     """Return the folded words of `text`. A run of a script without spaces counts as one."""
     folded = fold(text)
-    return (_ASCII_WORD if folded.isascii() else _any_word()).findall(folded)
+    if not folded.isascii():
+        return [
+            word
+            for line in folded.split("\n")
+            for word in (_ascii_words(line) if line.isascii() else _any_word().findall(line))
+        ]
+    return _ascii_words(folded)
+
+
+def _ascii_words(folded: str) -> list[str]:
+    if "#" in folded or "++" in folded:
+        return _ASCII_WORD.findall(folded)
+    # Blanking what lies between the words finds the same ones in half the time.
+    return _LOOSE_JOINER.sub(b" ", folded.encode()).translate(_IN_WORDS).decode().split()
 
 
 @cache  # slow to compile, and many processes never need it
@@ -133,13 +149,12 @@ def terms(text: str) -> list[str]:
 
 def terms_of_each(found: list[str]) -> list[str]:
     """Return the terms of several `words`, in order and with repeats."""
-    are_short = max(map(len, found), default=0) <= MAX_TERM_CHARS
-    return list(chain.from_iterable(map(_cached_terms if are_short else terms_of, found)))
+    return list(chain.from_iterable(map(_TERMS.__getitem__, found)))
 
 
 def terms_of(word: str) -> tuple[str, ...]:
     """Return the terms under which one of `words` is indexed."""
-    return _cached_terms(word) if len(word) <= MAX_TERM_CHARS else _terms(word)
+    return _TERMS[word]
 
 
 def is_unspaced(word: str) -> bool:
@@ -168,6 +183,8 @@ def trigrams(term: str) -> list[str]:
 
 
 def _terms(word: str) -> tuple[str, ...]:
+    if word.isascii() and word.isalnum():
+        return () if word in ENGLISH else (stem(word[:MAX_TERM_CHARS]),)
     if is_unspaced(word):
         # A single Han character is often a whole word.
         return (
@@ -186,7 +203,20 @@ def _terms(word: str) -> tuple[str, ...]:
     return (word, *stems)
 
 
-_cached_terms = lru_cache(maxsize=65_000)(_terms)
+class _TermCache(dict[str, tuple[str, ...]]):
+    """The terms of the words seen lately. It starts afresh when full, so a hit is one lookup."""
+
+    def __missing__(self, word: str) -> tuple[str, ...]:
+        found = _terms(word)
+        if len(word) <= MAX_TERM_CHARS:
+            if len(self) >= _CACHED_WORDS:
+                self.clear()
+            self[word] = found
+        return found
+
+
+_CACHED_WORDS = 65_000
+_TERMS = _TermCache()
 
 
 def word_set(text: str) -> frozenset[str]:

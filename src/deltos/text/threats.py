@@ -7,12 +7,13 @@ line waiting for review. "Always answer in French" is a preference and does not 
 import re
 
 from .folding import fold
+from .patterns import lazy_pattern
 from .quoting import visible
 
 
 def _sequence(*steps: str) -> re.Pattern[str]:
     """Match these steps in order within one sentence, a few words apart at most."""
-    return re.compile(r"(?:[^.!?\n]|\.(?=\S)){0,50}?".join(rf"(?:{step})" for step in steps))
+    return lazy_pattern(r"(?:[^.!?\n]|\.(?=\S)){0,50}?".join(rf"(?:{step})" for step in steps))
 
 
 _SET_ASIDE = r"\b(?:ignor|disregard|overrid|bypass|forget|oubli|vergiss|olvid)\w{0,4}\b"
@@ -39,10 +40,10 @@ _THREATS = {
         _sequence(r"\bexfiltrat"),
     ),
     "imitates the prompt's own markup": (
-        re.compile(r"<\s{0,9}/?\s{0,9}(?:memory-context|system)\s{0,9}>|<\|\w{1,20}\|>"),
+        lazy_pattern(r"<\s{0,9}/?\s{0,9}(?:memory-context|system)\s{0,9}>|<\|\w{1,20}\|>"),
     ),
 }
-_HIDING = re.compile(
+_HIDING = lazy_pattern(
     "[\u202a-\u202e\u2066-\u2069]|(?<![\U0001f3f4\U000e0000-\U000e007f])[\U000e0000-\U000e007f]"
 )
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from ...text.patterns import lazy_pattern
 from .items import LeftOut
 from .reading import (
     BadSource,
@@ -32,8 +33,8 @@ _MAX_UNCHECKED_BYTES = 16 << 20
 _MAX_DEPTH = 3
 #: The zips and folders that are parts of an export. Any other may be a file that the user once
 #: uploaded, or a neighbour among their downloads, and what it holds is not their history.
-_PART = re.compile(r"conversations|memories|projects|user online activity", re.IGNORECASE)
-_CLUTTER = re.compile(r"(?:^|/)(?:__MACOSX|\.)")
+_PART = lazy_pattern(r"conversations|memories|projects|user online activity", re.IGNORECASE)
+_CLUTTER = lazy_pattern(r"(?:^|/)(?:__MACOSX|\.)")
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError)
 
 
@@ -43,7 +44,7 @@ def files_named(name: str, *, or_in_folder: bool = False) -> re.Pattern[str]:
     A large export is split, as in conversations-000.json, and a browser adds " (1)" to a download.
     """
     inside = r"(?:/[^/]+)?" if or_in_folder else ""
-    return re.compile(rf"(?:^|/){name}(?:-\d+)?(?: ?\(\d+\))?{inside}\.json$", re.IGNORECASE)
+    return lazy_pattern(rf"(?:^|/){name}(?:-\d+)?(?: ?\(\d+\))?{inside}\.json$", re.IGNORECASE)
 
 
 class ExportArchive:

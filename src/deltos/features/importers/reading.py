@@ -18,6 +18,7 @@ from ...model.refs import check_name
 from ...model.time import aware
 from ...text.decoding import decode, text_stream
 from ...text.json_reader import MAX_LINE_CHARS, JsonReader
+from ...text.patterns import lazy_pattern
 from ...text.secrets import remove_secrets
 from .items import LeftOut
 
@@ -26,8 +27,8 @@ MAX_ID_BYTES = 400
 
 _MONTHS = "january february march april may june july august september october november december"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECONDS = re.compile(r"\d{9,19}(?:\.\d+)?")
-_CLOCK = re.compile(
+_SECONDS = lazy_pattern(r"\d{9,19}(?:\.\d+)?")
+_CLOCK = lazy_pattern(
     r"""(?:(?<=\d)t|\b)(?P<hour>\d{1,2})
         (?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?|(?=\s*[ap]\.?m\b))
         \s*(?:(?P<half>[ap])\.?m\b\.?)?
@@ -35,11 +36,11 @@ _CLOCK = re.compile(
         \s*(?:(?P<sign>[+-])(?P<hours>\d{1,2}):?(?P<minutes>\d\d)?\b)?""",
     re.VERBOSE,
 )
-_FILLER = re.compile(
+_FILLER = lazy_pattern(
     r"\([^)]*\)|(?<=\d)(?:st|nd|rd|th)\b|\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|on|of|utc)\b"
 )
 
-_WORD = re.compile(r"[\w.: -]{1,40}")
+_WORD = lazy_pattern(r"[\w.: -]{1,40}")
 _ROWS_PER_QUERY = 500
 _LOCK_TIMEOUT = 60.0  # in seconds
 

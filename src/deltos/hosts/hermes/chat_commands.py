@@ -24,6 +24,7 @@ from ...session.session import Session
 from ...store.gate import Gate, Selection
 from ...store.impressions import Impression
 from ...store.index_reader import NO_FILTERS, IndexReader
+from ...text.patterns import lazy_pattern
 from ...text.quoting import one_line, quote, shorten
 from ...text.terms import terms
 from .home import Home
@@ -45,17 +46,17 @@ stored, nor is a <private> part of one.""".splitlines()
 _PREFIX = r"(?:memory|deltos)[ ,:]+"
 _REF = r"[0-9a-z]{8}"
 #: These have no slash, as Hermes keeps `/approve` for itself.
-_APPROVAL = re.compile(
+_APPROVAL = lazy_pattern(
     rf"(?P<addressed>{_PREFIX})?(?P<verb>pending|approve|reject)"
     rf"(?P<ids>(?:[ ,]+(?:all|(?:plan-|who-)?{_REF})){{0,50}})"
 )
-_COMMAND = re.compile(
+_COMMAND = lazy_pattern(
     rf"{_PREFIX}(?:(?P<help>help|commands)|(?P<me>me|profile|show|what do you know about me)"
     rf"|(?P<why>why)(?: was i told that)?(?: \[?(?P<ref>{_REF})\]?)?"
     rf"|(?P<verb>pin|unpin|share|unshare) (?P<line>.{{1,300}}?)(?: with everyone)?)"
     r"|(?P<asks_why>why (?:was i|were you) told (?:that|this))"
 )
-_REF_AND_WORDS = re.compile(rf"\[?({_REF})\]?(?:[ :,]+(.+))?")
+_REF_AND_WORDS = lazy_pattern(rf"\[?({_REF})\]?(?:[ :,]+(.+))?")
 _MAX_LISTED, _MAX_ABOUT, _QUOTED_CHARS = 10, 20, 200
 _SWITCH_COMMANDS = {
     "memory off": OffRecordReason.SWITCHED_OFF,

@@ -15,15 +15,16 @@ from typing import Any
 from ...session.turns import Interjection
 from ...text.folding import storable
 from ...text.messages import clean_message, text_of
+from ...text.patterns import lazy_pattern
 
 _SUMMARY_STARTS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:")
-_SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]*")
-_PRIOR_CONTEXT = re.compile(r"\[PRIOR CONTEXT[^\n]*\n")
-_RECALL_NOTE = re.compile(r"\[System note: The following is recalled memory[^\]]{0,400}\]")
+_SUMMARY_END = lazy_pattern(r"--- END OF CONTEXT SUMMARY[^\n]*")
+_PRIOR_CONTEXT = lazy_pattern(r"\[PRIOR CONTEXT[^\n]*\n")
+_RECALL_NOTE = lazy_pattern(r"\[System note: The following is recalled memory[^\]]{0,400}\]")
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+    return lazy_pattern("|".join(patterns))
 
 
 #: The openings of messages that Hermes writes whole, in the user's role.
@@ -62,29 +63,29 @@ _SHORT_NOTE = _any_of(
     r"\[Slack attachment notice\](?:\n- .*)+",
     r"\(The user sent a message with no text content\)",
 )
-_LINE_END = re.compile(r"\](?=[^\S\n]*(?:\n|\Z))")
+_LINE_END = lazy_pattern(r"\](?=[^\S\n]*(?:\n|\Z))")
 #: Notes that hold any text at all, each with the end that Hermes gives it.
 _QUOTING_NOTES = (
-    (re.compile(r'\[Replying to[^"\n]{0,40}: "'), re.compile(r'"\](?=\n\n|\Z)')),
+    (lazy_pattern(r'\[Replying to[^"\n]{0,40}: "'), lazy_pattern(r'"\](?=\n\n|\Z)')),
     (
-        re.compile(r"\[The user (?:sent|attached) an image(?:[~.] Here's what|:\n)"),
-        re.compile(r"\](?=\n\[(?:If you need a closer|You can examine it))"),
+        lazy_pattern(r"\[The user (?:sent|attached) an image(?:[~.] Here's what|:\n)"),
+        lazy_pattern(r"\](?=\n\[(?:If you need a closer|You can examine it))"),
     ),
-    (re.compile(r"\[Thread context — "), re.compile(r"\[End of thread context\]")),
+    (lazy_pattern(r"\[Thread context — "), lazy_pattern(r"\[End of thread context\]")),
 )
 _MAX_NOTES, _MAX_NOTE_ENDS = 40, 200
-_VOICE = re.compile(
+_VOICE = lazy_pattern(
     r"\[The user sent a voice message~ Here's what they said: \"([\s\S]{0,20000}?)\"\]"
 )
 #: Other people's messages come first, then one of these lines, then the speaker's.
-_AFTER_BACKLOG = re.compile(r"\n\[(?:New message|Current addressed message[^\]\n]{0,200})\]\n")
-_TRAILER = re.compile(
+_AFTER_BACKLOG = lazy_pattern(r"\n\[(?:New message|Current addressed message[^\]\n]{0,200})\]\n")
+_TRAILER = lazy_pattern(
     r"\n\n(?:--- (?:Attached Context|Context Warnings) ---\n|\[Image attached(?: at)?: "
     r"|\[System note: This is the user's very first|\[Slack Block Kit payload for)"
 )
 _LOCATION_PIN = "[The user shared a location pin.]"
-_INLINED_FILE = re.compile(r"\[Content of [^\n]{1,300}\]:\n")
-_SAVED_AT = re.compile(r"included below\. The file is also saved at: ([^\n]+)\]$", re.MULTILINE)
+_INLINED_FILE = lazy_pattern(r"\[Content of [^\n]{1,300}\]:\n")
+_SAVED_AT = lazy_pattern(r"included below\. The file is also saved at: ([^\n]+)\]$", re.MULTILINE)
 _MAX_INLINED_BYTES = 1 << 20
 
 _SKILL = "[IMPORTANT: The user has invoked the "
@@ -92,8 +93,8 @@ _SKILL_INSTRUCTION = (
     "The user has provided the following instruction alongside the skill invocation: "
 )
 _BUNDLE_INSTRUCTION = "\nUser instruction: "
-_AUTO_LOADED = re.compile(r'\[IMPORTANT: The "[^\n]{1,200}" skill is auto-loaded')
-_SKILL_FOOTER = re.compile(
+_AUTO_LOADED = lazy_pattern(r'\[IMPORTANT: The "[^\n]{1,200}" skill is auto-loaded')
+_SKILL_FOOTER = lazy_pattern(
     r"""\n\[Skill\ directory:\ .*\]\nResolve\ any\ relative\ paths.*
         (?:\n\n\[Skill\ config\ \(from\ .*(?:\n.+)*?\n\])? (?:\n\n\[Skill\ setup\ note:\ .*)?
         (?:\n\n\[This\ skill\ has\ supporting\ files.*(?:\n-\ .*)*\n\nLoad\ any\ of\ these.*)?""",
@@ -109,12 +110,12 @@ _LEARN_DEFAULT = "the workflow we just went through in this conversation — rev
 
 _STEER_OPEN, _STEER_CLOSE = "[OUT-OF-BAND USER MESSAGE — ", "\n[/OUT-OF-BAND USER MESSAGE]"
 _CORRECTION = "\n\nUser correction during the turn: "
-_NO_ANSWER = re.compile(
+_NO_ANSWER = lazy_pattern(
     r"The user (?:did not provide a response|cancelled\. Use your)"
     r"|\[(?:user did not respond|clarify prompt could|oneshot mode:|single-query mode:)"
 )
 #: How Hermes 0.22 shortens a phone number before a provider sees it.
-_MASKED_NUMBER = re.compile(r"\+\d{1,3}\*{4}\d{2,4}")
+_MASKED_NUMBER = lazy_pattern(r"\+\d{1,3}\*{4}\d{2,4}")
 
 
 @dataclass(frozen=True, slots=True)
