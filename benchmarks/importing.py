@@ -1,23 +1,29 @@
 """How fast history comes in and goes out, in how much memory, and what a chat beside it feels.
 
 Each figure is of the whole `deltos` command in a process of its own, without embedding.
+
+    ./dev bench importing [--sizes 100000 1000000]
+    ./dev bench importing --beside OTHER_CHECKOUT [--sizes 20000] [--cases CASES...]
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice, product
 from operator import itemgetter
 from pathlib import Path
 
-from . import synthetic
+from . import indexing, synthetic
+from .cases import merged, read_cases
 from .measure import print_table, scratch
 from .synthetic import Line
 
@@ -135,10 +141,41 @@ def chat_beside(folder: Path, source: Path) -> list[object]:
     return [len(waits), stored, waits[len(waits) // 2], waits[-1]]
 
 
+def beside(checkout: Path, histories: Mapping[str, list[Line]], rounds: int) -> None:
+    """Import each history into a new store, in turns with another checkout, by CPU time."""
+    rows = []
+    with scratch() as folder:
+        for name, lines in histories.items():
+            source = write_jsonl(folder / "messages.jsonl", lines)
+            times: dict[Path, list[float]] = {indexing.HERE: [], checkout: []}
+            for _, (each, seconds) in product(range(rounds), times.items()):
+                store = Path(tempfile.mkdtemp(dir=folder), "memory.db")
+                words = "import", "jsonl", str(source), "--apply"
+                seconds.append(indexing.deltos(each, store, *words, semantic="off")[1])
+            here, there = map(statistics.median, times.values())
+            length = sum(len(line["text"]) for line in lines) // len(lines)
+            rows.append((name, f"{len(lines):,}", length, here, there, f"{here / there:.2f}"))
+    print_table(("", "Messages", "Mean characters", "CPU seconds", "The other's", "Ratio"), rows)
+
+
+def first_messages(cases: Path, count: int) -> list[Line]:
+    lines = (line for case in read_cases(cases) for line in merged(case.name, [case]).messages)
+    return list(islice(lines, count))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
-    sizes = parser.parse_args().sizes
+    parser.add_argument("--beside", type=Path, help="only compare with this checkout's import")
+    parser.add_argument("--cases", type=Path, nargs="+", default=[], help="compare on these too")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    sizes = arguments.sizes
+    if arguments.beside:
+        histories = {"Invented": list(synthetic.messages(sizes[0]))}
+        histories |= {path.name: first_messages(path, sizes[0]) for path in arguments.cases}
+        beside(arguments.beside, histories, arguments.rounds)
+        return
     os.environ["DELTOS_SEMANTIC"] = "off"
     with scratch() as folder:
         rows = []

@@ -25,7 +25,7 @@ from .measure import print_table, scratch
 HERE = Path(__file__).parent.parent
 
 
-def deltos(checkout: Path, store: Path, *words: str) -> tuple[float, float]:
+def deltos(checkout: Path, store: Path, *words: str, semantic: str = "on") -> tuple[float, float]:
     """Run a checkout's command, and return its seconds on the clock and on the CPU."""
 
     def cpu() -> float:
@@ -37,7 +37,8 @@ def deltos(checkout: Path, store: Path, *words: str) -> tuple[float, float]:
     start, cpu_before = time.perf_counter(), cpu()
     subprocess.run(
         [sys.executable, "-c", script, "--db", str(store), *words],
-        env=os.environ | {"PYTHONPATH": str(checkout.resolve() / "src"), "DELTOS_SEMANTIC": "on"},
+        env=os.environ
+        | {"PYTHONPATH": str(checkout.resolve() / "src"), "DELTOS_SEMANTIC": semantic},
         stdout=subprocess.DEVNULL,
         check=True,
     )

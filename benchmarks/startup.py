@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .measure import print_table, scratch
@@ -42,6 +42,7 @@ class Installation:
     """One checkout's code, installed as the plugin of a Hermes home."""
 
     home: Path
+    _modules: dict[tuple[str, ...], int] = field(default_factory=dict)
 
     def install_from(self, checkout: Path) -> None:
         self._python("-B", "-m", "deltos", "install", "--activate", path=checkout.resolve() / "src")
@@ -56,9 +57,12 @@ class Installation:
     def command(self, *arguments: str) -> tuple[float, int]:
         """Return the milliseconds and modules of a whole process that runs one command."""
         before = _children_cpu_seconds()
-        trace = self._python("-X", "importtime", "-m", "deltos", *arguments).stderr
+        self._python("-m", "deltos", *arguments)
         milliseconds = 1000 * (_children_cpu_seconds() - before)
-        return milliseconds, sum(line.startswith("import time:") for line in trace.splitlines()) - 1
+        if arguments not in self._modules:  # Tracing takes time, so it has a run of its own.
+            trace = self._python("-X", "importtime", "-m", "deltos", *arguments).stderr
+            self._modules[arguments] = trace.count("import time:") - 1
+        return milliseconds, self._modules[arguments]
 
     def _python(self, *words: str, path: Path | None = None) -> subprocess.CompletedProcess[str]:
         variables = {
@@ -85,6 +89,7 @@ TASKS: dict[str, Callable[[Installation], tuple[float, int]]] = {
     "Load and initialise the provider": Installation.load_provider,
     "`deltos status`": lambda each: each.command("status"),
     "`deltos status --json`": lambda each: each.command("status", "--json"),
+    "`deltos recall bees`": lambda each: each.command("recall", "bees"),
     "`deltos --help`": lambda each: each.command("--help"),
 }
 
@@ -102,9 +107,11 @@ def main() -> None:
         for name, task in TASKS.items():
             rounds = [(task(ours), task(theirs)) for _ in range(1 + arguments.rounds)]
             here, other = zip(*rounds[1:], strict=True)  # the first round fills the caches
-            times = (statistics.median(ms for ms, _ in runs) for runs in (here, other))
-            rows.append((name, *times, here[-1][1], other[-1][1]))
-    print_table(("Task", "CPU ms", "Other's CPU ms", "Modules", "Other's modules"), rows)
+            ours_ms, theirs_ms = (statistics.median(ms for ms, _ in runs) for runs in (here, other))
+            rows.append(
+                (name, ours_ms, theirs_ms, f"{ours_ms / theirs_ms:.2f}", here[-1][1], other[-1][1])
+            )
+    print_table(("Task", "CPU ms", "Other's CPU ms", "Ratio", "Modules", "Other's modules"), rows)
 
 
 if __name__ == "__main__":
