@@ -627,22 +627,29 @@ class Session:
         """Open a changeset that also saves the impressions and withheld words that wait."""
         with self._lock:
             shown, withheld = list(self._unsaved), list(self._withheld)
-            injections = list(self._unsaved_injections)
         store = store or self.engine.store(create=True)
-        with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
-            if shown:
-                impressions.save(change, shown)
-            impressions.save_injections(change, injections)
-            for message in withheld:
-                from ..memory.restatements import guard_withheld  # seldom needed
+        injections: list[Injection] = []
+        try:
+            with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
+                # Taken under the write lock, or two threads that wait for it would both add them.
+                with self._lock:
+                    injections, self._unsaved_injections = self._unsaved_injections, []
+                if shown:
+                    impressions.save(change, shown)
+                impressions.save_injections(change, injections)
+                for message in withheld:
+                    from ..memory.restatements import guard_withheld  # seldom needed
 
-                guard_withheld(change, message)
-            yield change
-        saved = set(map(id, (*shown, *injections)))
+                    guard_withheld(change, message)
+                yield change
+        except BaseException:
+            with self._lock:
+                self._unsaved_injections[:0] = injections
+            raise
+        saved = set(map(id, shown))
         with self._lock:
             self._unsaved = [each for each in self._unsaved if id(each) not in saved]
             self._withheld = [each for each in self._withheld if each not in withheld]
-            self._unsaved_injections = [e for e in self._unsaved_injections if id(e) not in saved]
 
     def _spool(self, turns: list[Turn]) -> None:
         """Spool turns. What is being forgotten, or may restate that, goes into no file."""

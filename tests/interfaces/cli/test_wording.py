@@ -5,6 +5,7 @@ import re
 import pytest
 
 from deltos.hosts.hermes.home import Home
+from deltos.store.store import Store
 from tests.support.chat import Chats
 from tests.support.manual import page
 
@@ -60,6 +61,22 @@ def test_status_says_what_memory_has_added_to_prompts(cli, chats, talked):
 
     assert cost["turns"] == 3 and cost["characters"] >= len(block) > 0
     assert f"{cost['characters']:,} characters in the last 3 turns" in cli("status").out
+
+
+def test_a_block_is_counted_once_when_another_thread_writes_first(cli, chats, monkeypatch):
+    chat = chats.terminal()
+    chat.begin("What am I allergic to?")
+    session, write = chat.provider.session, Store.write
+
+    def overtaken(*arguments, **named):
+        monkeypatch.setattr(Store, "write", write)
+        session.save()
+        return write(*arguments, **named)
+
+    monkeypatch.setattr(Store, "write", overtaken)
+    session.save()
+
+    assert cli.json("status")["prompts"]["turns"] == 1
 
 
 def test_the_ledger_s_terms_need_verbose_and_json_keeps_them(cli, talked, tmp_path):
