@@ -95,6 +95,9 @@ def test_hermes_s_own_scanner_finds_nothing_dangerous_in_the_plugin(hermes, home
     serious = [
         line for line in printed.stdout.splitlines() if line.startswith(("critical", "high"))
     ]
-    # For a plugin, unlike a skill, upstream allows a larger size and reading its variables.
-    allowed = r"\.py \d+ python_(os_)?environ|oversized_skill"
-    assert [line for line in serious if not re.search(allowed, line)] == []
+    # For a plugin, unlike a skill, upstream allows a larger size, and code that reads its
+    # variables or names an agent's instructions file.
+    allowed = r"\.py \d+ (python_(os_)?environ|agent_config_mod)|oversized_skill"
+    # These tables name shell commands in order to recognise them. Nothing there runs one.
+    tables = r"^high text/(actions|secrets|secret_rules)\.py \d+ (sudo_usage|dump_all_env)$"
+    assert [line for line in serious if not re.search(f"{allowed}|{tables}", line)] == []

@@ -5,9 +5,11 @@ import json
 import os
 import sys
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
+import deltos
 from deltos.hosts.hermes import guided_setup, installation
 from deltos.hosts.hermes.home import FORM_KEYS, Home, allowed_accounts, config, provider_name
 from deltos.model.settings import Settings
@@ -252,6 +254,15 @@ def test_the_manifest_that_an_update_brings_declares_the_embedding_library():
     (declared,) = (each.partition(";")[0] for each in manifest["python_dependencies"])
     assert declared == installation.SEMANTIC_REQUIREMENT
     assert declared in project["project"]["optional-dependencies"]["semantic"]
+
+
+def test_the_manifest_declares_the_hooks_that_are_registered_as_the_catalog_demands():
+    from ruamel.yaml import YAML
+
+    hooks = []
+    deltos.register(SimpleNamespace(register_hook=lambda name, _: hooks.append(name)))
+
+    assert YAML(typ="safe").load(installation.PACKAGE / "plugin.yaml")["provides_hooks"] == hooks
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for `hermes` is a shell script")
