@@ -88,6 +88,41 @@ def test_a_second_run_adds_nothing_and_keeps_what_was_chosen(cli, history, monke
     assert before[1]["learning"] and before[1]["timezone"] == "Europe/Paris"
 
 
+def test_hermes_s_notes_are_held_once_and_follow_their_file(cli, chats, home, history):
+    home.memories.mkdir()
+    (home.memories / "USER.md").write_text("Lives in Wellington")
+
+    assert "Lives in Wellington" in cli("setup", "--yes").out.partition("knows about you")[2]
+    (home.memories / "USER.md").write_text("Lives in Dunedin")
+    block = chats.terminal().say("Which city do I live in?")
+
+    assert "Wellington" not in block
+    assert [fact["content"] for fact in cli.json("facts")] == ["Lives in Dunedin"]
+
+
+def test_a_second_run_gives_nobody_what_hermes_noted_in_another_chat(cli, chats, home, history):
+    cli("setup", "--yes")
+    odile = chats.direct("1001").provider
+    home.memories.mkdir()
+    (home.memories / "MEMORY.md").write_text("Odile is seeing a therapist")
+    odile.on_memory_write("add", "memory", "Odile is seeing a therapist")
+
+    cli("setup", "--yes")
+
+    assert "therapist" in cli("recall", "therapist", "--peer", "telegram:1001").out
+    assert "therapist" not in cli("recall", "therapist", "--peer", "user").out
+
+
+def test_notes_that_hermes_no_longer_uses_are_imported(cli, home, history):
+    home.config.write_text("memory: {memory_enabled: false, user_profile_enabled: false}\n")
+    home.memories.mkdir()
+    (home.memories / "USER.md").write_text("Lives in Wellington")
+
+    cli("setup", "--yes")
+
+    assert "Wellington" in cli("card", "show", "--peer", "user").out
+
+
 @pytest.mark.parametrize("has_terminal", [False, True])
 def test_without_a_yes_the_plan_is_shown_and_nothing_changes(
     cli, home, history, typing, has_terminal
@@ -282,6 +317,29 @@ def test_a_named_profile_of_a_managed_install_leaves_installing_to_hermes(
     assert cli("setup", "--yes", "--hermes-home", work.root).code == 0
 
     assert log.read_text().splitlines() == ["hermes memory setup", "hermes deltos --db"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-ins for the programs are shell scripts")
+def test_a_library_that_cannot_be_installed_is_reported_with_its_cause(
+    cli, home, tmp_path, monkeypatch
+):
+    home.root.mkdir()
+    (programs := tmp_path / "bin").mkdir()
+    scripts = {
+        "hermes": f"#!{programs}/python\n",
+        "python": "#!/bin/sh\nexit 1\n",
+        "uv": "#!/bin/sh\nprintf 'error: No space left\\n\\nhint: try --help\\n' >&2; exit 2\n",
+    }
+    for name, script in scripts.items():
+        (programs / name).write_text(script)
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.delitem(sys.modules, "hermes_cli.main", raising=False)
+    monkeypatch.setenv("DELTOS_SEMANTIC", "auto")
+
+    run = cli("setup", "--yes")
+
+    assert run.code == 0 and "No space left" in run.out and provider_name(home) == "deltos"
 
 
 def test_allowed_users_come_from_hermes_and_never_from_its_file(home, tmp_path):

@@ -26,7 +26,7 @@ from ...operations.profile import show_profile
 from ...retrieval.dense import is_mostly_not_english
 from ...runtime import settings_file
 from ...runtime.engine import Engine
-from . import installation
+from . import installation, mirror
 from .commands import InHomeParams
 from .health import ALLOW_LISTS, accounts_apart, link_command
 from .home import HermesHost, Home, config, config_text, memory_section, sole_gateway_users
@@ -169,20 +169,27 @@ class _Setup:
         self._asks = not params.yes
         self._earlier_provider = memory_section(home).get("provider") or None
         self._searches_by_meaning = params.semantic and ctx.settings.semantic != "off"
+        # An import would keep a second copy, which goes stale when Hermes edits its file.
+        self._mirrors = mirror.has_live_files(home)
+        self._skipped: list[SourceName] = [*params.skip]
+        if self._mirrors:
+            self._skipped.append("hermes-markdown")
         self._done: list[str] = []
         self._next: list[Concern] = []
 
     def plan(self) -> list[str]:
         """Describe the steps, without changing anything or using the network."""
         home, settings, zone = self._home, self._ctx.settings, self._ctx.engine.user_zone
-        found = [name for name in find_sources(home, settings) if name not in self._params.skip]
+        found = [name for name in find_sources(home, settings) if name not in self._skipped]
         sources = "; ".join(_SOURCES.get(name, name) for name in found)
         library = "" if installation.has_semantic(home) else "add fastembed to Hermes, and "
-        earlier = self._earlier_provider
+        earlier, asks_zone = self._earlier_provider, self._asks and zone.source == "machine"
         steps = {
             f"Install Deltos {VERSION} in {home.plugin}.": True,
-            f"Count days in the time zone {zone.zone}.": True,
+            f"Count days in the time zone {zone.zone}.": not asks_zone,
+            "Ask for your time zone.": asks_zone,
             f"Import what is new in: {sources}. The originals stay as they are.": found,
+            "Read USER.md and MEMORY.md, and follow their changes from now on.": self._mirrors,
             "Ask who uses this Hermes, and which accounts are yours.": self._asks,
             f"Turn on search by meaning: {library}fetch a small model from huggingface.co if it "
             "is not here yet.": self._searches_by_meaning and not settings.embedding_url,
@@ -205,7 +212,8 @@ class _Setup:
             self._set_zone()
             # Before the import, which places threads and logins by the answer.
             is_alone = self._ask_if_alone()
-            imported = import_auto(ctx, hermes_home=home.root, skip=self._params.skip, apply=True)
+            imported = import_auto(ctx, hermes_home=home.root, skip=self._skipped, apply=True)
+            self._mirror_files()
             self._link_accounts(is_alone=is_alone)
             self._choose_model()
             self._choose_learning()
@@ -256,6 +264,11 @@ class _Setup:
         self._ctx.engine.store(create=True)
         self._ctx.engine.update_settings({})  # The desktop app's form then shows them.
         self._done.append(f"Installed Deltos {VERSION} in {self._home.plugin}.")
+
+    def _mirror_files(self) -> None:
+        if self._mirrors:
+            entries = mirror.follow_files(self._ctx.engine, self._home)
+            self._done.append(f"Following USER.md and MEMORY.md. Entries so far: {entries:,}.")
 
     def _set_zone(self) -> None:
         """Fix the machine's zone as the user's, unless they or Hermes have chosen one."""
@@ -313,7 +326,7 @@ class _Setup:
             if not self._asks:
                 if not ctx.settings.single_user:
                     self._leave(
-                        f"{known_as} has a memory of its own. If that is you:",
+                        f"{known_as} is treated as another person. If that is you:",
                         link_command(account),
                     )
             elif ctx.confirm(f"Is {known_as} you? It would share your memory"):
@@ -377,4 +390,10 @@ class _Setup:
     def _profile(self) -> list[str]:
         with self._ctx.as_peer(OWNER).read() as gate:
             card = [line.text for line in gate.card(OWNER)]
-        return [*card, *(line.text for line in show_profile(self._ctx, peer=OWNER))]
+            noted = [
+                fact.text
+                for fact in mirror.served_entries(gate, mirror.FILES["user"])
+                if gate.people.same(fact.subject, OWNER)
+            ]
+        said = [line.text for line in show_profile(self._ctx, peer=OWNER)]
+        return list(dict.fromkeys([*card, *noted, *said]))

@@ -138,6 +138,7 @@ def refuse_foreign(plugin: Path) -> None:
 #: As plugin.yaml declares it, so that Hermes installs it again after each of its updates.
 SEMANTIC_REQUIREMENT = "fastembed>=0.7,<1"
 _INSTALL_SECONDS, _ANSWER_SECONDS = 900, 120
+_ERROR_LINE = re.compile(r"\s*(?:error:|\N{MULTIPLICATION SIGN})", re.IGNORECASE)
 _SITE_PACKAGES = ("lib/python*/site-packages", "Lib/site-packages")
 
 _PRINT_VARIABLES = """
@@ -274,7 +275,9 @@ def _run(
 
 def _require(done: subprocess.CompletedProcess[str], failure: str) -> None:
     if done.returncode:
-        cause = ((done.stderr.strip() or done.stdout.strip()).splitlines() or ["no message"])[-1]
+        lines = (done.stderr.strip() or done.stdout.strip()).splitlines() or ["no message"]
+        # uv and pip end with advice. Their cause is on the first line that is marked as an error.
+        cause = next((line for line in lines if _ERROR_LINE.match(line)), lines[-1])
         raise ModelUnavailable(f"{failure} ({cause.strip().removeprefix('deltos: ')[:300]})")
 
 

@@ -14,10 +14,13 @@ from ...memory import facts
 from ...model.people import ASSISTANT, OPERATOR, OWNER, Audience, Viewer
 from ...model.records import MIRROR_SOURCE, Details, Draft, Kind, Record, Status
 from ...model.refs import DEFAULT_WORKSPACE
+from ...runtime.engine import Engine
+from ...session.off_record import OffRecordRules
 from ...session.session import Session
 from ...store import impressions, ungated
 from ...store.changeset import ChangeMeta, Changeset
-from ...store.gate import Gate
+from ...store.gate import Gate, Served
+from ...store.store import Store
 from ...text.decoding import REPLACEMENT, decode_utf8
 from ...text.folding import normalise, storable
 from ...text.secrets import remove_secrets
@@ -219,7 +222,51 @@ def _draft(change: Changeset, file: str, entry: str, report: MemoryWrite | None)
 
 
 _SWITCHES = {"memory": "memory_enabled", "user": "user_profile_enabled"}
+_SETUP_TIMEOUT = 60.0
 _MIRRORING = ChangeMeta("capture", "mirror")
+
+
+def has_live_files(home: Home) -> bool:
+    """Say whether the home has a memory file that Hermes still reads and writes."""
+    return any(
+        (home.memories / file).is_file() and memory_flag(home, _SWITCHES[target], default=True)
+        for target, file in FILES.items()
+    )
+
+
+def follow_files(engine: Engine, home: Home) -> int:
+    """Mirror both files now, outside any conversation, and return how many entries are served."""
+    store, rules = engine.store(create=True), OffRecordRules(engine.path, engine.settings)
+    for file in FILES.values():
+        path = home.memories / file
+        _follow_file(store, path, None, lambda _, e: rules.storable(e) != e, _SETUP_TIMEOUT)
+    with store.read(OPERATOR) as gate:
+        return sum(len(served_entries(gate, file)) for file in FILES.values())
+
+
+def served_entries(gate: Gate, file: str) -> list[Served]:
+    """Return the facts that mirror a file and that the viewer may see, the oldest first."""
+    names = filter(None, impressions.mirrored_entries(gate, file).values())
+    records = filter(None, map(gate.current, names))
+    return sorted(filter(None, map(gate.passed, records)), key=lambda fact: fact.id)
+
+
+def _follow_file(
+    store: Store,
+    path: Path,
+    report: MemoryWrite | None,
+    is_off_record: Callable[[Gate, str], bool],
+    timeout: float,
+) -> None:
+    file, entries = path.name, read_entries(path)
+    with store.read(OPERATOR) as gate:
+        if entries is None:
+            entries = after_report(gate, file, report) if report else []
+        in_step = is_in_step(gate, file, entries)
+    if report or not in_step:
+        with store.write(_MIRRORING, timeout=timeout) as change:
+            change.tombstones.earlier_wordings = earlier_wordings(path)
+            follow(change, file, entries, report, is_off_record)
 
 
 class BuiltinMemory:
@@ -264,15 +311,7 @@ class BuiltinMemory:
 
     def _follow(self, file: str, report: MemoryWrite | None, timeout: float) -> None:
         store, stamp = self._engine.store(create=True), self._stamp(file)
-        entries = read_entries(self._paths[file])
-        with store.read(OPERATOR) as gate:
-            if entries is None:
-                entries = after_report(gate, file, report) if report else []
-            in_step = is_in_step(gate, file, entries)
-        if report or not in_step:
-            with store.write(_MIRRORING, timeout=timeout) as change:
-                change.tombstones.earlier_wordings = earlier_wordings(self._paths[file])
-                follow(change, file, entries, report, self._is_off_record)
+        _follow_file(store, self._paths[file], report, self._is_off_record, timeout)
         self._stamps[file] = stamp
 
     def _is_off_record(self, gate: Gate, entry: str) -> bool:
