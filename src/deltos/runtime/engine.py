@@ -271,9 +271,13 @@ class Engine:
             expected = settings.semantic == "on" or vectors.model_name(gate) is not None
         if not expected:
             return WORDS_ONLY
+        remedy = (
+            "Hermes has it, so put `hermes` before this command"
+            if self.host.can_embed()
+            else "`deltos setup` puts it back"
+        )
         return DenseRetriever(
-            "searched by words alone: the 'semantic' extra is missing from this Python; "
-            "`deltos setup` puts it back"
+            f"searched by words alone: the 'semantic' extra is missing from this Python; {remedy}"
         )
 
 

@@ -31,6 +31,13 @@ _PIPED_WIDTH = 200
 _SGR = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _CURSOR_MOVES = dict.fromkeys(b"\r\v\f")
 #: The fields of results that hold a person's id, and those that only `--verbose` shows.
+#: What to call the sources whose own names would tell a user nothing.
+_SOURCES = {
+    "hermes-memory": "Hermes's notes",
+    "hermes-markdown": "Hermes's notes, imported",
+    "hermes-markdown-import": "Hermes's notes, imported",
+    "install": "set-up",
+}
 _PEOPLE = ("peer_id", "subject_peer_id", "observer_peer_id", "author", "subject", "about")
 _TECHNICAL = ("epoch", "metadata_json")
 _GAP = "   "
@@ -271,6 +278,10 @@ def _plain(name: str, value: Any) -> object:
         return wording().person(value)
     if name == "audience":
         return wording().audience(value)
+    if name == "verified":
+        return bool(value)
+    if name == "source" and not wording().verbose:
+        return _SOURCES.get(value, value)
     return value if wording().verbose else getattr(value, "short", value)
 
 

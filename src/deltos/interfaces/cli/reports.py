@@ -207,12 +207,14 @@ def _status_in_words(found: dict[str, Any]) -> Iterator[tuple[str, object]]:
         ]
         yield "Remembers", ", ".join(filter(None, parts))
     if (cost := found.get("prompts")) and cost["turns"]:
-        yield (
-            "Added to prompts",
-            f"{count(cost['characters'], 'character')} in the last {count(cost['turns'], 'turn')}: "
-            f"{round(cost['characters'] / cost['turns']):,} a turn, and nothing in "
-            f"{cost['turns'] - cost['turns_with_a_block']:,} of them",
-        )
+        turns, silent = cost["turns"], cost["turns"] - cost["turns_with_a_block"]
+        parts = [
+            f"{count(cost['characters'], 'character')} in the last "
+            + (count(turns, "turn") if turns > 1 else "turn"),
+            turns > 1 and f"{round(cost['characters'] / turns):,} on average",
+            turns > 1 and silent and f"nothing in {silent:,} of them",
+        ]
+        yield "Added to prompts", ", ".join(filter(None, parts))
     elif cost:
         yield "Added to prompts", "nothing yet"
     if search := found.get("semantic"):
@@ -344,8 +346,10 @@ def show_restoration(result: Restoration) -> None:
     if result.previous_store:
         say(f"- The memory as it was before is kept in {result.previous_store}.")
     if not result.freshness_proven:
-        say("- This memory is new here, so anything that you forgot after the backup is back.")
-        say("  If the backup is fresh, accept that with: deltos recover --apply")
+        say("- This machine cannot know what you had Deltos forget after the backup was made.")
+        if result.mode == "apply":
+            say("  Forget any such thing again, then confirm that the memory is up to date:")
+            say(f"    {wording().command('deltos recover --apply')}", "cyan")
 
 
 def show_recovery(result: Recovered) -> None:
@@ -419,7 +423,9 @@ def _import_place(result: ImportReport) -> object:
 
 def _import_next_steps(reports: list[ImportReport], run: str | None, backup: Path | None) -> None:
     store = reports[0].target["db_path"]
-    command = "deltos" if store == Home.default().store else f"deltos --db {quote(str(store))}"
+    command = wording().program
+    if store != Home.default().store:
+        command += f" --db {quote(str(store))}"
     if reports[0].mode == "dry-run":
         has_news = any(fates["new"] for report in reports for fates in report.outcome.values())
         say("\nAdd --apply to import it." if has_news else "\nThere is nothing new.")

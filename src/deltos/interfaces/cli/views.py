@@ -248,6 +248,10 @@ def _taken_and_kept(item: Affected) -> str | None:
     return f"{item.text} (keeps: {item.remainder})" if item.remainder else item.text
 
 
+def _undo_command(changeset: int | None) -> str | None:
+    return f"{wording().program} undo {changeset} --apply" if changeset else None
+
+
 def _revised(result: Revised) -> None:
     pairs(
         [
@@ -258,7 +262,7 @@ def _revised(result: Revised) -> None:
             ),
             *(("status", result.status), ("who may know", wording().audience(result.audience))),
             ("no longer served", " ".join(ref.short for ref in result.stopped)),
-            ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
+            ("to take it back", _undo_command(result.changeset)),
         ]
     )
 
@@ -271,7 +275,7 @@ def _ended(result: Ended) -> None:
             *(("held from", result.valid_from), ("held until", result.valid_until)),
             ("followed by", then and f"{then.content} [{then.ref.short}]"),
             ("no longer served", " ".join(ref.short for ref in result.stopped)),
-            ("to take it back", result.changeset and f"deltos undo {result.changeset} --apply"),
+            ("to take it back", _undo_command(result.changeset)),
         ]
     )
 
@@ -325,15 +329,19 @@ def _history(entries: Sequence[ChangesetRow]) -> None:
 
 def _actor(actor: str) -> str:
     who, _, person = actor.partition(" for ")
-    return f"{who} for {wording().person(person)}" if person else actor
+    if not wording().verbose:
+        who = {"operator": "you", "capture": "Deltos"}.get(who, who)
+    return f"{who} for {wording().person(person)}" if person else who
 
 
 def _changeset_lines(entry: ChangesetRow) -> list[str]:
     lines = [
-        f"[{v.ref.short}] {v.kind}, {v.status}: {_version_text(v, 70)}" for v in entry.versions[:3]
+        f"[{v.ref.short}] {v.kind}{'' if v.status == 'active' else f', {v.status}'}: "
+        + _version_text(v, 70)
+        for v in entry.versions[:3]
     ]
     if entry.written > len(lines):
-        lines.append(f"{entry.written:,} versions in all")
+        lines.append(f"and {entry.written - len(lines):,} more")
     remarks = (
         entry.reason and f"reason: {entry.reason}",
         entry.run and f"part of {entry.run}",
