@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, repeat
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -23,6 +24,7 @@ Quantized = NDArray[np.int8]
 _BLOCK = 16
 _LOAD_BATCH = 20_000
 _MAX_TERMS_KEPT = 100_000
+_BLOB = itemgetter(3)
 
 
 def quantize(vectors: Vectors) -> Quantized:
@@ -74,7 +76,7 @@ class Sketches:
     ) -> None:
         """Add the sketches of stored rows, in whose blobs each vector takes `size` bytes."""
         ids, owners, spaces, blobs = zip(*rows, strict=True)
-        counts = [len(blob) // size for blob in blobs]
+        counts = np.fromiter(map(len, blobs), np.intp, len(blobs)) // size
         with self._lock:
             self._append(bits.T, np.repeat(np.array([owners, spaces], np.int32), counts, axis=1))
             self.last = ids[-1]
@@ -145,10 +147,10 @@ class VectorCache:
             if (generation := stored_vectors.generation(gate)) != self._generation:
                 self._reset(generation)
             while rows := stored_vectors.sketches_after(gate, self.entries.last, _LOAD_BATCH):
-                bits = np.frombuffer(b"".join(row[3] for row in rows), np.uint64)
+                bits = np.frombuffer(b"".join(map(_BLOB, rows)), np.uint64)
                 self.entries.extend(rows, bits.reshape(-1, words), 8 * words)
             while rows := stored_vectors.statements_after(gate, self.statements.last, _LOAD_BATCH):
-                whole = np.frombuffer(b"".join(row[3] for row in rows), np.int8)
+                whole = np.frombuffer(b"".join(map(_BLOB, rows)), np.int8)
                 self.statements.extend(rows, sketch(whole.reshape(-1, dimensions)), dimensions)
 
     def term_vectors(

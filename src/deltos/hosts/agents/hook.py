@@ -19,6 +19,8 @@ _MAX_COMMAND_CHARS = 20_000
 #: With one of these, a command's exit code may be that of its last part, as in `pytest | tail`.
 _JOINERS = ("|", ";", "\n")
 _SIGNS_OF_FAILURE = ("err", "fail", "fatal", "exception", "panic", "not found", "denied", "no such")
+#: These spare pydantic a scan of every installed package, and numpy a pool of idle threads.
+_QUICK_START = {"PYDANTIC_DISABLE_PLUGINS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class BadHookCall(Exception):
@@ -69,6 +71,8 @@ def main(argv: Sequence[str]) -> int:
     """Answer the event on standard input. A failure is left for `deltos status`."""
     words, store = _parse(argv)
     during = "the hook"
+    for name, value in _QUICK_START.items():
+        os.environ.setdefault(name, value)
     try:
         given = [word for word in words[1:] if word != WORK_ONLY]
         if len(given) != 1 or given[0] not in AGENTS:
