@@ -1,5 +1,6 @@
 """What a user installs: a wheel, in an environment of its own, without any extra."""
 
+import json
 import os
 import re
 import shutil
@@ -101,3 +102,16 @@ def test_hermes_s_own_scanner_finds_nothing_dangerous_in_the_plugin(hermes, home
     # These tables name shell commands in order to recognise them. Nothing there runs one.
     tables = r"^high text/(actions|secrets|secret_rules)\.py \d+ (sudo_usage|dump_all_env)$"
     assert [line for line in serious if not re.search(f"{allowed}|{tables}", line)] == []
+
+
+def test_a_coding_agent_is_served_without_hermes(installed, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for command in ("connect codex --apply", "card set user Hums"):
+        subprocess.run([installed, *command.split()], stdin=subprocess.DEVNULL, check=True)
+    hooks = json.loads(Path(os.environ["CODEX_HOME"], "hooks.json").read_text())["hooks"]
+    command = hooks["UserPromptSubmit"][0]["hooks"][0]["command"]
+    event = {"session_id": "a", "hook_event_name": "UserPromptSubmit", "prompt": "Hello."}
+
+    given = subprocess.check_output(command, shell=True, input=json.dumps(event), text=True)
+
+    assert " -m deltos " in command and "Hums" in given

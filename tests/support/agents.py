@@ -73,7 +73,7 @@ class Recipe(NamedTuple):
 RECIPES = {
     "codex": Recipe(
         "@openai/codex@0.177.3",
-        ["codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"],
+        ["codex", "exec", "--skip-git-repo-check"],
         {"STUB_API_KEY": "none"},
         {".codex/config.toml": CODEX_CONFIG},
         ("--dangerously-bypass-hook-trust",),

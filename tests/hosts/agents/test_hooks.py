@@ -145,6 +145,20 @@ def test_nothing_of_a_turn_off_the_record_reaches_the_disk(hooks, home, stored):
     assert files_holding(home, "eppelin") == []
 
 
+def test_memory_stays_off_from_one_hook_to_the_next(hooks, home, stored):
+    chat = hooks.claude()
+    chat.say("Memory off.")
+    chat.prompt("Clone Zeppelin.")
+    chat.run("git clone zeppelin")
+    assert files_holding(home, "eppelin") == []
+    chat.stop("Cloned Zeppelin.")
+    chat.say("Memory on.")
+    chat.say("Now write a README.", "Written.")
+
+    assert stored()[-2:] == ["Now write a README.", "Written."]
+    assert files_holding(home, "eppelin") == []
+
+
 def test_a_prompt_forgotten_during_its_turn_takes_the_answer_along(hooks, cli, stored):
     chat = hooks.claude()
     chat.prompt("My landlord is Mr Quibble.")
