@@ -320,7 +320,7 @@ def test_undo_of_a_clause_leaves_the_words_once(chats, memory):
 
     memory.undo(memory.forget(about="fling", apply=True).changeset, apply=True)
 
-    assert sorted(said(memory)) == [MIXED, "Noted."]
+    assert sorted(said(memory)) == ["Also I had a fling with Tom.", REST, "Noted."]
     assert [len(fact["evidence_message_ids"]) for fact in memory.run("facts")] == [1]
 
 
@@ -332,6 +332,44 @@ def test_undo_of_a_clause_does_not_bring_back_a_rest_that_was_forgotten_later(ch
     memory.undo(first.changeset, apply=True)
 
     assert sorted(said(memory)) == ["Also I had a fling with Tom.", "Noted."]
+
+
+def test_an_erase_after_an_undo_takes_only_what_it_names(ann, memory, home):
+    memory.undo(memory.forget(person="telegram:1001", apply=True).run, apply=True)
+
+    memory.forget(about="zanzibarite", erase=True, apply=True)
+
+    assert facts(memory) == ["Breeds axolotls", "Plays the oboe"]
+    assert "I breed axolotls" in said(memory) and files_holding("zanzib", home.root) == []
+
+
+def test_erasing_a_conversation_after_an_undo_spares_the_persons_others(ann, memory):
+    memory.undo(memory.forget(person="telegram:1001", apply=True).run, apply=True)
+
+    memory.forget(session="hers", erase=True, apply=True)
+
+    assert facts(memory) == ["Breeds axolotls", "Plays the oboe"]
+    assert "I breed axolotls" in said(memory)
+
+
+def test_undo_brings_back_a_person_who_has_written_since(ann, chats, memory):
+    forgetting = memory.forget(person="telegram:1001", apply=True)
+    chats.direct("1001", "Ann").say("Hello again")
+
+    memory.undo(forgetting.run, apply=True)
+
+    assert "Hello again" in said(memory) and chats.direct("1001").search("zanzibarite")
+
+
+def test_what_is_forgotten_after_an_undo_stays_so_through_a_restore(chats, memory, tmp_path):
+    chats.terminal().say(MIXED)
+    memory.backup(tmp_path / "old.db")
+    memory.undo(memory.forget(about="fling", apply=True).changeset, apply=True)
+    memory.forget(about="penicillin", apply=True)
+
+    memory.restore(tmp_path / "old.db", apply=True)
+
+    assert "penicillin" not in str(said(memory))
 
 
 # What release 0.1 forgot
@@ -378,3 +416,30 @@ def test_what_the_release_forgot_stays_away_though_secrets_are_masked_differentl
 
         assert facts(memory) == [] and "quillwort" not in str(said(memory))
         assert "I ride a tandem" in said(memory) and memory.verify().ok
+
+
+_RELEASE_BACKS_UP_AND_FORGETS = """
+import sys, deltos
+with deltos.Memory.open(sys.argv[1]) as memory:
+    memory.run("import jsonl", file=sys.argv[2], apply=True)
+    fact = memory.remember("Grows quillwort")
+    memory.backup(sys.argv[3])
+    refs = [each["ref"] for each in memory.run("messages") if "quillwort" in each["content"]]
+    memory.forget(fact.ref, *refs, erase=sys.argv[4] == "True", apply=True)
+"""
+
+
+@pytest.mark.parametrize("erase", [False, True])
+def test_the_releases_ledger_holds_over_its_backup_and_an_import(release, home, tmp_path, erase):
+    turns, old = ("I grow quillwort", "A quillwort!", "I ride a tandem", "Nice."), tmp_path / "b.db"
+    with Memory.open(tmp_path / "other" / "memory.db") as other:
+        import_lines(other, tmp_path, *turns)
+    release.script(_RELEASE_BACKS_UP_AND_FORGETS, home.store, tmp_path / "lines.jsonl", old, erase)
+
+    with Memory.open(home.store) as memory:
+        memory.restore(old, apply=True)
+        import_lines(memory, tmp_path, *turns)
+
+        assert (said(memory), facts(memory)) == (["I ride a tandem", "Nice."], [])
+        assert memory.verify().ok
+    assert not (erase and files_holding("quillwort", home.root))

@@ -153,6 +153,26 @@ def test_forget_that_takes_the_last_turns(chats, memory):
     assert said(memory) == ["I ride a tandem", "A sociable machine."]
 
 
+@pytest.mark.parametrize("undone", [False, True])
+def test_a_remainder_or_a_copy_keeps_its_place_among_the_turns(chats, memory, undone):
+    chat = chats.terminal(session="s")
+    chat.say(MIXED)
+    chat.say("I ride a tandem", "A sociable machine.")
+    chat.say("I keep bees", "Mind the swarm.")
+    cut = memory.forget(about="fling", apply=True)
+    if undone:
+        memory.undo(cut.changeset, apply=True)
+    before = set(said(memory))
+
+    memory.forget(session="s", last=1, apply=True)
+    assert before - set(said(memory)) == {"I keep bees", "Mind the swarm."}
+
+    refs = {each["content"]: each["ref"] for each in memory.run("messages")}
+    first = refs["My daughter is allergic to penicillin."]
+    memory.forget(refs["I ride a tandem"], through=first, apply=True)
+    assert said(memory) == []
+
+
 def test_an_ambiguous_description_changes_nothing_and_lists_the_choices(chats, memory):
     chat = chats.terminal()
     chat.say("My sister's phone number is 555-0101")

@@ -18,7 +18,13 @@ from ..store.changeset import Changeset
 from ..store.gate import Gate
 from ..store.journal import Entity
 from ..store.store import Store
-from .forgetting import FORGOTTEN_WITH_IT, ForgetPlan, plan_restatements, plan_sources
+from .forgetting import (
+    FORGOTTEN_WITH_IT,
+    ForgetPlan,
+    plan_restatements,
+    plan_sources,
+    still_forgotten,
+)
 from .mentions import Mention
 
 #: A conversation that is forgotten whole is guarded against this many of its last prompts.
@@ -132,7 +138,7 @@ def _forgotten_with(gate: Gate, records: Iterable[Record], known: set[str]) -> l
         touched = (c for entry in journal.of_run(gate, run) for c in journal.changes(gate, entry))
         events.update(each.key for each in touched if each.entity is Entity.EVENT)
     known |= events
-    return ungated.withdrawn_by(gate, events)
+    return still_forgotten(gate, ungated.withdrawn_by(gate, events))
 
 
 def _plan_shown(

@@ -5,11 +5,11 @@ them, the assistant's restatements and the request to forget. What is doubtful i
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 
-from ..model.records import CONVERSATIONAL, REMAINDER_SOURCE, Kind, Record, Status, VersionState
+from ..model.records import CONVERSATIONAL, COPY_SOURCES, Kind, Record, Status, VersionState
 from ..retrieval.dense import DenseRetriever
 from ..retrieval.profile import Gist
 from ..retrieval.restating import Sayings, TopicTerms
@@ -19,7 +19,15 @@ from ..store.gate import Gate
 from ..text.terms import terms
 from . import restatements
 from .facts import fact_behind
-from .mentions import REQUEST_REACH, Mention, clauses_saying, cutting, holding, request_in
+from .mentions import (
+    Mention,
+    clauses_saying,
+    cutting,
+    holding,
+    originals_of,
+    replies_to,
+    request_in,
+)
 from .restatements import SAYS_THE_SAME, Subject
 
 ASKED_FOR = "asked for"
@@ -28,6 +36,8 @@ _SAME = "says the same"
 _REPLY = "the reply to it"
 RESTATES = "the assistant restates it"
 _REQUEST, _REPLY_TO_REQUEST = "the request to forget it", "the reply to the request"
+#: A request may come this many prompts before the turn that carries it out.
+_REQUEST_REACH = 4
 FORGOTTEN_WITH_IT = "forgotten with it"
 #: An erasure takes what is no longer served if it holds this share of a wording.
 _IS_A_COPY = 0.9
@@ -153,6 +163,8 @@ class _Planner:
         named = request.named
         if request.erase:  # The gate gives a forgotten record without its words.
             named = [ungated.by_id(change.gate, record.id) or record for record in named]
+            gone = [record for record in named if record.state is VersionState.FORGOTTEN]
+            named += filter(change.gate.owns, _readmitted_copies(change.gate, gone))
         self._named = [fact_behind(change.gate, record) for record in named]
 
     def plan(self) -> ForgetPlan:
@@ -299,7 +311,7 @@ class _Planner:
         """Take the clauses that ask for this forgetting, in this turn and in the last few."""
         gate = self._gate
         for prompt in self._request.asking:
-            for each in ungated.latest_prompts(gate, prompt.session or "", REQUEST_REACH):
+            for each in ungated.latest_prompts(gate, prompt.session or "", _REQUEST_REACH):
                 request = request_in(each, sayings, is_current=each.id == prompt.id)
                 if request and gate.owns(each):
                     self._plan.take(request, _REQUEST)
@@ -309,8 +321,11 @@ class _Planner:
     ) -> None:
         """Take the direct reply to each message, but for what answers the part that survives."""
         for mention, why in list(self._plan.roots.values()):
-            if mention.record.kind is Kind.MESSAGE and mention.record.role != "assistant":
-                for reply in filterfalse(skip, _replies_to(self._gate, mention.record)):
+            record = mention.record
+            # The reply to a message that is forgotten already was cut at the time.
+            is_prompt = record.kind is Kind.MESSAGE and record.role != "assistant"
+            if is_prompt and record.state is not VersionState.FORGOTTEN:
+                for reply in filterfalse(skip, replies_to(self._gate, record)):
                     gone = restatements.answering_the_rest(
                         reply.text, sayings, mention.remainder, self._retriever
                     )
@@ -326,11 +341,12 @@ class _Planner:
         doomed = {record.name for record in self._change.cascade(wanted)}
         described = {each.record.id for each in self._request.found}
         for message in messages:
-            is_whole = message.source != REMAINDER_SOURCE  # Facts only cite a remainder.
-            children = ungated.children(gate, [message.version], strong=is_whole)
+            is_original = message.source not in COPY_SOURCES  # Facts may only cite a copy.
+            below = ungated.children(gate, [message.version], strong=is_original)
+            children = [each for each in below if each.kind is Kind.FACT]
             for child in children:
                 fact = ungated.head(gate, child.workspace, child.name)
-                if fact is None or fact.kind is not Kind.FACT or fact.name in doomed:
+                if fact is None or fact.name in doomed:
                     continue
                 doomed.add(fact.name)
                 # The only fact from words that a description found is what was described.
@@ -384,13 +400,6 @@ class _Planner:
                 continue
             found.take(clauses_saying(record, sayings, self._retriever), _SAME)
         self._take_earlier_withdrawals()
-        # An undo made these of the forgotten ones. An earlier copy may be forgotten in its turn.
-        gone = [record for record in found.records if record.state is VersionState.FORGOTTEN]
-        origins = {(record.kind, record.at, record.text) for record in gone}
-        for copy in ungated.readmitted(gate, subject.workspace):
-            is_copy = (copy.kind, copy.at, copy.text) in origins and copy.id not in found.roots
-            if is_copy and gate.owns(copy):
-                found.take(clauses_saying(copy, sayings, self._retriever), _SAME)
         found.titled = [
             session.id
             for session in gate.sessions()
@@ -399,13 +408,13 @@ class _Planner:
         ]
 
     def _take_earlier_withdrawals(self) -> None:
-        """Take what was forgotten with the records, and the whole of which one is a remainder."""
+        """Take what was forgotten with the records, and the messages that they were made of."""
         gate, records = self._gate, self._plan.records
-        rests = (record for record in records if record.source == REMAINDER_SOURCE)
-        for whole in (each for rest in rests for each in _wholes_of(gate, rest)):
-            self._plan.take(Mention(whole), FORGOTTEN_WITH_IT)
+        for original in (each for record in records for each in originals_of(gate, record)):
+            self._plan.take(Mention(original), FORGOTTEN_WITH_IT)
         earlier = (gate.tombstones.of(record.workspace, record.name) for record in records)
-        for record in ungated.withdrawn_by(gate, {each.event for each in earlier if each}):
+        others = ungated.withdrawn_by(gate, {each.event for each in earlier if each})
+        for record in still_forgotten(gate, others):
             self._plan.take(Mention(record), FORGOTTEN_WITH_IT)
 
     @staticmethod
@@ -420,26 +429,25 @@ class _Planner:
         return any(people.within(each, record.audience) for each in subject.audiences)
 
 
-def _wholes_of(gate: Gate, message: Record) -> Iterator[Record]:
-    """Yield the message that a remainder was cut from, then the one that that was cut from."""
-    while message.source == REMAINDER_SOURCE and (links := gate.links(message)):
-        whole = ungated.by_version(gate, links[0].ref.version)
-        if whole is None:
-            return
-        yield (message := whole)
+def still_forgotten(gate: Gate, records: Sequence[Record]) -> list[Record]:
+    """Leave out the forgotten records that an undo has brought back.
+
+    Their copies are judged as they are served now. Erasing an original would take its copy along.
+    """
+    copies = _readmitted_copies(gate, records)
+    back = {(copy.kind, copy.at) for copy in copies if copy.state is not VersionState.FORGOTTEN}
+    names = {record.name for record in records if (record.kind, record.at) in back}
+    return [record for record in records if record.name not in names]
 
 
-def _replies_to(gate: Gate, prompt: Record) -> Iterator[Record]:
-    """Yield what is left of what the assistant wrote between a message and a person's next."""
-    *_, origin = prompt, *_wholes_of(gate, prompt)
-    if origin.source == REMAINDER_SOURCE:  # Its place in the conversation is not known here.
-        return
-    # A message that was undone or brought back has its place where it was first written.
-    first = next(iter(ungated.versions_of(gate, origin.workspace, origin.name)), origin)
-    pending = ungated.answers_to(gate, first)
-    while pending:
-        reply = pending.pop(0)
-        children = ungated.children(gate, [reply.version], strong=False)
-        pending += [each for each in children if each.source == REMAINDER_SOURCE]
-        if reply.state is not VersionState.FORGOTTEN:
-            yield reply
+def _readmitted_copies(gate: Gate, records: Sequence[Record]) -> list[Record]:
+    """Return the copies that undos have made of forgotten records, and the copies of those."""
+    found, versions = [], {record.version for record in records}
+    contents = {(record.kind, record.at, record.text) for record in records}
+    for workspace in {record.workspace for record in records}:
+        for copy in ungated.readmitted(gate, workspace):
+            original = next(originals_of(gate, copy), copy)
+            if original.version in versions or (copy.kind, copy.at, copy.text) in contents:
+                found.append(copy)
+                versions.add(copy.version)
+    return found

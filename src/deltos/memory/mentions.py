@@ -1,12 +1,12 @@
 """Finding what a request to forget means: the records, the turns, and the clauses of a message."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..model.errors import AmbiguousDescription, InvalidInput, NotFound
 from ..model.events import Cut, Span
-from ..model.records import REMAINDER_SOURCE, Kind, Record, VersionState
+from ..model.records import COPY_SOURCES, REMAINDER_SOURCE, Kind, Record, Status, VersionState
 from ..retrieval import search
 from ..retrieval.dense import DenseRetriever
 from ..retrieval.profile import Gist
@@ -23,8 +23,6 @@ from ..text.terms import terms
 #: A description that matches more than this is too loose to act on.
 MAX_MATCHES = 200
 _OFFERED = 8
-#: A request may come this many prompts before the turn that carries it out.
-REQUEST_REACH = 4
 _MAX_TURN_MESSAGES = 400
 #: People say these of a memory, and the memory itself does not hold them.
 _OF_THE_MEMORY = frozenset(terms("old former wrong entire"))
@@ -259,39 +257,80 @@ def _choice(mention: Mention, count: int = 1) -> str:
     return f"\n- [{record.ref.short}] {record.kind}: {quote(shorten(mention.text, 160))}{alike}"
 
 
+# Places in a conversation
+
+
+def originals_of(gate: Gate, message: Record) -> Iterator[Record]:
+    """Yield the message that a remainder or a re-admitted copy was made of, then that one's."""
+    while message.source in COPY_SOURCES and message.kind is Kind.MESSAGE and not message.is_action:
+        originals = (ungated.by_version(gate, link.ref.version) for link in gate.links(message))
+        if (original := next(filter(None, originals), None)) is None:
+            return
+        yield (message := original)
+
+
+def _as_first_written(gate: Gate, message: Record) -> Record:
+    """Return the version whose id gives a message's place in its conversation."""
+    *_, origin = message, *originals_of(gate, message)
+    return ungated.as_first_written(gate, origin)
+
+
+def replies_to(gate: Gate, prompt: Record) -> Iterator[Record]:
+    """Yield what is left of what the assistant wrote between a message and a person's next."""
+    first = _as_first_written(gate, prompt)
+    if first.source == REMAINDER_SOURCE:  # Its place in the conversation is not known here.
+        return
+    pending = ungated.answers_to(gate, first)
+    while pending:
+        reply = pending.pop(0)
+        children = ungated.children(gate, [reply.version], strong=False)
+        pending += [e for e in children if e.source in COPY_SOURCES and e.kind is Kind.MESSAGE]
+        if reply.state is not VersionState.FORGOTTEN:
+            yield reply
+
+
 def last_turns(gate: Gate, session: str, count: int, asking: Sequence[Record]) -> list[Record]:
-    """Return the messages of a session's last `count` turns before the one that is `asking`."""
+    """Return the viewer's prompts among a session's last `count` turns before the `asking` one."""
     skipped = {record.id for record in asking}
-    prompts = ungated.latest_prompts(gate, session, count + REQUEST_REACH)
-    prompts = [each for each in prompts if each.id not in skipped]
-    nothing = Sayings([])
-    while asking and prompts and (asked := request_in(prompts[0], nothing, is_current=False)):
+    turns: dict[int, list[Record]] = {}
+    for each in ungated.latest_prompts(gate, session, _MAX_TURN_MESSAGES):
+        if each.id not in skipped and each.text and each.status is Status.ACTIVE:
+            turns.setdefault(_as_first_written(gate, each).id, []).append(each)
+    latest = [turns[place] for place in sorted(turns, reverse=True)]
+    while asking and latest and (asked := request_in(latest[0][0], Sayings([]), is_current=False)):
         if asked.cut:
             break
-        skipped.add(prompts.pop(0).id)  # "Forget that" was said, and is now being confirmed.
-    if not prompts:
+        del latest[0]  # "Forget that" was said, and is now being confirmed.
+    if not latest:
         raise NotFound("this conversation has no stored turn to forget")
-    return _messages_from(gate, prompts[:count][-1], below=min(skipped, default=None))
+    return _own(gate, (each for turn in reversed(latest[:count]) for each in turn))
 
 
 def span_of(gate: Gate, first: Record, last: Record) -> list[Record]:
-    """Return the messages of one conversation from `first` to `last`, given in either order."""
+    """Return the viewer's prompts in a span of one conversation, whose ends come in either order.
+
+    A reply that begins the span is among them. The other replies follow by the plan.
+    """
     if not (first.kind is last.kind is Kind.MESSAGE and first.session == last.session):
         raise InvalidInput("a span begins and ends with messages of one conversation")
-    first, last = sorted((first, last), key=lambda record: record.id)
-    return _messages_from(gate, first, below=last.id + 1)
-
-
-def _messages_from(gate: Gate, first: Record, below: int | None) -> list[Record]:
-    """Return the viewer's own prompts from `first` on. The replies to them follow by the plan."""
-    found = ungated.messages_after(gate, first.session or "", first.id - 1, _MAX_TURN_MESSAGES + 1)
-    found = [each for each in found if below is None or each.id < below]
+    start, stop = sorted(_as_first_written(gate, each).id for each in (first, last))
+    found = ungated.messages_in_span(gate, first.session or "", start, stop, _MAX_TURN_MESSAGES + 1)
     if len(found) > _MAX_TURN_MESSAGES:
         raise InvalidInput(
             f"that is over {_MAX_TURN_MESSAGES} messages; forget it in parts, or the whole session"
         )
-    own = [each for each in found if gate.owns(each) and each.source != REMAINDER_SOURCE]
-    prompts = [each for each in own if each.role != "assistant" or each.id == first.id]
-    if not prompts:
+    pending = [
+        each
+        for each in found
+        if each.id == start or (each.role != "assistant" and each.source not in COPY_SOURCES)
+    ]
+    for message in pending:  # What is left of a message may have been written after the span.
+        children = ungated.children(gate, [message.version], strong=False)
+        pending += [e for e in children if e.source in COPY_SOURCES and e.kind is Kind.MESSAGE]
+    return _own(gate, (each for each in pending if each.state is VersionState.CURRENT))
+
+
+def _own(gate: Gate, messages: Iterable[Record]) -> list[Record]:
+    if not (own := list(filter(gate.owns, messages))):
         raise NotFound("none of those turns is yours")
-    return prompts
+    return own

@@ -20,6 +20,8 @@ MIRROR_SOURCE = "hermes-memory"
 READMITTED_SOURCE = "readmitted"
 #: The source of what is left of a message of which a part was forgotten.
 REMAINDER_SOURCE = "remainder"
+#: A message with one of these is written late, and has the place of the one that it cites.
+COPY_SOURCES = (READMITTED_SOURCE, REMAINDER_SOURCE)
 #: The source of the feedback record that keeps part of a message off its author's profile.
 DISMISSAL_SOURCE = "dismissal"
 #: What follows a prompt's name in that of the message which lists its turn's actions. The name is

@@ -337,7 +337,7 @@ class Changeset(StateWriter):
             if not has_children.fetchone():
                 if pruning:
                     row = f"SELECT {rows.COLUMNS} FROM versions WHERE id = ?"
-                    db.execute(f"REPLACE INTO pruned {row}", (record.id,))
+                    db.execute(f"INSERT OR IGNORE INTO pruned {row}", (record.id,))
                 db.execute("DELETE FROM versions WHERE id = ?", (record.id,))
                 db.execute("DELETE FROM parents WHERE child = ?", (record.id,))
             self._cascade.index.touch(record.id)

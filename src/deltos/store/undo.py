@@ -1,6 +1,7 @@
 """Undoing a changeset, by writing another."""
 
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
 
@@ -13,7 +14,9 @@ from ..model.records import (
     REMAINDER_SOURCE,
     Details,
     Kind,
+    Parent,
     Record,
+    Relation,
     Status,
     VersionState,
 )
@@ -23,7 +26,6 @@ from . import impressions, journal, ledger, rows
 from .changeset import Changeset
 from .curation_state import PLAN_PREFIX, QUESTION_PREFIX, restore_decision_subject
 from .journal import Entity, EntityChange, JournalEntry
-from .tombstones import remainder_name
 
 #: Changesets with this action are undone by removing their records, not by marking them.
 IMPORT = "import"
@@ -39,6 +41,7 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
     touched = journal.changes(change.gate, entry)
     if any(each.entity is Entity.DROP for each in touched):
         raise Conflict(f"changeset {entry.id} removed records for good; restore a backup instead")
+    is_forgetting = entry.action in (Verb.FORGET, Verb.ERASE)
     if entry.action == IMPORT:
         change.drop(
             filter(
@@ -47,12 +50,13 @@ def undo(change: Changeset, entry: JournalEntry) -> list[Record]:
         )
         written = []
     else:
-        is_forgetting = entry.action in (Verb.FORGET, Verb.ERASE)
         written = [] if is_forgetting else _revert_versions(change, entry)
     for each in reversed(touched):
-        # A forgetting may have stored the turn that asked for it, with its session and speaker.
-        if each.before or entry.action not in (Verb.FORGET, Verb.ERASE):
+        if not is_forgetting:
             _revert_entity(change, entry, each)
+        elif each.before:  # What it added came with the turn that asked for it, and stays.
+            with suppress(Conflict):  # So does the account of a person who has written since.
+                _revert_entity(change, entry, each)
     if entry.action != IMPORT:
         written += _undo_forgetting(change, [e.key for e in touched if e.entity is Entity.EVENT])
     change.undoes.append(entry.id)
@@ -116,21 +120,16 @@ def _undo_forgetting(change: Changeset, event_ids: Iterable[str]) -> list[Record
         raise Conflict(_ERASED)
     forgotten = [versions for versions in forgotten if versions]
     impressions.unguard(change, (old.version for versions in forgotten for old in versions))
-    retired = []
     for versions in forgotten:
-        last = versions[-1]
-        if cut := change.tombstones.cut_of(last.workspace, last.name):
-            rest = rows.head(db, last.workspace, remainder_name(last.workspace, last.name, cut))
-            if rest and change.gate.passed(rest) and not change.gate.children(rest):
-                retired.append(change.revise(rest, status=Status.UNDONE))
-            else:  # The remainder has since been forgotten or built on, and must stay as it is.
-                versions[:] = [replace(old, text=cut.taken(old.text)) for old in versions]
+        # A remainder stays. Every copy of the store cuts it anew, so it cannot be retired.
+        if cut := change.tombstones.cut_of(versions[0].workspace, versions[0].name):
+            versions[:] = [replace(old, text=old.text and cut.taken(old.text)) for old in versions]
     copies = readmit(change, [old for versions in forgotten for old in versions])
     for copy in copies:
         if copy.kind is Kind.MESSAGE and copy.session:
             role = "assistant" if copy.role == "assistant" else "participant"
             change.people.join(copy.session, copy.author, copy.audience, role, copy.at)
-    return [*copies, *retired]
+    return copies
 
 
 def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
@@ -167,11 +166,17 @@ def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
             replace(link, ref=copies[link.ref.version].ref) if link.ref.version in copies else link
             for link in rows.parents(db, old)
         ]
+        if old.kind is Kind.MESSAGE and not old.is_action:
+            links = [
+                *(link for link in links if link.relation.strong),
+                Parent(old.ref, Relation.CITES),
+            ]
         earlier = latest.get(old.name)
         stored = change.insert_remote(copy, links, [earlier.version] if earlier else [])
         assert stored
         copies[old.version] = latest[old.name] = stored
-        if old.kind is Kind.MESSAGE:
+        # The facts that outlived a cut cite its remainder.
+        if old.kind is Kind.MESSAGE and not change.tombstones.cut_of(old.workspace, old.name):
             change._cascade.cite(stored, old)
     change.tombstones.was_weighed = was_weighed
     return list(latest.values())

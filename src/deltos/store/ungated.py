@@ -13,8 +13,8 @@ from ..model.events import Event
 from ..model.people import Audience
 from ..model.records import (
     ACTIONS_SUFFIX,
+    COPY_SOURCES,
     READMITTED_SOURCE,
-    REMAINDER_SOURCE,
     Kind,
     Record,
     Status,
@@ -123,6 +123,12 @@ def messages_after(gate: Gate, session: str, version_id: int, limit: int) -> lis
     return rows.select(gate._db, where, session, version_id, limit)
 
 
+def messages_in_span(gate: Gate, session: str, first: int, last: int, limit: int) -> list[Record]:
+    """Return a session's messages with ids from `first` to `last`, forgotten ones included."""
+    where = "session = ? AND kind = 'message' AND id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+    return rows.select(gate._db, where, session, first, last, limit)
+
+
 def latest_prompts(gate: Gate, session: str, limit: int) -> list[Record]:
     where = "session = ? AND kind = 'message' AND role = 'user' AND standing = 0"
     return rows.select(gate._db, f"{where} ORDER BY id DESC LIMIT ?", session, limit)
@@ -132,6 +138,13 @@ def adjacent_message(gate: Gate, message: Record, *, later: bool) -> Record | No
     side = "id > ? ORDER BY id" if later else "id < ? ORDER BY id DESC"
     where = f"session = ? AND kind = 'message' AND {rows.SAID} AND {side}"
     return rows.first(gate._db, where, message.session, message.id)
+
+
+def as_first_written(gate: Gate, message: Record) -> Record:
+    """Return a message's earliest version, which may have been pruned and imported again since."""
+    where, name = "workspace = ? AND name = ?", (message.workspace, message.name)
+    versions = (*rows.select(gate._db, where, *name), *rows.pruned(gate._db, where, *name))
+    return min(versions, key=lambda record: record.id, default=message)
 
 
 def answers_to(gate: Gate, prompt: Record) -> list[Record]:
@@ -148,11 +161,12 @@ def answers_to(gate: Gate, prompt: Record) -> list[Record]:
     ]:
         message = min(following, key=lambda record: record.id)
         last = message.id
-        if message.source == REMAINDER_SOURCE or message.name == prompt.name:
+        is_late = message.source in COPY_SOURCES and message.source != prompt.source
+        if is_late or as_first_written(gate, message).id != last:
             continue
         if message.role != "assistant":
             break
-        found.append(message)
+        found.append(rows.head(db, message.workspace, message.name) or message)
     actions = prompt.workspace, prompt.name + ACTIONS_SUFFIX
     return found + rows.pruned(db, "workspace = ? AND name = ?", *actions)
 
@@ -165,8 +179,8 @@ def has_pruned(gate: Gate, session: str | None = None) -> bool:
 
 def readmitted(gate: Gate, workspace: str) -> list[Record]:
     """Return the versions that an undo has admitted again. This reads the whole store."""
-    where = "source = ? AND +workspace = ? AND text <> ''"
-    return rows.select(gate._db, where, READMITTED_SOURCE, workspace)
+    query = "source = ? AND +workspace = ? ORDER BY id", READMITTED_SOURCE, workspace
+    return rows.select(gate._db, *query) + rows.pruned(gate._db, *query)
 
 
 def taken_with(gate: Gate, records: Iterable[Record]) -> list[Record]:

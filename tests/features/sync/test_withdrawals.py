@@ -227,7 +227,7 @@ def test_an_undone_cut_leaves_the_words_once_everywhere(laptop, desk, meet):
     meet(laptop, desk)
     laptop.memory.undo(forgetting.changeset, apply=True)
     meet(laptop, desk)
-    assert messages(laptop) == messages(desk) == [MIXED]
+    assert messages(laptop) == messages(desk) and " ".join(messages(desk)) == MIXED
 
 
 def test_erasing_an_earlier_wording_keeps_the_correction_everywhere(shared, laptop, desk, meet):
