@@ -8,6 +8,7 @@ Each search starts from a literal and reads a bounded stretch, so the time is li
 
 import re
 import string
+from collections import deque
 from collections.abc import Iterator
 
 from .patterns import lazy_pattern
@@ -42,13 +43,18 @@ MASK = "[secret removed]"
 
 _MIN_TOKEN = 18
 _MAX_PASSES = 6
+#: The latest texts that hold no secret. A turn's are filtered when captured, and again when stored.
+_recently_clean: deque[str] = deque(maxlen=4)
 
 
 def remove_secrets(text: str) -> str:
     """Return `text` with each secret replaced by `MASK`. Applying it twice changes nothing."""
+    if text in _recently_clean:
+        return text
     # A mask can be shorter than what it replaces, and so bring another value into a label's reach.
     for _ in range(_MAX_PASSES):
         if not (spans := sorted(_find(text))):
+            _recently_clean.append(text)
             break
         kept: list[str] = []
         position = 0
@@ -209,8 +215,9 @@ def _in_addresses(text: str) -> Iterator[Span]:
     if " / " in text:
         for match in _ACCOUNT_PAIR.finditer(text):
             yield from strong_value(text, match.end())
-    for match in _PGPASS.finditer(text):
-        yield from _argument(text, match.end())
+    if ":" in text:
+        for match in _PGPASS.finditer(text):
+            yield from _argument(text, match.end())
 
 
 def _in_commands(text: str, letters: str, programs: set[str]) -> Iterator[Span]:

@@ -64,9 +64,12 @@ def stem(word: str) -> str:
 def _english(word: str) -> str:
     if len(word) < 3 or word in _INVARIANT:
         return word
-    word = _without_tense(_singular(word))
-    ending = _DERIVED.search(word) if len(word) > 6 and word[-1] in "nlsety" else None
-    if ending and len(_SYLLABLE.findall(word, 0, ending.start())) > 1 and ending.start() > 4:
+    if word[-1] in "sdg":
+        word = _without_tense(_singular(word))
+    if not word.endswith(("e", "y", "l", "ion", "ent", "s")):  # No rule below would apply.
+        return word
+    ending = _DERIVED.search(word)
+    if ending and ending.start() > 4 and len(_SYLLABLE.findall(word, 0, ending.start())) > 1:
         word = word[: ending.start()]
     if word.endswith("e") and len(word) > 3 and not _SHORT.fullmatch(word[:-1]):
         word = word[:-1]
@@ -111,6 +114,7 @@ _LOOSE_JOINER = re.compile(rb"['./:@_-](?:(?![a-z0-9])|(?<![a-z0-9].))")
 _IN_WORDS = bytes(c if chr(c).isalnum() or chr(c) in "'./:@_-" else 32 for c in range(256))
 _JOINERS = lazy_pattern(r"['./:@_#+-]+")
 _CONTRACTION = lazy_pattern(r"'(?:s|m|d|re|ve|ll)$")
+_TRIGRAM_SLICES = [slice(start, start + 3) for start in range(32)]
 _CLUSTER = lazy_pattern(r"\w\W*")
 _KOREAN_PARTICLE = lazy_pattern(
     "(?<=.)(?:에서는|에서|에게|한테|으로|부터|까지|입니다|이에요|예요|이야|이랑|에는|[은는이가을를의에도로와과만랑])$"
@@ -176,10 +180,9 @@ def trigrams(term: str) -> list[str]:
 
     A term that is short, or no plain word, has none.
     """
-    if not 4 <= len(term) <= 32 or not term.isalpha():
+    if not 4 <= len(term) <= len(_TRIGRAM_SLICES) or not term.isalpha():
         return []
-    marked = f"_{term}_"
-    return [marked[i : i + 3] for i in range(len(term))]
+    return list(map(f"_{term}_".__getitem__, _TRIGRAM_SLICES[: len(term)]))
 
 
 def _terms(word: str) -> tuple[str, ...]:
