@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,12 @@ def merged(name: str, cases: Sequence[Case]) -> Case:
         for q in case.questions
     ]
     return Case(name, cases[0].asker, max(case.now for case in cases), messages, questions)
+
+
+def first_messages(cases: Path, count: int) -> list[dict[str, str]]:
+    """The messages of a file's first histories, as one."""
+    lines = (line for case in read_cases(cases) for line in merged(case.name, [case]).messages)
+    return list(islice(lines, count))
 
 
 def before_last_sessions(case: Case, count: int = 10) -> Case:

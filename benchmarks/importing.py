@@ -18,12 +18,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby, islice, product
+from itertools import groupby, product
 from operator import itemgetter
 from pathlib import Path
 
 from . import indexing, synthetic
-from .cases import merged, read_cases
+from .cases import first_messages
 from .measure import print_table, scratch
 from .synthetic import Line
 
@@ -156,11 +156,6 @@ def beside(checkout: Path, histories: Mapping[str, list[Line]], rounds: int) -> 
             length = sum(len(line["text"]) for line in lines) // len(lines)
             rows.append((name, f"{len(lines):,}", length, here, there, f"{here / there:.2f}"))
     print_table(("", "Messages", "Mean characters", "CPU seconds", "The other's", "Ratio"), rows)
-
-
-def first_messages(cases: Path, count: int) -> list[Line]:
-    lines = (line for case in read_cases(cases) for line in merged(case.name, [case]).messages)
-    return list(islice(lines, count))
 
 
 def main() -> None:

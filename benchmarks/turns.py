@@ -1,7 +1,7 @@
 """What Deltos costs Hermes: loading, storing a turn, and memory. Without the model.
 
 ./dev bench turns [--size 100000] [--stores DIR]
-./dev bench turns --beside OTHER_CHECKOUT
+./dev bench turns --beside OTHER_CHECKOUT [--cases CASES]
 """
 
 import argparse
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 
 from deltos.hosts.hermes import installation
@@ -22,6 +23,7 @@ from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider
 
 from . import speed, synthetic
+from .cases import first_messages
 from .measure import print_table, scratch
 
 #: Run in a new process, after the imports that Hermes has made before it loads a provider.
@@ -99,10 +101,17 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=100_000)
     parser.add_argument("--stores", type=Path, help="keep the full store here between runs")
     parser.add_argument("--beside", type=Path, help="only compare sync_turn with this checkout's")
+    parser.add_argument("--cases", type=Path, help="take the turns from this case file")
     arguments = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     rng = random.Random(4)
     turns = [(synthetic.sentence(rng, 24), synthetic.sentence(rng, 80)) for _ in range(300)]
+    if arguments.cases:
+        said = first_messages(arguments.cases, 3 * len(turns))
+        exchanges = (
+            (a, b) for a, b in pairwise(said) if (a["role"], b["role"]) == ("user", "assistant")
+        )
+        turns = [(prompt["text"], reply["text"]) for prompt, reply in islice(exchanges, len(turns))]
     if arguments.beside:
         beside(arguments.beside, turns)
         return
