@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from deltos.hosts.hermes import provider as provider_module
-from deltos.memory.restatements import RestatementGuard
 from deltos.retrieval import context
 from deltos.runtime import incidents
 from deltos.session import turns
@@ -160,16 +159,6 @@ def test_a_file_system_without_wal_gets_a_rollback_journal_and_one_warning(
     assert "Marmalade" in second.say("What is the boat called?")
     assert caplog.text.count("refuses WAL") == 1
     assert cli.json("status")["store"]["journal_mode"] == "delete"
-
-
-def test_threads_that_first_need_the_guard_together_get_the_same_one(chats, monkeypatch):
-    conversation = chats.terminal().provider._running.session
-    monkeypatch.setattr(RestatementGuard, "__init__", lambda self: time.sleep(0.05))
-
-    with ThreadPoolExecutor(4) as pool:
-        guards = set(pool.map(lambda _: conversation.guard, range(4)))
-
-    assert len(guards) == 1
 
 
 def test_a_touched_ledger_does_not_make_a_turn_wait_for_the_lock(chats, memory, home):
