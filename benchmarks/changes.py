@@ -12,6 +12,7 @@ import json
 import random
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from deltos.text.block import EARLIER
 
 from .cases import Case, Question, loaded, read_cases
 from .measure import print_table, scratch
+from .people import INVENTED
 
 _START = datetime(2031, 1, 6, 9, tzinfo=UTC)
 _PENALTY = 0.03
@@ -64,6 +66,17 @@ def read_changes(path: Path) -> Iterator[Case]:
         yield Case(
             f"{path.stem}-{number}", "user", _START + timedelta(days=90), messages, questions
         )
+
+
+def seen_tasks() -> Iterator[Case]:
+    """Yield the seen histories with each prompt's evidence named, for the other models' fits."""
+    for case in read_changes(INVENTED / "changes-seen.jsonl"):
+        questions = [
+            Question(q.text, "task", frozenset(f"{name}-{key}" for key in ("old", "new")))
+            for q in case.questions
+            for name in q.evidence
+        ]
+        yield replace(case, questions=questions)
 
 
 def measure(cases: Sequence[Case], folder: Path, *, semantic: bool) -> tuple[float, ...]:

@@ -35,6 +35,7 @@ from deltos.text.terms import terms
 
 from . import everyday
 from .cases import FAMILIES, Case, Question, before_last_sessions, loaded, merged, read_cases
+from .changes import seen_tasks
 from .measure import scratch
 from .prompts import off_topic_prompts, with_typo
 from .recall import Scores, measure_deltos, report
@@ -293,6 +294,7 @@ def fit_family(sets: Sets, searches: Searches) -> list[tuple[Callable, list[Exam
     histories = [c for each in sets.values() for c in each if len(c.questions) == 1]
     ordinary = [before_last_sessions(case) for case in histories[:_ORDINARY_HISTORIES]]
     others = {"young stores": young_stores(), "old stores": old_stores(sets), "ordinary": ordinary}
+    others["tasks"] = list(seen_tasks())
     for_relevance = {name: cases for name, cases in (sets | others).items() if cases}
     steps = []
     for fit, gather in (

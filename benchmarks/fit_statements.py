@@ -105,6 +105,8 @@ def news_examples(lines: Sequence[Line]) -> Iterator[tuple[str, bool]]:
             for pair in person[sort]:
                 yield from ((pair["old"], False), (pair["new"], sort == "changes"))
         yield from ((text, False) for text in person["chatter"])
+    for raw in (INVENTED / "news.lines").read_text(encoding="utf-8").splitlines():
+        yield raw[2:], raw.startswith("+")
     yield from ((line.text, False) for line in lines[::5] if line.source != "facts")
 
 

@@ -31,6 +31,7 @@ from deltos.runtime.engine import Engine
 from deltos.store.index_reader import NO_FILTERS, IndexReader
 
 from .cases import RememberingEmbedder, before_last_sessions, loaded, read_cases
+from .changes import seen_tasks
 from .measure import print_table, scratch
 from .tasks import Person, add_arguments, data_sets, opened
 
@@ -197,6 +198,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="replace the weights")
     arguments = parser.parse_args()
     sets, rows = data_sets(arguments, held_out=False), []
+    sets["changes-seen"] = [Person(case, ()) for case in seen_tasks()]
     weights = json.loads(fitted.WEIGHTS_FILE.read_text())
     weights["fitted_on"]["statements"] = [*sets, "ordinary turns"]
     with scratch() as temporary:

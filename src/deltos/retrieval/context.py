@@ -46,8 +46,6 @@ _TASK_CHARS = 520
 _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
 _LINES_FOLLOWED = 3
-#: They are looked for among the latest news, and among this many of the best candidates.
-_NEWS_AMONG = 30
 _STANDS_OUT = 0.6
 
 
@@ -221,7 +219,7 @@ class _Composer:
     def _statements(self, ranking: Ranking, history: Judgement) -> tuple[list[Match], set[int]]:
         """Return the statements for a prompt, and the records that the model will likely act on."""
         query, index = ranking.query, self._index
-        self._later.consider([each.entry.id for each in ranking.scored[:_NEWS_AMONG]])
+        self._later.consider([each.entry.id for each in ranking.scored])
         # History alone answers a question about the past, except for facts that only cues find.
         is_named = query.names_someone or any(each.is_direct for each in ranking.scored[:1])
         is_answered = history.lines and (is_named or (query.looks_back and not index.has_cues()))

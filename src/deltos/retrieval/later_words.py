@@ -9,26 +9,32 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from heapq import nlargest
 from itertools import islice
 
 from ..model.records import Kind, Record
 from ..model.time import to_micros
 from ..store.gate import Served
-from ..store.index_reader import ChangeHint, IndexReader
+from ..store.index import any_of
+from ..store.index_reader import IndexReader, Remark
 from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
 from ..text.terms import FILLER, terms
 from .dense import DenseRetriever
-from .fitted import RARE, fitted, surprise
+from .fitted import RARE, fitted, is_common, surprise
 
-_RECENT_CHANGES = 80
+_RECENT_NEWS = 80
 _COMPARED, _NEAR = 5, 0.3
 #: How far below the threshold an answer's later word may score, and how much any doubtful one
 #: must sound like news.
 _LEEWAY, _LIKELY_NEWS = 3.2, 0.25
-#: News among this many of a search's best entries answers the prompt as well as the line does.
-_ANSWERS_TOO = 4
-#: A correction may not sound like news, if it has at most this many terms and comes this soon.
-_REMARK = 8, timedelta(minutes=10)
+#: Of a search's best entries, this many are compared with a line, and the first few of those
+#: answer the prompt as well as the line does.
+_HITS_COMPARED, _ANSWERS_TOO = 30, 4
+#: A change may not sound like news, but name the thing: by up to this many unusual words.
+_NAMING_WORDS, _NAMING_MESSAGES = 4, 6
+#: Nor may a correction, which has at most this many terms and comes this soon.
+_CORRECTION = 8, timedelta(minutes=10)
+_ONLY_ASKS = Trait.ONLY_ASKS.value
 _NO_TOPIC = frozenset(terms(" ".join(FILLER) + " im ive dont cant new"))
 _TIMES, _NUMBERS = (frozenset(terms(" ".join(each))) for each in (TIME_WORDS, NUMBER_WORDS))
 
@@ -48,15 +54,13 @@ class LaterWords:
     def __init__(self, index: IndexReader, retriever: DenseRetriever) -> None:
         self._index = index
         self._similarities = retriever.similarities(index.gate)
-        self._hints: dict[str, dict[int, ChangeHint]] = {}
-        self._also: Sequence[int] = ()
+        self._news: dict[str, dict[int, Remark]] = {}
+        self._best_hits: Sequence[int] = ()
         self.model = "semantic_changes" if self._similarities else "lexical_changes"
 
     def consider(self, entries: Sequence[int]) -> None:
         """From now on also compare with the best entries of a search, however old they are."""
-        self._also = entries
-        for who, hints in self._hints.items():
-            hints.update(self._index.change_hints(self._handles(who), among=entries))
+        self._best_hits = entries[:_HITS_COMPARED]
 
     def of(
         self, record: Record, text: str, statement: int | None = None, *, is_answer: bool = False
@@ -68,112 +72,140 @@ class LaterWords:
         to two, on weaker grounds.
         """
         leads, marks = fitted("thresholds", (self.model, f"{self.model}_sure")).weights
-        floor, likely = leads - _LEEWAY if is_answer else marks, []
-        for hint, features in self.candidates(record, text, statement, widely=is_answer):
+        likely, answers = [], self._best_hits[:_ANSWERS_TOO]
+        for remark, features in self.candidates(record, text, statement, widely=is_answer):
             score = fitted(self.model, tuple(features)).score(list(features.values()))
-            if is_answer and score <= marks and hint.id in self._also[:_ANSWERS_TOO]:
+            is_news = remark.chance >= _LIKELY_NEWS
+            if is_answer and is_news and score <= marks and remark.id in answers:
                 score = min(marks, score + _LEEWAY)
-            is_news = hint.chance >= _LIKELY_NEWS or (features["next_turn"] and score > leads - 1)
-            if score > marks or (score > floor and is_news):
-                likely.append((score, hint))
+            leeway = _LEEWAY if is_news or features["next_turn"] else 1.0
+            if score > marks or (is_answer and score > leads - leeway):
+                likely.append((score, remark))
         likely.sort(reverse=True)
         sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)
         chosen = sure[:2] or likely[:2]
-        served = self._index.gate.serve(hint.id for _, hint in chosen) if chosen else {}
-        return [LaterWord(served[h.id], score > marks) for score, h in chosen if h.id in served]
+        served = self._index.gate.serve(remark.id for _, remark in chosen) if chosen else {}
+        return [LaterWord(served[r.id], score > marks) for score, r in chosen if r.id in served]
 
     def candidates(
         self, record: Record, text: str, statement: int | None, *, widely: bool = True
-    ) -> Iterator[tuple[ChangeHint, dict[str, float]]]:
+    ) -> Iterator[tuple[Remark, dict[str, float]]]:
         """Yield the few later messages that are closest to a line, each with its features.
 
         Unless it looks `widely`, it leaves out those that are too distant to be sure of.
         """
         who = record.author if record.kind is Kind.MESSAGE else record.subject
-        if (
-            who is None
-            or record.role == "assistant"
-            or record.kind not in (Kind.MESSAGE, Kind.FACT)
-        ):
+        if not who or record.role == "assistant" or record.kind not in (Kind.MESSAGE, Kind.FACT):
             return
-        hints, said = self._hints_by(who), (to_micros(record.at), record.id)
-        later = [hint for hint in hints.values() if (hint.at, hint.id) > said]
-        remark = self._index.next_remark(record.id, *_REMARK) if widely else None
-        if remark and remark.id not in hints and not remark.traits & Trait.ASKS:
-            later.append(remark)
+        line, news = _Line(text), self._news_by(who)
+        others = self._unannounced(record, who, line) if widely else {}
+        later = self._said_after(record, (others | news).values())
         if not later:
             return
-        position, projects = self._index.position_of(record.id), self._index.projects
-        projects.load([record.session, *(hint.session for hint in later)])
-        same_project = None, projects.of(record.session)
-        later = [hint for hint in later if projects.of(hint.session) in same_project]
-        own = frozenset(terms(text)) - _NO_TOPIC
-        nats = {term: surprise(term) / RARE for term in own}
-        shared = {h.id: sum(nats[t] for t in common) for h in later if (common := own & h.terms)}
-        cosines = self._similarities.to(record.id, statement, hints) if self._similarities else {}
-        if self._similarities and remark and remark.id not in cosines:
-            cosines |= self._similarities.to(record.id, statement, [remark.id])
-        follows = {
-            hint.id: hint.position - position
-            for hint in later
-            if position is not None and hint.position and hint.session == record.session
-            if hint.position - position <= 4
-        }
+        cosines: dict[int, float] = {}
+        if self._similarities:
+            cosines = self._similarities.to(record.id, statement, news)
+            cosines |= self._similarities.to(record.id, statement, others.keys() - news.keys())
+        shared = {r.id: line.shared_with(r) for r in later if not line.terms.isdisjoint(r.terms)}
         closeness = {
-            h.id: cosines.get(h.id, 0.0) + 0.1 * (shared.get(h.id, 0.0) + h.chance) for h in later
+            r.id: cosines.get(r.id, 0.0) + 0.1 * (shared.get(r.id, 0.0) + r.chance) for r in later
         }
-        closest = sorted(closeness, key=closeness.__getitem__, reverse=True)[:_COMPARED]
-        chosen = {*follows, *(each for each in closest if each in shared or each in cosines)}
-        numbers, times = _values(own)
-        if not widely:
-            chosen = {e for e in chosen if e in follows or e in shared or cosines.get(e, 0) > _NEAR}
-        else:
-            chosen.update(closeness.keys() & self._also[:_ANSWERS_TOO])
-        if widely and (numbers or times):
-            likeliest = sorted(later, key=lambda hint: hint.chance, reverse=True)[: 6 * _COMPARED]
-            valued = (
-                h.id for h in likeliest if any(map(_differ, (numbers, times), _values(h.terms)))
-            )
-            chosen.update(islice(valued, _COMPARED))
-        whole = sum(nats.values()) or 1.0
-        for hint in (hint for hint in later if hint.id in chosen):
-            each, in_common = hint.id, shared.get(hint.id, 0.0)
-            news, is_next = (
-                math.log(hint.chance / (1.005 - hint.chance)) / 3,
-                follows.get(each, 9) <= 2,
-            )
-            theirs = hint.terms - _NO_TOPIC
-            their_numbers, their_times = _values(theirs)
-            features = {
-                "bias": 1.0,
-                "worded_as_news": news,
-                "next_turn": is_next,
-                "next_turn_as_news": is_next * news,
-                "short_next_turn": is_next / (1 + len(theirs) / 4),
-                "any_word": in_common > 0,
-                "shared_words": math.log1p(in_common),
-                "line_covered": in_common / whole,
-                "parallel_wording": len(own & theirs) / max(1, len(own | theirs)),
-                "other_number": _differ(numbers, their_numbers),
-                "other_time": _differ(times, their_times),
-                "asks": bool(hint.traits & Trait.ONLY_ASKS),
-                "length": math.log1p(len(theirs)) / 3,
-                "behind_closest": closeness[closest[0]] - closeness[each],
-            }
+        closest = nlargest(_COMPARED, closeness, key=closeness.__getitem__)
+        turns = self._turns_after(record, later)
+        least = -1.0 if widely else _NEAR
+        chosen = {*turns, *(e for e in closest if e in shared or cosines.get(e, -1.0) > least)}
+        if widely:
+            chosen.update(self._best_hits[:_ANSWERS_TOO], line.with_other_values(later))
+        for remark in (remark for remark in later if remark.id in chosen):
+            is_next = turns.get(remark.id, 9) <= 2
+            features = line.features(remark, is_next=is_next)
+            # A correction leans on the turn before, and need not resemble it.
+            behind = 0.0 if is_next else closeness[closest[0]] - closeness[remark.id]
+            features["behind_closest"] = behind
             if self._similarities:
-                cosine = cosines.get(each, 0.0)
-                features |= {"meaning": cosine, "meaning_above_close": max(0.0, cosine - 0.45)}
-            yield hint, features
+                cosine = cosines.get(remark.id, 0.0)
+                features["meaning"] = cosine
+                features["meaning_above_close"] = max(0.0, cosine - 0.45)
+                features["meaning_in_next_turn"] = cosine * is_next
+            yield remark, features
 
-    def _handles(self, who: str) -> Collection[str]:
-        return self._index.gate.people.handles(who)
+    def _news_by(self, who: str) -> dict[int, Remark]:
+        if who not in self._news:
+            handles = self._index.gate.people.handles(who)
+            self._news[who] = self._index.latest_news(handles, _RECENT_NEWS)
+        return self._news[who]
 
-    def _hints_by(self, who: str) -> dict[int, ChangeHint]:
-        if who not in self._hints:
-            handles = self._handles(who)
-            self._hints[who] = self._index.change_hints(handles, newest=_RECENT_CHANGES)
-            self._hints[who].update(self._index.change_hints(handles, among=self._also))
-        return self._hints[who]
+    def _unannounced(self, record: Record, who: str, line: "_Line") -> dict[int, Remark]:
+        """Return the messages that may outdate a line though they are not among the latest news."""
+        index, ids = self._index, list(self._best_hits[:_ANSWERS_TOO])
+        counts = index.frequencies(term for term in line.terms if not is_common(term))
+        named_again = sorted((count, term) for term, count in counts.items() if count > 1)
+        if rarest := [term for _, term in named_again[:_NAMING_WORDS]]:
+            ids += index.matching(any_of(rarest), _NAMING_MESSAGES)
+        found = index.remarks(index.gate.people.handles(who), [*ids, *self._best_hits])
+        found = {i: r for i, r in found.items() if i in ids or r.chance >= _LIKELY_NEWS}
+        if (remark := index.next_remark(record.id, *_CORRECTION)) is not None:
+            found[remark.id] = remark
+        return {i: remark for i, remark in found.items() if not remark.traits & _ONLY_ASKS}
+
+    def _said_after(self, record: Record, remarks: Collection[Remark]) -> list[Remark]:
+        """Keep the remarks that came after a record, in its project or in none."""
+        said, projects = (to_micros(record.at), record.id), self._index.projects
+        later = [remark for remark in remarks if (remark.at, remark.id) > said]
+        projects.load([record.session, *(remark.session for remark in later)])
+        same_project = None, projects.of(record.session)
+        return [remark for remark in later if projects.of(remark.session) in same_project]
+
+    def _turns_after(self, record: Record, later: Sequence[Remark]) -> dict[int, int]:
+        """Return how many messages after a record each remark came, for those that came soon."""
+        near = [r for r in later if r.session == record.session and r.position]
+        position = self._index.position_of(record.id) if near else None
+        if position is None:
+            return {}
+        gaps = {r.id: r.position - position for r in near if r.position}
+        return {each: gap for each, gap in gaps.items() if gap <= 4}
+
+
+class _Line:
+    """The words of a line that is about to be given, for comparing with later messages."""
+
+    def __init__(self, text: str) -> None:
+        self.terms = frozenset(terms(text)) - _NO_TOPIC
+        self._weights = {term: surprise(term) / RARE for term in self.terms}
+        self._values = _values(self.terms)
+
+    def shared_with(self, remark: Remark) -> float:
+        """Return the weight of the words that both hold. An unusual word weighs 1."""
+        return sum(self._weights[term] for term in self.terms & remark.terms)
+
+    def with_other_values(self, later: Sequence[Remark]) -> Iterator[int]:
+        """Yield the likeliest news that holds another number or time than the line does."""
+        likeliest = nlargest(6 * _COMPARED, later if any(self._values) else (), lambda r: r.chance)
+        valued = (r.id for r in likeliest if any(map(_differ, self._values, _values(r.terms))))
+        return islice(valued, _COMPARED)
+
+    def features(self, remark: Remark, *, is_next: bool) -> dict[str, float]:
+        """Describe the wording of a later message beside the line's."""
+        own, theirs, shared = self.terms, remark.terms - _NO_TOPIC, self.shared_with(remark)
+        news = math.log(remark.chance / (1.005 - remark.chance)) / 3
+        other_number, other_time = map(_differ, self._values, _values(theirs))
+        return {
+            "bias": 1.0,
+            "worded_as_news": news,
+            "next_turn": is_next,
+            "next_turn_as_news": is_next * news,
+            "short_next_turn": is_next / (1 + len(theirs) / 4),
+            "any_word": shared > 0,
+            "shared_words": math.log1p(shared),
+            "shared_words_as_news": math.log1p(shared) * news,
+            "rarest_shared_word": max((self._weights[t] for t in own & theirs), default=0.0) ** 2,
+            "line_covered": shared / (sum(self._weights.values()) or 1.0),
+            "parallel_wording": len(own & theirs) / max(1, len(own | theirs)),
+            "other_number": other_number,
+            "other_time": other_time,
+            "asks": bool(remark.traits & _ONLY_ASKS),
+            "length": math.log1p(len(theirs)) / 3,
+        }
 
 
 def _values(held: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:

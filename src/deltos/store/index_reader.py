@@ -121,10 +121,11 @@ class StatementEntry:
         return self.importance >= PINNED_IMPORTANCE / 100
 
 
-class ChangeHint(NamedTuple):
-    """A person's message that is worded like news of a change."""
+class Remark(NamedTuple):
+    """A person's message, as far as the index tells whether it outdates an earlier one."""
 
     id: int
+    #: That it is news of a change, by its wording alone.
     chance: float
     at: int
     session: str | None
@@ -133,6 +134,8 @@ class ChangeHint(NamedTuple):
     terms: frozenset[str]
 
 
+_REMARK = """e.id, coalesce(c.chance, 5) / 100.0, e.at, e.session, e.position, e.traits,
+             substr(e.terms, 1, 500)"""
 _WITH_ENTRY = f"statements s CROSS JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}"
 _FACT_OR_THEIRS = f"(e.kind = 'fact' OR +s.who IN {LIST})"
 
@@ -379,34 +382,34 @@ class IndexReader:
         order = f"ORDER BY s.id DESC LIMIT {limit:d}"
         return self._statements(where, order, first, as_list(handles), 100 * confidence)
 
-    def change_hints(
-        self, handles: Collection[str], *, newest: int = 0, among: Collection[int] = ()
-    ) -> dict[int, ChangeHint]:
-        """Return a person's `newest` messages that sound like news, or those `among` some ids."""
-        query = f"""SELECT e.id, c.chance / 100.0, e.at, e.session, e.position,
-                           e.traits, substr(e.terms, 1, 500)
-                    FROM change_hints c CROSS JOIN entries e ON e.id = c.entry
-                    WHERE {{}} AND {self._where} ORDER BY c.entry DESC LIMIT ?"""
-        found: list[tuple[Any, ...]] = []
-        for handle in handles if newest else ():
-            found += self._db.execute(query.format("c.who = ?"), (handle, *self._values, newest))
-        if among:
-            chosen = query.format(f"c.entry IN {LIST} AND +c.who IN {LIST}")
-            found += self._db.execute(chosen, (as_list(among), as_list(handles), *self._values, -1))
-        return {row[0]: _hint(row) for row in found}
+    def latest_news(self, handles: Collection[str], limit: int) -> dict[int, Remark]:
+        """Return a person's newest messages that are worded like news of a change."""
+        query = f"""SELECT {_REMARK} FROM change_hints c CROSS JOIN entries e ON e.id = c.entry
+                    WHERE c.who = ? AND {self._where} ORDER BY c.entry DESC LIMIT {limit:d}"""
+        found = (row for who in handles for row in self._db.execute(query, (who, *self._values)))
+        return {row[0]: _remark(row) for row in found}
 
-    def next_remark(self, entry: int, longest: int, within: timedelta) -> ChangeHint | None:
+    def remarks(self, handles: Collection[str], ids: Iterable[int]) -> dict[int, Remark]:
+        """Return those of some entries that are a person's messages, news or not."""
+        found = self._db.execute(
+            f"""SELECT {_REMARK} FROM entries e LEFT JOIN change_hints c ON c.entry = e.id
+                WHERE e.id IN {LIST} AND e.kind = 'message' AND +e.who IN {LIST}
+                  AND {self._where}""",
+            (as_list(ids), as_list(handles), *self._values),
+        )
+        return {row[0]: _remark(row) for row in found}
+
+    def next_remark(self, entry: int, longest: int, within: timedelta) -> Remark | None:
         """Return what a message's author said next in its session, if it was soon and short."""
         row = self._db.execute(
-            f"""SELECT e.id, coalesce(c.chance, 5) / 100.0, e.at, e.session, e.position,
-                       e.traits, e.terms
+            f"""SELECT {_REMARK}
                 FROM entries o CROSS JOIN entries e LEFT JOIN change_hints c ON c.entry = e.id
                 WHERE o.id = ? AND e.session = o.session AND e.who = o.who AND e.length <= ?
                   AND e.position BETWEEN o.position + 1 AND o.position + 2
                   AND e.at - o.at <= ? AND {self._where} ORDER BY e.position""",
             (entry, longest, within // timedelta(microseconds=1), *self._values),
         ).fetchone()
-        return _hint(row) if row else None
+        return _remark(row) if row else None
 
     def position_of(self, entry: int) -> int | None:
         """Return an entry's position in its session."""
@@ -493,8 +496,8 @@ class IndexReader:
         return conditions
 
 
-def _hint(row: tuple[Any, ...]) -> ChangeHint:
-    return ChangeHint._make((*row[:-1], frozenset(row[-1].split()[1:])))
+def _remark(row: tuple[Any, ...]) -> Remark:
+    return Remark._make((*row[:-1], frozenset(row[-1].split()[1:])))
 
 
 def statement_terms(gate: Gate, entry: int) -> list[tuple[int, int, str]]:
