@@ -123,7 +123,7 @@ def context(ctx: RequestContext, params: ContextParams) -> Block:
                 session=params.session or (ctx.session.id if ctx.session else None),
                 filters=replace(ctx.filters, workspace=ctx.workspace(params.workspace)),
                 explain=params.explain,
-                profiles=ctx.engine.profiles,
+                cache=ctx.engine.view_cache,
             )
             return compose(gate, params.query, retriever, request).block
     except Unavailable as error:

@@ -9,7 +9,7 @@ from ..model.records import MIRROR_SOURCE, Kind, Record, Sort
 from ..model.results import Block, Item
 from ..store.gate import Gate, Served
 from ..store.impressions import GivenLine, Impression, Injection
-from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader
+from ..store.index_reader import NO_FILTERS, Filters, IndexEntry, IndexReader, ViewCache
 from ..text import block as wording
 from ..text.block import Heading
 from ..text.folding import normalise
@@ -23,9 +23,9 @@ from .outdated import is_outdated_statement
 from .profile import (
     DistinctLines,
     Gist,
-    ProfileCache,
     Quotation,
     after_later_word,
+    cached_profile,
     in_its_sentence,
     is_own,
     portrait,
@@ -64,7 +64,7 @@ class ContextRequest:
     #: Normalised texts that the host's prompt holds already. `None` is every mirrored entry.
     held: Collection[str] | None = None
     explain: bool = False
-    profiles: ProfileCache = field(default_factory=ProfileCache)
+    cache: ViewCache = field(default_factory=ViewCache)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ class _Composer:
         self._gate = gate
         self._retriever = retriever
         self._index = IndexReader(gate, request.filters)
-        self._later = LaterWords(self._index, retriever)
+        self._later = LaterWords(self._index, retriever, request.cache)
         self._request = request
         self._packer = Packer(request.budget)
         self._live = {impression.item for impression in request.shown if impression.live}
@@ -194,8 +194,9 @@ class _Composer:
         if person and in_full:
             whole = portrait(self._index, person, known)
             lines = [each for line in whole for each in after_later_word(later, line)]
+            lines = [line for line in lines if is_own(gate, line.record, person)]
         elif person:
-            lines = s.profiles.lines(self._index, person, known, later)
+            lines = cached_profile(self._index, person, known, later, s.cache)
         matches, answers = self._statements(ranking, history) if ranking else ([], set())
         for_task = self._distinct(matches, [*known, *(line.text for line in lines)])
         # A long card must not crowd out what the task needs.
@@ -206,7 +207,7 @@ class _Composer:
         for line in lines:
             is_answer = line.record.id in answers and not line.is_outdated
             for each in after_later_word(later, line, is_answer=True) if is_answer else [line]:
-                if person and is_own(gate, each.record, person):
+                if each.record is line.record or (person and is_own(gate, each.record, person)):
                     self._quote(Heading.PROFILE, each)
         self._packer.reserved -= needed
         for line, match in for_task:

@@ -214,7 +214,7 @@ class ModelRetriever(DenseRetriever):
 
     def similarities(self, gate: Gate) -> "Similarities | None":
         name = vectors.model_name(gate)
-        if name is None or not vectors.last_sketch(gate):
+        if name is None or not vectors.dimensions(gate):
             return None
 
         from .vectors import Calibration, Similarities

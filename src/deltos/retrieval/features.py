@@ -151,7 +151,7 @@ class Features:
         weights, among_people = found.weights, found.weights_among_people
         forms = [(f" {form} ", 1 << i) for i, term in enumerate(query.terms) for form in term.forms]
         passages = [_passage_masks(entry, forms) for entry in found.candidates]
-        best = [max(masks, key=weights.__getitem__) for masks in passages]
+        best = [max(e, key=weights.__getitem__) if len(e) > 1 else e[0] for e in passages]
         highest = max((among_people[mask] for mask in best), default=0.0) or 1.0
         return {
             "opening_covered": [weights[masks[0]] / self._whole for masks in passages],

@@ -11,16 +11,20 @@ from dataclasses import dataclass
 from datetime import timedelta
 from heapq import nlargest
 from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..model.records import Kind, Record
 from ..model.time import to_micros
 from ..store.gate import Served
 from ..store.index import any_of
-from ..store.index_reader import IndexReader, Remark
+from ..store.index_reader import IndexReader, Remark, ViewCache
 from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
 from ..text.terms import FILLER, terms
 from .dense import DenseRetriever
 from .fitted import RARE, fitted, is_common, surprise
+
+if TYPE_CHECKING:
+    from .vectors import StoredVectors
 
 _RECENT_NEWS = 80
 _COMPARED, _NEAR = 5, 0.3
@@ -48,13 +52,22 @@ class LaterWord:
     is_sure: bool
 
 
+class _News(NamedTuple):
+    """A person's latest messages that are worded like news, with their vectors if they have any."""
+
+    remarks: dict[int, Remark]
+    vectors: "list[StoredVectors]"
+
+
 class LaterWords:
     """The recent news of one viewer's people, loaded once for all the lines of a block."""
 
-    def __init__(self, index: IndexReader, retriever: DenseRetriever) -> None:
+    def __init__(
+        self, index: IndexReader, retriever: DenseRetriever, cache: ViewCache | None = None
+    ) -> None:
         self._index = index
         self._similarities = retriever.similarities(index.gate)
-        self._news: dict[str, dict[int, Remark]] = {}
+        self._cache = cache or ViewCache()
         self._best_hits: Sequence[int] = ()
         self.model = "semantic_changes" if self._similarities else "lexical_changes"
 
@@ -99,13 +112,14 @@ class LaterWords:
             return
         line, news = _Line(text), self._news_by(who)
         others = self._unannounced(record, who, line) if widely else {}
-        later = self._said_after(record, (others | news).values())
+        later = self._said_after(record, (others | news.remarks).values())
         if not later:
             return
         cosines: dict[int, float] = {}
         if self._similarities:
-            cosines = self._similarities.to(record.id, statement, news)
-            cosines |= self._similarities.to(record.id, statement, others.keys() - news.keys())
+            unread = others.keys() - news.remarks.keys()
+            vectors = news.vectors + ([self._similarities.load(unread)] if unread else [])
+            cosines = self._similarities.to(record.id, statement, *vectors)
         shared = {r.id: line.shared_with(r) for r in later if not line.terms.isdisjoint(r.terms)}
         closeness = {
             r.id: cosines.get(r.id, 0.0) + 0.1 * (shared.get(r.id, 0.0) + r.chance) for r in later
@@ -129,11 +143,14 @@ class LaterWords:
                 features["meaning_in_next_turn"] = cosine * is_next
             yield remark, features
 
-    def _news_by(self, who: str) -> dict[int, Remark]:
-        if who not in self._news:
-            handles = self._index.gate.people.handles(who)
-            self._news[who] = self._index.latest_news(handles, _RECENT_NEWS)
-        return self._news[who]
+    def _news_by(self, who: str) -> _News:
+        index, similarities = self._index, self._similarities
+
+        def read() -> _News:
+            remarks = index.latest_news(index.gate.people.handles(who), _RECENT_NEWS)
+            return _News(remarks, [similarities.load(remarks)] if similarities else [])
+
+        return self._cache.get(index, ("news", index.gate.people.handles(who), self.model), read)
 
     def _unannounced(self, record: Record, who: str, line: "_Line") -> dict[int, Remark]:
         """Return the messages that may outdate a line though they are not among the latest news."""
@@ -152,9 +169,11 @@ class LaterWords:
         """Keep the remarks that came after a record, in its project or in none."""
         said, projects = (to_micros(record.at), record.id), self._index.projects
         later = [remark for remark in remarks if (remark.at, remark.id) > said]
-        projects.load([record.session, *(remark.session for remark in later)])
+        sessions = {remark.session for remark in later}
+        projects.load([record.session, *sessions])
         same_project = None, projects.of(record.session)
-        return [remark for remark in later if projects.of(remark.session) in same_project]
+        usable = {session for session in sessions if projects.of(session) in same_project}
+        return [remark for remark in later if remark.session in usable]
 
     def _turns_after(self, record: Record, later: Sequence[Remark]) -> dict[int, int]:
         """Return how many messages after a record each remark came, for those that came soon."""

@@ -1,7 +1,7 @@
 """What every conversation is told of its speaker: what is pinned, then what is costly to miss."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
@@ -11,7 +11,7 @@ from typing import Self
 from ..model.people import EVERYONE, OWNER
 from ..model.records import DISMISSAL_SOURCE, MIRROR_SOURCE, Kind, Record, Sort
 from ..store.gate import Gate, Served
-from ..store.index_reader import IndexReader, StatementEntry
+from ..store.index_reader import IndexReader, StatementEntry, ViewCache
 from ..text.block import EARLIER, Heading
 from ..text.quoting import shorten
 from ..text.terms import FILLER, NEGATIONS, terms, words
@@ -30,7 +30,6 @@ _FREELY_SPENT, _LEAST_WORTH = 330, 0.0056
 #: Its last characters go only to lines of this importance: constraints and rules.
 _COSTLY, _KEPT_FOR_THE_COSTLY = 0.46, 130
 _LONGEST_DERIVED_LINE, _LEAST_OVERHEAD = 240, 30
-_PROFILES_KEPT = 16
 _LEAST_CONFIDENCE = 0.5
 _CONSIDERED, _READ, _NEWEST = 40, 24, 4
 _LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.IGNORECASE)
@@ -95,26 +94,18 @@ def speaker_of(gate: Gate) -> str | None:
     return OWNER if gate.viewer.is_operator else gate.viewer.person
 
 
-class ProfileCache:
-    """The profiles last chosen. Choosing is slow, and most turns change nothing that it reads."""
+def cached_profile(
+    index: IndexReader, person: str, card: Sequence[str], later: LaterWords, cache: ViewCache
+) -> list[Quotation]:
+    """Return what `profile_lines` would, without choosing again while nothing has changed."""
+    gate = index.gate
 
-    def __init__(self) -> None:
-        self._chosen: dict[Hashable, list[Quotation]] = {}
+    def is_current(lines: list[Quotation]) -> bool:
+        served = gate.serve(line.record.id for line in lines)
+        return all(served.get(line.record.id) == line.record for line in lines)
 
-    def lines(
-        self, index: IndexReader, person: str, card: Sequence[str], later: LaterWords
-    ) -> list[Quotation]:
-        """Return what `profile_lines` would. Each record passes the gate again."""
-        gate = index.gate
-        reader = gate.viewer, gate.audiences, frozenset(gate.people.handles(person)), later.model
-        hour = gate.today, gate.now.hour
-        key = (*reader, *hour, *card, repr(index.filters), gate.epoch, index.statements_stamp())
-        lines = self._chosen.get(key)
-        served = gate.serve(line.record.id for line in lines or ())
-        if lines is None or any(served.get(line.record.id) != line.record for line in lines):
-            lines = profile_lines(index, person, card, later)
-            self._chosen = dict([*self._chosen.items()][-_PROFILES_KEPT:]) | {key: lines}
-        return lines
+    key = "profile", gate.people.handles(person), later.model, gate.today, gate.now.hour, *card
+    return cache.get(index, key, lambda: profile_lines(index, person, card, later), is_current)
 
 
 def profile_lines(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, repeat
 from operator import itemgetter
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -311,6 +311,13 @@ class EmbeddedQuery:
         return vectors
 
 
+class StoredVectors(NamedTuple):
+    """Unit vectors of some entries' passages and sentences, and the entry of each."""
+
+    entries: NDArray[np.int64]
+    vectors: Vectors
+
+
 class Similarities:
     """Compares stored texts with each other, for the length of one search. It needs no model."""
 
@@ -318,24 +325,27 @@ class Similarities:
         self._gate = gate
         self._floor = calibration.texts
         self._dimensions = stored_vectors.dimensions(gate)
-        self._loaded: dict[tuple[int, ...], tuple[list[int], Vectors]] = {}
 
-    def to(self, entry: int, statement: int | None, others: Iterable[int]) -> dict[int, float]:
+    def load(self, entries: Collection[int]) -> StoredVectors:
+        """Read the vectors of entries that are to be compared with one line or several."""
+        rows = stored_vectors.of_entries(self._gate, "passages", entries)
+        rows += stored_vectors.of_entries(self._gate, "sentences", entries)
+        counts = [len(blob) // self._dimensions for _, blob in rows]
+        ids = np.repeat(np.array([entry for entry, _ in rows], np.int64), counts)
+        return StoredVectors(ids, self._unit(b"".join(blob for _, blob in rows)))
+
+    def to(self, entry: int, statement: int | None, *others: StoredVectors) -> dict[int, float]:
         """Return each other entry's best cosine with a statement, or else with an entry."""
-        gate, key = self._gate, tuple(others)
-        own = stored_vectors.of_statements(gate, [statement]) if statement else []
-        own = own or stored_vectors.of_entries(gate, "passages", [entry])
-        if not (own and self._dimensions):
+        own = stored_vectors.of_statements(self._gate, [statement]) if statement else []
+        own = own or stored_vectors.of_entries(self._gate, "passages", [entry])
+        if not own:
             return {}
-        if key not in self._loaded:
-            rows = stored_vectors.of_entries(gate, "passages", key)
-            rows += stored_vectors.of_entries(gate, "sentences", key)
-            ids = [i for i, blob in rows for _ in range(len(blob) // self._dimensions)]
-            self._loaded[key] = ids, self._unit(b"".join(blob for _, blob in rows))
-        ids, vectors = self._loaded[key]
-        values = _rescaled(np.einsum("ij,j->i", vectors, self._unit(own[0][1])[0]), self._floor)
+        vector = self._unit(own[0][1])[0]
+        ids = np.concatenate([each.entries for each in others])
+        values = np.concatenate([np.einsum("ij,j->i", each.vectors, vector) for each in others])
         order = np.argsort(values)  # The best of an entry's vectors is entered last.
-        return dict(zip(np.array(ids, int)[order].tolist(), values[order].tolist(), strict=True))
+        best = _rescaled(values[order], self._floor)
+        return dict(zip(ids[order].tolist(), best.tolist(), strict=True))
 
     def _unit(self, blob: bytes) -> Vectors:
         return unit(np.frombuffer(blob, np.int8).reshape(-1, self._dimensions))

@@ -26,7 +26,7 @@ from . import incidents, settings_file
 from .host import Host
 
 if TYPE_CHECKING:
-    from ..retrieval.profile import ProfileCache
+    from ..store.index_reader import ViewCache
 
 
 class Background:
@@ -128,10 +128,10 @@ class Engine:
         self._stopping = self._has_waited = False
 
     @cached_property
-    def profiles(self) -> "ProfileCache":
-        from ..retrieval.profile import ProfileCache  # A host may load us only to list us.
+    def view_cache(self) -> "ViewCache":
+        from ..store.index_reader import ViewCache  # A host may load us only to list us.
 
-        return ProfileCache()
+        return ViewCache()
 
     @property
     def settings(self) -> Settings:

@@ -264,7 +264,7 @@ class Session:
                 with_history=self.wants_history(prompt),
                 is_allowance_spent=self._spent(gate) >= engine.settings.conversation_budget,
                 held=held,
-                profiles=engine.profiles,
+                cache=engine.view_cache,
             )
             composed = compose(gate, prompt, retriever, request)
         self._remember(composed.impressions)

@@ -1,12 +1,13 @@
 """Reading the lexical index for one viewer. It proposes ids; only the gate serves records."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import cached_property
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..model.people import Audience
 from ..model.records import Kind, Sort, Status
@@ -57,7 +58,8 @@ _PROJECT = {
         "repository": f"{LOCATION} IS NULL OR {LOCATION} IN {LIST}",
     }.items()
 }
-_SESSIONS_OF_PROJECT = 50
+_SESSIONS_OF_PROJECT, _VIEWS_KEPT = 50, 24
+_T = TypeVar("_T")
 _COLUMNS = (
     "e.id, e.kind, e.who, e.session, e.position, e.at, e.first_day, e.last_day, e.traits, e.length"
 )
@@ -421,9 +423,10 @@ class IndexReader:
         query = f"SELECT id, session FROM entries WHERE id IN {LIST}"
         return dict(self._db.execute(query, (as_list(entries),)))
 
-    def statements_stamp(self) -> tuple[object, ...]:
-        """Return a value that changes when a statement, a change hint or a fact is written."""
-        stamp: tuple[object, ...] = self._db.execute(
+    @cached_property
+    def stamp(self) -> Hashable:
+        """Who reads, and what. It changes whenever a statement, news or a fact is written."""
+        written = self._db.execute(
             """SELECT (SELECT max(id) FROM statements), (SELECT max(id) FROM statement_vectors),
                       hint, hint IN (SELECT entry FROM unembedded),
                       (SELECT value FROM meta WHERE key = 'generation'),
@@ -434,7 +437,8 @@ class IndexReader:
                FROM (SELECT max(entry) AS hint FROM change_hints)""",
             (as_list(Status),),
         ).fetchone()
-        return stamp
+        gate = self.gate
+        return gate.viewer, gate.audiences, repr(self.filters), gate.epoch, written
 
     def _statements(self, where: str, order: str, *values: object) -> list[StatementEntry]:
         if self._personal:
@@ -494,6 +498,31 @@ class IndexReader:
             places = self.projects.locations_of(value) if scope == "repository" else [value]
             conditions[_PROJECT[scope]] = as_list(places)
         return conditions
+
+
+class ViewCache:
+    """What was lately worked out from the index. Most turns change nothing that it rests on.
+
+    Like the index, it only proposes: a record that is kept here must pass the gate again.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+
+    def get(
+        self,
+        index: IndexReader,
+        key: Hashable,
+        compute: Callable[[], _T],
+        is_current: Callable[[_T], bool] = lambda _: True,
+    ) -> _T:
+        """Return what `compute` gives, or gave under this key while the reader saw the same."""
+        key = key, index.stamp
+        value: _T | None = self._kept.get(key)
+        if value is None or not is_current(value):
+            value = compute()
+            self._kept = dict([*self._kept.items()][-_VIEWS_KEPT:]) | {key: value}
+        return value
 
 
 def _remark(row: tuple[Any, ...]) -> Remark:

@@ -36,6 +36,7 @@ class PeerResolver:
         self._db = db
         self._people: dict[str, str] = {}
         self._names: dict[str, str] = {}
+        self._handles: dict[str, frozenset[str]] = {}
 
     def person(self, handle: str) -> str:
         """Return the id of the peer that `handle` means now, or the handle itself if there is
@@ -57,6 +58,8 @@ class PeerResolver:
 
     def handles(self, handle: str) -> frozenset[str]:
         """Return every name of the person that `handle` means."""
+        if handle in self._handles:
+            return self._handles[handle]
         found = {self.person(handle)}
         fresh = set(found)
         while fresh:
@@ -65,7 +68,7 @@ class PeerResolver:
             )
             fresh = {alias for (alias,) in rows} - found
             found |= fresh
-        return frozenset(found)
+        return self._handles.setdefault(handle, frozenset(found))
 
     def same(self, one: str | None, other: str | None) -> bool:
         return one is not None and other is not None and self.person(one) == self.person(other)
@@ -246,6 +249,7 @@ class PeerResolver:
         """Drop what is cached, after an alias or a peer has changed."""
         self._names.clear()
         self._people.clear()
+        self._handles.clear()
 
 
 def _peer(row: tuple[Any, ...]) -> Peer:
