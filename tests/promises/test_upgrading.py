@@ -1,5 +1,6 @@
 """Moving from release 0.1 to format 2: stores, backups, spools, exports and the plugin."""
 
+import json
 import shutil
 import signal
 import sqlite3
@@ -11,7 +12,11 @@ import pytest
 
 from deltos import Memory
 from deltos.hosts.hermes import installation
-from deltos.store import migrations
+from deltos.model.people import Viewer
+from deltos.retrieval import search
+from deltos.retrieval.dense import WORDS_ONLY
+from deltos.store import index, migrations
+from deltos.store.store import Store
 from tests.promises.test_promises import HERE, assert_whole
 from tests.support.files import files_holding
 
@@ -100,6 +105,40 @@ def test_a_kill_in_mid_migration_loses_nothing(release, old_store):
     assert rows(old_store, "SELECT * FROM versions") == versions
     with Memory.open(old_store) as memory:
         assert_whole(memory, RELEASED)
+
+
+def test_a_long_history_is_searched_while_its_index_is_made_anew(release, old_store, tmp_path):
+    said = [f"Errand {number} is done" for number in range(2600)]
+    said[40], said[2500] = "My kayak is called Tern", "btw im allergic to sesame"
+    lines = [
+        {"id": str(i), "session": f"s{i // 700}", "author": "user", "role": "user", "text": text}
+        | {"at": "2025-03-01T10:00:00Z"}
+        for i, text in enumerate(said)
+    ]
+    (history := tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    release.json(old_store, "import", "jsonl", str(history), "--apply")
+    tables = "entries", "vocabulary", "statements", "change_hints", "spaces", "outdated_terms"
+
+    def derived():
+        return [sorted(rows(old_store, f"SELECT * FROM {table}")) for table in tables]
+
+    with closing(Store.open(old_store)) as store:
+        with store.write_state() as writer:
+            assert index.refresh(writer)  # Then the process is lost.
+        with store.read(Viewer("user")) as gate:
+            assert index.has_backlog(gate)
+            for query in ("kayak", "kayyak", "sesame"):
+                best = search.recall(gate, query, WORDS_ONLY).items[0]
+                assert best.text in (said[40], said[2500])
+
+    with Memory.open(old_store) as memory:
+        assert memory.run("verify")["ok"]
+        memory.run("index")
+        assert "sesame" in memory.context("", peer="user").text
+    refreshed = derived()
+    with closing(Store.open(old_store)) as store, store._database.writing() as db:
+        index.rebuild(db, keep_vectors=True)
+    assert refreshed == derived()
 
 
 def test_a_turn_that_the_release_spooled_is_stored(release, old_store, home, chats):

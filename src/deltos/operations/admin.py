@@ -230,7 +230,7 @@ def index(ctx: RequestContext, params: IndexParams) -> Indexed:
     if params.rebuild:
         with store.write(ctx.change_meta("index")) as change:
             integrity.rebuild_index(change)
-    ctx.engine.finish_dating()
+    ctx.engine.finish_reindexing()
     retriever = ctx.engine.retriever()
     if not isinstance(retriever, ModelRetriever):
         if settings.semantic == "off":
@@ -282,7 +282,7 @@ def config(ctx: RequestContext, params: ConfigParams) -> SettingValues:
         settings = ctx.settings
     if key == "timezone" and (params.unset or params.value is not None) and path.exists():
         with suppress(DeltosError):  # The setting is saved, and the store's next use follows it.
-            ctx.engine.finish_dating(adopt=True)
+            ctx.engine.finish_reindexing(adopt=True)
     if key == "single_user" and (params.unset or params.value is not None):
         _follow_single_user(ctx, settings.single_user)
     values = settings.model_dump(mode="json", include={key} if key else None)

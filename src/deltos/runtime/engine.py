@@ -18,7 +18,7 @@ from ..model.people import OPERATOR
 from ..model.settings import Settings
 from ..retrieval.dense import WORDS_ONLY, DenseRetriever, ModelRetriever, is_installed
 from ..retrieval.embedding_models import is_present
-from ..store import dating, vectors
+from ..store import dating, index, vectors
 from ..store.files import change_stamp
 from ..store.ledger import LedgerPlacement
 from ..store.store import Store
@@ -95,9 +95,9 @@ def _choose_zone(setting: str | None, hosts: str | None) -> UserZone:
 
 
 EMBEDDING = "embedding"
-_DATING = "dating"
+_REINDEXING = "reindexing"
 #: Between two batches, so that a live turn can take the lock.
-_DATING_PAUSE_SECONDS = 0.01
+_REINDEXING_PAUSE_SECONDS = 0.01
 _EXIT_WAIT_SECONDS = 5.0
 #: A first turn needs the profile and the statements most, and `hermes -z` has no other.
 MODEL_WAIT_SECONDS = 2.0
@@ -176,16 +176,16 @@ class Engine:
             claim = found, found.source == "machine" and time.now().date()
             is_new, self._claim = claim != self._claim, claim
         if is_new:
-            self._follow_zone(store, is_chosen=found.source != "machine")
+            self._update_index(store, is_chosen=found.source != "machine")
         return store
 
-    def finish_dating(self, *, adopt: bool = False) -> None:
-        """Date the rest of the index now. `adopt` moves it to this zone, whoever uses another."""
+    def finish_reindexing(self, *, adopt: bool = False) -> None:
+        """Bring the index up to date now. `adopt` moves it to this zone, whoever uses another."""
         store = self.store()
         with store.write_state() as writer:
             if dating.should_adopt(writer.gate, is_chosen=adopt):
                 dating.adopt(writer)
-        self._redate(store)
+        self._reindex(store)
 
     def retriever(self) -> DenseRetriever:
         settings = self.settings
@@ -222,7 +222,7 @@ class Engine:
         """Stop embedding after the current batch, and release the store's connections."""
         self._stopping = True
         self._is_closing = True
-        self.background.wait(_DATING, _EXIT_WAIT_SECONDS)
+        self.background.wait(_REINDEXING, _EXIT_WAIT_SECONDS)
         self._is_closing, self._claim = False, None
         self.background.wait(EMBEDDING, _EXIT_WAIT_SECONDS)
         with self._lock:
@@ -230,30 +230,31 @@ class Engine:
                 self._store.close()
             self._store = self._retriever = None
 
-    def _follow_zone(self, store: Store, *, is_chosen: bool) -> None:
-        """Move the index to the store's zone if that is due: one batch now, and the rest later."""
+    def _update_index(self, store: Store, *, is_chosen: bool) -> None:
+        """Bring the index to the store's zone and format: a little now, and the rest later."""
         try:
             with store.read(OPERATOR) as gate:
-                if not (dating.should_adopt(gate, is_chosen=is_chosen) or dating.has_backlog(gate)):
+                has_backlog = dating.has_backlog(gate) or index.has_backlog(gate)
+                if not (has_backlog or dating.should_adopt(gate, is_chosen=is_chosen)):
                     return
             with store.write_state(timeout=0) as writer:
                 if dating.should_adopt(writer.gate, is_chosen=is_chosen):
                     dating.adopt(writer)
-                has_more = dating.redate(writer)
+                has_more = dating.redate(writer) or index.has_backlog(writer.gate)
         except StoreBusy:
             self._claim = None  # The next use tries again.
         except DeltosError:
             return  # A store that cannot be written still answers, a day out at worst.
         else:
             if has_more:
-                self.background.start(_DATING, partial(self._redate, store))
+                self.background.start(_REINDEXING, partial(self._reindex, store))
 
-    def _redate(self, store: Store) -> None:
+    def _reindex(self, store: Store) -> None:
         while not self._is_closing:
             with store.write_state() as writer:
-                if not dating.redate(writer):
+                if not (index.refresh(writer) or dating.redate(writer)):
                     return
-            sleep(_DATING_PAUSE_SECONDS)
+            sleep(_REINDEXING_PAUSE_SECONDS)
 
     def _embed(self, retriever: ModelRetriever) -> None:
         try:

@@ -1,6 +1,7 @@
 """Keeping the lexical index in step with the records, in their own transaction."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from datetime import tzinfo
@@ -19,14 +20,18 @@ from ..text.statements import Statement, as_statement, classify
 from ..text.terms import terms, terms_of_each, trigrams, words
 from . import meta, outdated, rows
 from .dating import days_named, index_zone
+from .gate import Gate
 from .rows import LIST, as_list
 from .rows import STATEMENTS_PER_ENTRY as STATEMENTS_PER_ENTRY
+from .state import StateWriter
 
 _LEAST_NEWS = 0.12
 _TIME, _ASSISTANT = Trait.TIME.value, Trait.ASSISTANT.value
 #: What is added to the id of the assistant's entries in the postings.
 ASSISTANT_RANGE = _ASSISTANT << 32
-_REBUILD_BATCH = 2000
+_REBUILD_BATCH, _REFRESH_BATCH = 2000, 300
+#: The key of the first and last id whose entries are still those of an earlier format.
+_STALE = "stale_entries"
 FULL_TEXT_TABLES = ("postings", "statement_postings", "spellings")
 #: The term that marks a record of actions, so that a search can be confined to those.
 ACTIONS_TERM = "$actions"
@@ -99,6 +104,8 @@ class Indexer:
         self._touched: set[int] = set()
         self._spaces: dict[tuple[str, str], int] = {}
         self._last: dict[str, _LastMessage] = {}
+        #: While old entries are made anew, those from this id on have not happened yet.
+        self._horizon = sys.maxsize
 
     @cached_property
     def _zone(self) -> tzinfo:
@@ -127,6 +134,15 @@ class Indexer:
         outdated.reindex(self._db, [*self._new.values(), *changed], self._touched)
         self._new.clear()
         self._touched.clear()
+
+    def refresh(self, records: list[Record]) -> None:
+        """Make the entries of these records anew, which must be in order. Their vectors stay."""
+        self._horizon, ids = records[0].id, {record.id for record in records}
+        counted = self._unlist(ids)
+        self._insert(records)
+        self._drop_unused_terms(counted)
+        embedded = f"SELECT entry FROM vectors WHERE entry IN {LIST}"
+        self._db.execute(f"DELETE FROM unembedded WHERE entry IN ({embedded})", (as_list(ids),))
 
     def _insert(self, records: list[Record]) -> None:
         if not records:
@@ -165,9 +181,15 @@ class Indexer:
     def _remove(self, version_ids: set[int]) -> None:
         if not version_ids:
             return
+        self._drop_unused_terms(self._unlist(version_ids))
+        for table in ("vectors", "sketches", "unembedded"):
+            self._db.execute(f"DELETE FROM {table} WHERE entry IN {LIST}", (as_list(version_ids),))
+
+    def _unlist(self, version_ids: set[int]) -> Iterable[str]:
+        """Delete all that was made from the words of some entries, and return their terms."""
         db, ids = self._db, (as_list(sorted(version_ids)),)
         old = db.execute(f"SELECT space, length, terms FROM entries WHERE id IN {LIST}", ids)
-        self._count(old.fetchall(), -1)
+        counted = self._count(old.fetchall(), -1)
         db.execute(
             f"""INSERT INTO postings (postings, rowid, terms)
                 SELECT 'delete', key, terms FROM posted WHERE id IN {LIST}""",
@@ -181,10 +203,11 @@ class Indexer:
         )
         db.execute(f"DELETE FROM statement_vectors WHERE statement IN {_OF_ENTRIES}", ids)
         db.execute(f"DELETE FROM statements WHERE id IN {_OF_ENTRIES}", ids)
-        for table in ("vectors", "sketches", "unembedded", "change_hints"):
-            db.execute(f"DELETE FROM {table} WHERE entry IN {LIST}", ids)
+        db.execute(f"DELETE FROM change_hints WHERE entry IN {LIST}", ids)
+        return counted
 
-    def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> None:
+    def _count(self, entries: Iterable[tuple[int, int, str]], sign: int) -> Iterable[str]:
+        """Add entries to the counts of terms and spaces, or subtract them. Return their terms."""
         counts: Counter[str] = Counter()
         sizes: dict[int, list[int]] = {}
         for space, length, held in entries:
@@ -203,14 +226,11 @@ class Indexer:
             "UPDATE spaces SET entries = entries + ?, length = length + ? WHERE id = ?",
             [(sign * len(each), sign * sum(each), space) for space, each in sizes.items()],
         )
-        if sign < 0:
-            self._drop_unused_terms(counts)
+        return counts
 
     def _spell_new_terms(self, among: list[str]) -> None:
         query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT term FROM vocabulary)"
-        found = self._db.execute(query, (json.dumps(among, ensure_ascii=False),))
-        new = [(term, " ".join(trigrams(term))) for (term,) in found]
-        self._db.executemany("INSERT INTO spellings VALUES (?, ?)", [e for e in new if e[1]])
+        _spell(self._db, self._db.execute(query, (json.dumps(among, ensure_ascii=False),)))
 
     def _drop_unused_terms(self, among: Iterable[str]) -> None:
         query = f"SELECT term FROM vocabulary WHERE term IN {LIST} AND entries <= 0"
@@ -277,8 +297,9 @@ class Indexer:
         if last is None:
             row = self._db.execute(
                 """SELECT position, at, traits FROM entries
-                   WHERE session = ? AND position IS NOT NULL ORDER BY position DESC LIMIT 1""",
-                (session,),
+                   WHERE session = ? AND position IS NOT NULL AND +id < ?
+                   ORDER BY position DESC LIMIT 1""",
+                (session, self._horizon),
             ).fetchone()
             last = _LastMessage(*row or (-1, 0, 0))
         at = to_micros(message.at)
@@ -287,6 +308,11 @@ class Indexer:
             in_game = is_in_game(message.text, was_in_game=in_game)
         self._last[session] = _LastMessage(last.position + 1, at, _IN_GAME * in_game)
         return last.position + 1, _IN_GAME * in_game
+
+
+def _spell(db: Connection, found: Iterable[tuple[str]]) -> None:
+    spelled = [(term, " ".join(trigrams(term))) for (term,) in found]
+    db.executemany("INSERT INTO spellings VALUES (?, ?)", [each for each in spelled if each[1]])
 
 
 def _classified(record: Record, entry: _Row) -> tuple[list[Statement], float]:
@@ -352,6 +378,7 @@ def rebuild(db: Connection, *, keep_vectors: bool = False) -> None:
     ):
         db.execute(f"DELETE FROM {table}")
     db.execute("DELETE FROM outdated_terms")
+    meta.put(db, _STALE, None)
     if keep_vectors:  # Their sketches name spaces by id.
         db.execute("UPDATE spaces SET entries = 0, length = 0")
         meta.put(db, "generation", random_id())
@@ -365,6 +392,43 @@ def rebuild(db: Connection, *, keep_vectors: bool = False) -> None:
         indexer.flush()
         last = batch[-1].id
     db.execute("DELETE FROM unembedded WHERE entry IN (SELECT entry FROM vectors)")
+
+
+def upgrade(db: Connection) -> None:
+    """Bring the index of an earlier format up to date, as far as a turn can wait for.
+
+    A long history's messages are left to `refresh`. Their old entries answer meanwhile.
+    """
+    if (newest := rows.newest_id(db)) <= _REBUILD_BATCH:
+        rebuild(db, keep_vectors=True)
+        return
+    _spell(db, db.execute("SELECT term FROM vocabulary"))
+    others = rows.select(db, "kind <> 'message' ORDER BY id")
+    outdated.reindex(db, others, set())
+    if wanted := [record for record in others if _wanted(record)]:
+        Indexer(db).refresh(wanted)
+    meta.put(db, _STALE, json.dumps([0, newest]))
+
+
+def has_backlog(gate: Gate) -> bool:
+    """Say whether some entries are still those of an earlier format."""
+    return meta.get(gate._db, _STALE) is not None
+
+
+def refresh(writer: StateWriter) -> bool:
+    """Make the next batch of an earlier format's entries anew, and say whether there was one."""
+    db = writer._db
+    first, last = json.loads(meta.get(db, _STALE) or "[0, -1]")
+    batch = rows.select(
+        db,
+        """id IN (SELECT id FROM entries WHERE id BETWEEN ? AND ? AND kind = 'message'
+                  ORDER BY id LIMIT ?) ORDER BY id""",
+        *(first, last, _REFRESH_BATCH),
+    )
+    if batch:
+        Indexer(db).refresh(batch)
+    meta.put(db, _STALE, json.dumps([batch[-1].id + 1, last]) if batch else None)
+    return bool(batch)
 
 
 def drop_vectors(db: Connection) -> None:

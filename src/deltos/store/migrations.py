@@ -63,7 +63,7 @@ def migrate(db: Connection, path: Path, *, up_to: int | None = None) -> bool:
                 db.execute(statement)
         db.execute(f"PRAGMA user_version = {number}")
     if 0 < start < FORMAT:  # Each format so far has changed what the index holds.
-        index.rebuild(db, keep_vectors=True)
+        index.upgrade(db)
     if start == 0:
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         for key in ("store_id", "replica", "generation"):
