@@ -4,7 +4,7 @@
     ./dev bench changes FILE --fit [--prefeval CASES] [--write]
 
 A change counts if its later message is in the block, and the earlier one is after it or absent.
-`--fit` fits the model of `retrieval.later_words` and its two thresholds.
+`--fit` fits the model of `retrieval.later_words` and the threshold from which it is sure.
 """
 
 import argparse
@@ -34,8 +34,8 @@ from .people import INVENTED
 
 _START = datetime(2031, 1, 6, 9, tzinfo=UTC)
 _PENALTY = 0.03
-#: The shares of unchanged lines that may be put second, and of look-alikes that may be marked.
-_WRONGLY_LED, _WRONGLY_MARKED = 0.12, 0.015
+#: The share of look-alikes that may be marked.
+_WRONGLY_MARKED = 0.015
 
 
 def read_changes(path: Path) -> Iterator[Case]:
@@ -131,10 +131,8 @@ def fit(lines: Sequence[tuple[str, list]], name: str, weights: dict) -> None:
         (line, max((np.dot(list(row.values()), w) for _, row in found), default=-20.0))
         for line, found in lines
     ]
-    unchanged = [score for line, score in best if not line.startswith("changes")]
     alike = [score for line, score in best if line.startswith("look") and line.endswith("-old")]
     weights[name] = dict(zip(rows[0], w.tolist(), strict=True))
-    weights["thresholds"][name] = round(float(np.quantile(unchanged, 1 - _WRONGLY_LED)), 2)
     weights["thresholds"][f"{name}_sure"] = round(float(np.quantile(alike, 1 - _WRONGLY_MARKED)), 2)
 
 

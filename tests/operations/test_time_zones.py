@@ -192,7 +192,7 @@ def test_a_change_in_hermes_is_followed_in_the_background_once_the_lock_is_free(
                 assert str(gate.zone) == LOS_ANGELES and not dating.has_backlog(gate)
 
         engine.store()
-        engine.background.wait("dating")
+        engine.background.wait("reindexing")
 
     assert days_named(home) == {"2031-03-11"}
 

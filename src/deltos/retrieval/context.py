@@ -46,7 +46,7 @@ _TASK_CHARS = 520
 _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
 _LINES_FOLLOWED = 3
-_STANDS_OUT = 0.6
+_ADVICE_RELIANCE = 0.4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -197,7 +197,7 @@ class _Composer:
             lines = [line for line in lines if is_own(gate, line.record, person)]
         elif person:
             lines = cached_profile(self._index, person, known, later, s.cache)
-        matches, answers = self._statements(ranking, history) if ranking else ([], set())
+        matches, reliance = self._statements(ranking, history) if ranking else ([], {})
         for_task = self._distinct(matches, [*known, *(line.text for line in lines)])
         # A long card must not crowd out what the task needs.
         needed = min(s.budget // 4, sum(len(e.text) + LINE_OVERHEAD + 20 for e, _ in for_task))
@@ -205,32 +205,34 @@ class _Composer:
         for record in card:
             self._add(Heading.CARD, record)
         for line in lines:
-            is_answer = line.record.id in answers and not line.is_outdated
-            for each in after_later_word(later, line, is_answer=True) if is_answer else [line]:
+            chance = 0.0 if line.is_outdated else reliance.get(line.record.id, 0.0)
+            for each in after_later_word(later, line, chance) if chance else [line]:
                 if each.record is line.record or (person and is_own(gate, each.record, person)):
                     self._quote(Heading.PROFILE, each)
         self._packer.reserved -= needed
         for line, match in for_task:
-            for each in after_later_word(later, line, is_answer=line.record.id in answers):
+            for each in after_later_word(later, line, reliance.get(line.record.id, 0.0)):
                 honoured = person and is_own(gate, each.record, person)
                 self._quote(Heading.FOR_THE_TASK if honoured else Heading.RELEVANT, each, match)
         if s.session and (summary := gate.latest_summary(s.session)):
             self._add(Heading.SUMMARY, summary, limit=max(LONGEST_LINE, s.budget // 4))
 
-    def _statements(self, ranking: Ranking, history: Judgement) -> tuple[list[Match], set[int]]:
-        """Return the statements for a prompt, and the records that the model will likely act on."""
+    def _statements(
+        self, ranking: Ranking, history: Judgement
+    ) -> tuple[list[Match], dict[int, float]]:
+        """Return the statements for a prompt, and how likely the model is to act on each record."""
         query, index = ranking.query, self._index
         self._later.consider([each.entry.id for each in ranking.scored])
         # History alone answers a question about the past, except for facts that only cues find.
         is_named = query.names_someone or any(each.is_direct for each in ranking.scored[:1])
         is_answered = history.lines and (is_named or (query.looks_back and not index.has_cues()))
         matches = [] if is_answered else bearing_on(query, index, ranking.embedding)
-        # Advice draws on several tastes alike, so only one that stands out is its answer.
-        least = _STANDS_OUT if query.prompt.wants_advice else 0.0
-        answers = {match.entry.entry for match in matches[:1] if match.probability >= least}
-        if history.lines or not query.prompt.wants_advice:
-            answers.update(scored.entry.id for scored in ranking.scored[:1])
-        return matches, answers
+        reliance = {match.entry.entry: match.probability for match in matches[:2][::-1]}
+        for best in ranking.scored[:1]:
+            reliance[best.entry.id] = max(history.likelihood, reliance.get(best.entry.id, 0.0))
+        # Advice draws on several tastes alike, so none of them decides much.
+        share = _ADVICE_RELIANCE if query.prompt.wants_advice else 1.0
+        return matches, {record: share * chance for record, chance in reliance.items()}
 
     def _distinct(self, matches: list[Match], known: list[str]) -> list[tuple[Quotation, Match]]:
         """Serve the best few of the statements that match, except rewordings of `known` texts."""
@@ -266,8 +268,8 @@ class _Composer:
         for place, ((record, _), limit) in enumerate(zip(found, limits, strict=False)):
             later, chance = [], chances.get(record.id)
             if place < followed and self._is_new(record):
-                is_answer = place == 0 and not query.names_someone
-                later = self._later.of(record, record.text[:LONGEST_LINE], is_answer=is_answer)
+                reliance = judgement.likelihood * (place == 0 and not query.names_someone)
+                later = self._later.of(record, record.text[:LONGEST_LINE], reliance=reliance)
             for each in later:
                 self._add(Heading.RELEVANT, each.record, where.get(each.record.id), limit, chance)
             is_outdated = any(each.is_sure for each in later)

@@ -28,9 +28,13 @@ if TYPE_CHECKING:
 
 _RECENT_NEWS = 80
 _COMPARED, _NEAR = 5, 0.3
-#: How far below the threshold an answer's later word may score, and how much any doubtful one
-#: must sound like news.
-_LEEWAY, _LIKELY_NEWS = 3.2, 0.25
+#: A doubtful later word is given if the chance that it saves a wrong answer is at least this.
+_WORTH = 0.008
+#: None is looked for behind a line that is less likely than this to be acted on.
+_LEAST_RELIANCE = 0.1
+#: Wording that is this likely to be news counts as such, and gains if it is a best hit. Other
+#: messages lose, since real histories name a thing again far more often than the fitted ones.
+_LIKELY_NEWS, _HIT_BONUS, _PLAIN_PENALTY = 0.25, 3.0, 1.5
 #: Of a search's best entries, this many are compared with a line, and the first few of those
 #: answer the prompt as well as the line does.
 _HITS_COMPARED, _ANSWERS_TOO = 30, 4
@@ -76,23 +80,22 @@ class LaterWords:
         self._best_hits = entries[:_HITS_COMPARED]
 
     def of(
-        self, record: Record, text: str, statement: int | None = None, *, is_answer: bool = False
+        self, record: Record, text: str, statement: int | None = None, *, reliance: float = 0.0
     ) -> list[LaterWord]:
-        """Return the later word on `text`, which is all or part of `record`, if there is one.
+        """Return up to two later words on `text`, which is all or part of `record`.
 
-        Most lines get only one that is sure. One that `is_answer` to the prompt is what the model
-        will act on, and a needless line then costs far less than a missed change. So it gets up
-        to two, on weaker grounds.
+        `reliance` is the probability that the model will act on the line. The higher it is, the
+        more a missed change costs, and the weaker the grounds on which a later word is given.
         """
-        leads, marks = fitted("thresholds", (self.model, f"{self.model}_sure")).weights
-        likely, answers = [], self._best_hits[:_ANSWERS_TOO]
-        for remark, features in self.candidates(record, text, statement, widely=is_answer):
+        (marks,) = fitted("thresholds", (f"{self.model}_sure",)).weights
+        widely, likely = reliance >= _LEAST_RELIANCE, []
+        for remark, features in self.candidates(record, text, statement, widely=widely):
             score = fitted(self.model, tuple(features)).score(list(features.values()))
-            is_news = remark.chance >= _LIKELY_NEWS
-            if is_answer and is_news and score <= marks and remark.id in answers:
-                score = min(marks, score + _LEEWAY)
-            leeway = _LEEWAY if is_news or features["next_turn"] else 1.0
-            if score > marks or (is_answer and score > leads - leeway):
+            if score <= marks and remark.chance < _LIKELY_NEWS:
+                score -= 0.0 if features["next_turn"] else _PLAIN_PENALTY
+            elif score <= marks and remark.id in self._best_hits[:_ANSWERS_TOO]:
+                score = min(marks, score + _HIT_BONUS)
+            if score > marks or (widely and reliance / (1 + math.exp(-score)) >= _WORTH):
                 likely.append((score, remark))
         likely.sort(reverse=True)
         sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)

@@ -142,11 +142,9 @@ def profile_lines(
     return kept
 
 
-def after_later_word(
-    later: LaterWords, line: Quotation, *, is_answer: bool = False
-) -> list[Quotation]:
+def after_later_word(later: LaterWords, line: Quotation, reliance: float = 0.0) -> list[Quotation]:
     """Return a line, preceded by what its author said later about the same thing."""
-    found = later.of(line.record, line.text, line.entry.id, is_answer=is_answer)
+    found = later.of(line.record, line.text, line.entry.id, reliance=reliance)
     lines = [_whole(each.record, line) for each in found]
     is_outdated = any(each.is_sure for each in found)
     if found and (again := later.of(lines[0].record, lines[0].text)) and again[0].is_sure:
