@@ -160,8 +160,8 @@ def test_a_question_about_several_things_covers_their_sessions(tell, memory):
 
 def test_past_its_allowance_a_conversation_is_answered_only_about_the_past(chats, memory):
     said = ["The gate hinge is rusty", "The pond pump is clogged", "The shed roof leaks"]
-    for text in said:
-        chats.terminal().say(f"{text}, as the neighbour pointed out")
+    for text, where in zip(said, ("at the top", "with weed", "over the bench"), strict=True):
+        chats.terminal().say(f"{text} {where}")
     memory.run("config", key="conversation_budget", value="10")
     chat = chats.terminal()
 

@@ -47,6 +47,8 @@ _TASK_LINES, _TASK_PASSAGE = 3, 220
 #: Later words are looked for behind this many lines of history.
 _LINES_FOLLOWED = 3
 _ADVICE_RELIANCE = 0.4
+#: From this cosine, a hit that shares no word with the prompt may still be about it.
+_RELATED = 0.15
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -222,7 +224,8 @@ class _Composer:
     ) -> tuple[list[Match], dict[int, float]]:
         """Return the statements for a prompt, and how likely the model is to act on each record."""
         query, index = ranking.query, self._index
-        self._later.consider([each.entry.id for each in ranking.scored])
+        topics, found = query.topics, (each.entry for each in ranking.scored)
+        self._later.consider([e.id for e in found if e.mask & topics or e.cosine > _RELATED])
         # History alone answers a question about the past, except for facts that only cues find.
         is_named = query.names_someone or any(each.is_direct for each in ranking.scored[:1])
         is_answered = history.lines and (is_named or (query.looks_back and not index.has_cues()))
