@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _RECENT_NEWS = 80
 _COMPARED, _NEAR = 5, 0.3
 #: A doubtful later word is given if the chance that it saves a wrong answer is at least this.
-_WORTH = 0.008
+_WORTH = 0.012
 #: None is looked for behind a line that is less likely than this to be acted on.
 _LEAST_RELIANCE = 0.1
 #: Wording that is this likely to be news counts as such, and gains if it is a best hit. Other

@@ -131,7 +131,7 @@ _LINES_JUDGED = 60
 #: The likelihood that a prompt is about something remembered, from which it gets history.
 _LIKELY, _VERY_LIKELY = 0.5, 0.6
 #: The probability from which a line is given.
-_WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.008, 0.15
+_WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.004, 0.15
 _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
