@@ -58,11 +58,18 @@ class Cost(NamedTuple):
     characters: int
 
 
-def save_injections(writer: StateWriter, injections: Iterable[Injection]) -> None:
-    """Note what some turns were given. Only the latest turns of the store are kept."""
-    for each in injections:
-        spent = allowance_spent(writer.gate, each.session) + each.for_prompt
+def save_injections(writer: StateWriter, offered: Sequence[Injection]) -> None:
+    """Note what some turns were given. Only the latest turns of the store are kept.
+
+    One that has just been noted is not noted again: two of a host's threads may both offer it.
+    """
+    for each in offered:
         values = each.session, each.after, to_micros(each.at), each.characters, each.for_prompt
+        latest = """SELECT session, after, at, characters, for_prompt FROM injections
+                    WHERE session = ? ORDER BY id DESC LIMIT ?"""
+        if values in writer._db.execute(latest, (each.session, len(offered) + 1)).fetchall():
+            continue
+        spent = allowance_spent(writer.gate, each.session) + each.for_prompt
         added = writer._db.execute(
             "INSERT INTO injections VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
             (*values, spent, json.dumps(each.lines)),
