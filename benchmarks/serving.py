@@ -1,6 +1,6 @@
 """`deltos serve` at size, with the model: what HTTP adds, many clients, pages and memory.
 
-    ./dev bench serving [--size 100000] [--stores DIR]
+    ./dev bench serving [--size 100000] [--stores DIR] [--pages]
 
 The history is invented, and its vectors are random. Queries are embedded by the real model.
 """
@@ -37,6 +37,13 @@ from .measure import print_table, scratch, side_by_side
 from .speed import add_random_vectors
 
 CLIENTS = 16
+TURNS = 200
+STATEMENTS = (
+    "I am allergic to {}.",
+    "Never use {} in your replies.",
+    "I prefer {}.",
+    "My {} appointment is next month.",
+)
 TOKEN = tokens.generate()
 
 
@@ -63,7 +70,20 @@ def build(folder: Path, size: int) -> Path:
             with store.write(ChangeMeta("benchmark", "fact add")) as change:
                 facts.save(change, claim)
     add_random_vectors(path)
+    add_turns(path)
     return path
+
+
+def add_turns(path: Path) -> None:
+    """Hold conversations that are given blocks, and that state things for a profile."""
+    rng, prompts = random.Random(5), synthetic.questions(TURNS)
+    with Memory.open(path) as memory:
+        for start in range(0, TURNS, 5):
+            with memory.session(f"live-{start}", peer="user") as chat:
+                told = rng.choice(STATEMENTS).format(synthetic.sentence(rng, 3).lower())
+                for prompt in (*prompts[start : start + 4], told):
+                    chat.context(prompt)
+                    chat.record(prompt, synthetic.sentence(rng, 20))
 
 
 @contextmanager
@@ -85,8 +105,6 @@ def cpu_seconds(server: psutil.Process) -> float:
 def overhead(
     memory: Memory, client: Client, server: psutil.Process, prompts: Sequence[str]
 ) -> None:
-    while client.recall(prompts[0]).status == "degraded":  # the model is loading
-        time.sleep(0.2)
     in_client = 0.0
 
     def over_http(prompt: str) -> None:
@@ -145,29 +163,39 @@ def pages(url: str, server: psutil.Process, memory: Memory, prompts: Sequence[st
     fact = memory.run("facts", limit=1)[0]["ref"]
     message = memory.recall(prompts[0], kind=["message"]).items[0]
     shown = {
-        "Overview": "/",
-        "Overview, by month": "/?by=month",
+        "About you": "/",
         "Search": "/search?q={}",
         "Latest memories": "/search",
-        "What Hermes is told": "/prompt?q={}",
+        "What would Hermes be told?": "/prompt?q={}",
+        "Told to Hermes": "/turns",
         "People": "/people",
         "A person": "/person?id=user",
         "Conversations": "/conversations",
+        "One person's, by year": "/conversations?by=year&peer=user",
+        "Those of one year": "/conversations?by=month&first=2024-01-01&last=2024-12-31",
         "A conversation": f"/conversation?id={message.session}&at={message.ref.version}",
         "A memory": f"/memories/{fact.rpartition('@')[2]}",
         "Review": "/review",
         "Timeline": "/timeline",
+        "Timeline, with turns": "/timeline?turns=1",
     }
     requests = {name: ("GET", path, None) for name, path in shown.items()}
-    requests["Preview of a forgetting"] = ("POST", "/do/forget", {"what": fact})
+    for name, target in {
+        "a fact": {"what": fact},
+        "the last turn": {"session": message.session, "last": "1"},
+        "a conversation": {"session": message.session},
+    }.items():
+        requests[f"Preview of forgetting {name}"] = ("POST", "/do/forget", target)
     rows = []
     headers = {"authorization": f"Bearer {TOKEN}"}
     with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as http:
         for name, (method, path, form) in requests.items():
             times, cpu = [], cpu_seconds(server)
             for prompt in prompts[:20]:
-                response = http.request(method, path.format(prompt), data=form).raise_for_status()
-                times.append(1000 * response.elapsed.total_seconds())
+                start = time.perf_counter()
+                sent = http.request(method, path.format(prompt), data=form, follow_redirects=True)
+                sent.raise_for_status()
+                times.append(1000 * (time.perf_counter() - start))
             cpu = 1000 * (cpu_seconds(server) - cpu) / len(times)
             rows.append((name, statistics.median(times), max(times), cpu))
     print_table(("Page", "Median, ms", "Slowest of 20, ms", "Server CPU, mean ms"), rows)
@@ -185,6 +213,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=100_000, help="how many messages")
     parser.add_argument("--stores", type=Path, help="keep the store here between runs")
+    parser.add_argument("--pages", action="store_true", help="time only the inspector's pages")
     arguments = parser.parse_args()
     embedding_models.fetch(DEFAULT_MODEL)
     prompts = synthetic.questions(310)
@@ -192,8 +221,12 @@ def main() -> None:
         path = build(arguments.stores or temporary, arguments.size)
         with Memory.open(path) as memory, serving(path) as (url, server):
             with Client(url, TOKEN) as client:
+                while client.recall(prompts[0]).status == "degraded":  # the model is loading
+                    time.sleep(0.2)
+                pages(url, server, memory, prompts)
+                if arguments.pages:
+                    return
                 overhead(memory, client, server, prompts)
-            pages(url, server, memory, prompts)
             crowd(url, prompts)
             print_table(("Server's peak memory, MB",), [(peak_megabytes(server),)])
 

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from deltos.store.store import Store
 
 from .support.chat import Chats
 from .support.cli import Cli
+from .support.files import isolate
 from .support.hermes import RealHermes
 from .support.needs import missing, need_hermes, need_module
 from .support.release import Release
@@ -23,16 +23,7 @@ MODELS = Path(__file__).parent.parent / ".cache" / "models"
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's own homes, state, settings or zone. Search is by words."""
-    for name in [name for name in os.environ if name.startswith(("DELTOS_", "HERMES_", "RUSHDB_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "hermes"))
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
-        monkeypatch.setenv(name, str(tmp_path / name.lower()))
-    monkeypatch.delenv("CLAUDE_CODE_ENTRYPOINT", raising=False)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setenv("DELTOS_MODELS", str(tmp_path / "no-models"))
-    monkeypatch.setenv("DELTOS_SEMANTIC", "off")
-    monkeypatch.setenv("TZ", "UTC")
+    isolate(tmp_path, monkeypatch)
 
 
 @pytest.fixture

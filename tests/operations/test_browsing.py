@@ -3,13 +3,14 @@
 import pytest
 
 from deltos.model.errors import Forbidden
-from deltos.operations import browsing
+from deltos.operations import browsing, reasons, transcripts
 from deltos.operations.base import Operation
 
 BROWSING = [
     each
-    for each in vars(browsing).values()
-    if isinstance(each, Operation) and each.run.__module__ == browsing.__name__
+    for module in (browsing, reasons, transcripts)
+    for each in vars(module).values()
+    if isinstance(each, Operation) and each.run.__module__ == module.__name__
 ]
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 import pytest
 
+from deltos.hosts import host_of
 from deltos.interfaces.http import protocol
 from deltos.runtime.engine import Engine
 from deltos.runtime.tokens import Grant
@@ -29,7 +30,7 @@ class Served:
         from deltos.interfaces.http.server import Site, listen, server_for, url_of
 
         self._stack = stack = ExitStack()
-        engine = stack.enter_context(closing(Engine(store, resident=True)))
+        engine = stack.enter_context(closing(Engine(store, host_of(store), resident=True)))
         grant = Grant(name="server", **confinement)
         self.site = stack.enter_context(closing(Site(engine, TOKEN, grant, limits)))
         listener = stack.enter_context(listen("127.0.0.1", 0))
@@ -126,3 +127,8 @@ def mcp_command(*arguments):
         portal.wrap_async_context_manager(ClientSession(*streams)) as session,
     ):
         yield Mcp(portal, session)
+
+
+def press(within, name):
+    """Press the first button of this name, in a browser's page or in a part of one."""
+    within.get_by_role("button", name=name, exact=True).first.click()

@@ -1,78 +1,44 @@
-"""What the inspector reads: activity, people, conversations, one memory, and the timeline.
+"""What the inspector lists: people, chats, one memory, and the timeline of changes.
 
 Only the operator may call these operations, since their counts cover the whole store. They are
 not in the table of commands, so their parameters and results are free to change.
 """
 
-from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from itertools import islice, pairwise
-from typing import Annotated, Literal
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Annotated
 
 from pydantic import Field
 
 from ..features.curation import approval
+from ..model.errors import Conflict, NotFound
 from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, SessionInfo
-from ..model.records import NO_DETAILS, Kind, Status
-from ..model.refs import DEFAULT_WORKSPACE, Ref
+from ..model.records import NO_DETAILS, Kind, Record, Status
+from ..model.refs import Ref
 from ..model.results import Item
-from ..model.time import start_of
-from ..retrieval.items import present
+from ..model.time import from_micros
+from ..retrieval.items import WordMatcher, present
 from ..retrieval.outdated import history_of
-from ..store import stats
+from ..session.off_record import OffRecordRules
+from ..store import journal, stats
 from ..store.gate import Gate, Selection, Served
+from ..store.index_reader import NO_FILTERS, IndexReader
 from ..store.outdated import ended_about
-from .base import Name, Params, RequestContext, Timestamp, operation
+from ..store.projects import Projects
+from .base import Name, Params, RequestContext, operation
 from .history import ChangesetRow, Explanation, explain, history
-from .listings import MessageRow
-from .people import LinkParams
+from .people import NamedAliasParams
 
-PeriodUnit = Literal["day", "week", "month"]
 RowNumber = Annotated[int, Field(ge=0, lt=1 << 62)]
 
-_PERIODS: dict[PeriodUnit, int] = {"day": 45, "week": 52, "month": 36}
-_TRANSCRIPT_MESSAGES = 40
-_MAX_SHOWN_IN = 5
-
-
-class ActivityParams(Params):
-    """The length of the periods that activity is counted in."""
-
-    by: PeriodUnit = "day"
-
-
-@dataclass(frozen=True, slots=True)
-class ActivityPeriod:
-    """What was said from `start` until before `end`, in the user's time zone."""
-
-    start: datetime
-    end: datetime
-    messages: int
-    memories: int
-
-
-@operation("browse activity")
-def activity(ctx: RequestContext, params: ActivityParams) -> list[ActivityPeriod]:
-    """Count what can be recalled by when it was said, up to now or else to the last thing said."""
-    with ctx.read() as gate:
-        boundaries = _boundaries(gate.today, params.by, gate.zone)
-        if (last_said := stats.latest_entry_time(gate)) and last_said < boundaries[0]:
-            boundaries = _boundaries(gate.day_of(last_said), params.by, gate.zone)
-        counts = stats.entries_by_period(gate, boundaries)
-    periods = zip(pairwise(boundaries), counts, strict=True)
-    return [ActivityPeriod(start, end, *counted) for (start, end), counted in periods]
-
-
-def _boundaries(today: date, unit: PeriodUnit, zone: tzinfo) -> list[datetime]:
-    steps = range(1 - _PERIODS[unit], 2)
-    if unit == "month":
-        months = (divmod(today.year * 12 + today.month - 1 + step, 12) for step in steps)
-        days = [date(year, month + 1, 1) for year, month in months]
-    elif unit == "week":
-        days = [today + timedelta(days=-today.weekday(), weeks=step) for step in steps]
-    else:
-        days = [today + timedelta(days=step) for step in steps]
-    return [start_of(day, zone).astimezone(zone) for day in days]
+_MAX_CHATS = 100
+#: Of a larger change, only so many records are looked at to say whose they are.
+_SAMPLED = 100
+_NEVER_UNDONE = ("erase", "prune", "reset", "reconcile")
 
 
 class WaitingCountParams(Params):
@@ -102,29 +68,59 @@ def workspaces(ctx: RequestContext, params: Params) -> list[str]:
 def chats(ctx: RequestContext, params: Params) -> list[Audience]:
     """List the group chats, the latest activity first."""
     with ctx.read() as gate:
-        return stats.group_chats(gate)
+        return stats.group_chats(gate, _MAX_CHATS)
 
 
-class LatestParams(Params):
-    """Which records to list, and as whom. Without kinds, it is all but messages and card lines."""
+class ChatParams(Params):
+    """The audience of one group chat."""
 
-    kinds: list[Kind] = Field([])
-    peer: Name | None = None
-    workspace: Name = DEFAULT_WORKSPACE
-    limit: int = Field(ge=1)
+    chat: str
 
 
-@operation("browse latest")
-def latest(ctx: RequestContext, params: LatestParams) -> list[Item]:
-    """List the newest memories."""
-    newest = Selection(
-        kinds=params.kinds or set(Kind) - {Kind.MESSAGE, Kind.CARD},
-        workspace=params.workspace,
-        newest_first=True,
-    )
-    with ctx.as_peer(params.peer).read() as gate:
-        memories = (record for record in gate.scan(newest) if not record.is_dismissal)
-        return [present(gate, record) for record in islice(memories, params.limit)]
+@dataclass(frozen=True, slots=True)
+class ChatDescription:
+    """What a person would know a group chat by."""
+
+    #: That of its conversation, if it has had only one.
+    title: str | None
+    members: list[str]
+    platform: str | None
+
+
+@operation("browse chat")
+def chat(ctx: RequestContext, params: ChatParams) -> ChatDescription:
+    """Describe a group chat by its title, its human members and its platform."""
+    audience = Audience(params.chat)
+    with ctx.read() as gate:
+        sessions = gate.people.latest_sessions(audience, 2)
+        members = humans(gate, sorted(gate.people.members_of_chats([audience])))
+    title = sessions[0].title if len(sessions) == 1 else None
+    return ChatDescription(title, members, sessions[0].platform if sessions else None)
+
+
+def humans(gate: Gate, handles: Iterable[str]) -> list[str]:
+    """Return the ids of the peers behind some handles, once each and without assistants."""
+    peers = map(gate.people.find, handles)
+    return list(dict.fromkeys(peer.id for peer in peers if peer and peer.kind is not PeerKind.AI))
+
+
+@dataclass(frozen=True, slots=True)
+class PausedChat:
+    """A chat in which memory has been switched off."""
+
+    #: A chat's platform and id, or `session:` and the id of one conversation.
+    chat: str
+    #: In a group, whose turns are left out.
+    speaker: str | None
+    since: datetime
+
+
+@operation("browse paused-chats")
+def paused_chats(ctx: RequestContext, params: Params) -> list[PausedChat]:
+    """List the chats that are off the record now, the latest first."""
+    switches = OffRecordRules(ctx.engine.path, ctx.settings).paused()
+    found = [PausedChat(each.chat, each.speaker or None, from_micros(each.at)) for each in switches]
+    return sorted(found, key=lambda each: each.since, reverse=True)
 
 
 class HandlesParams(Params):
@@ -160,10 +156,9 @@ def resolve(ctx: RequestContext, params: HandlesParams) -> dict[str, ResolvedHan
 
 
 @operation("browse linked-peer")
-def linked_peer(ctx: RequestContext, params: LinkParams) -> Peer | None:
-    """Check that a link's target exists, and return the peer that its alias means before it."""
+def linked_peer(ctx: RequestContext, params: NamedAliasParams) -> Peer | None:
+    """Return the peer that an alias means now, if any."""
     with ctx.read() as gate:
-        gate.people.require(params.peer)
         return gate.people.find(params.alias)
 
 
@@ -205,11 +200,10 @@ class PersonParams(Params):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PersonDetails:
-    """A person's card, the newest facts about them, and their other names."""
+    """The newest facts about a person, and their other names."""
 
     id: str
     is_owner: bool
-    card: list[Served]
     facts: list[Served]
     has_more_facts: bool
     #: Each fact that has ended, with those before and after it, the latest first.
@@ -238,127 +232,17 @@ def person(ctx: RequestContext, params: PersonParams) -> PersonDetails:
             ended=ended,
             id=peer,
             is_owner=gate.people.same(peer, OWNER),
-            card=gate.card(peer),
             facts=facts[: params.limit],
             has_more_facts=len(facts) > params.limit,
             aliases=[alias for alias in gate.people.aliases(of=peer) if alias.alias != peer],
         )
 
 
-class ConversationFilter(Params):
-    """Which conversations to list. `until` counts only together with `since`."""
-
-    peer: Name | None = None
-    since: Timestamp | None = None
-    until: Timestamp = datetime(8999, 1, 1, tzinfo=UTC)
-    skip: RowNumber = 0
-
-
-class ConversationsParams(ConversationFilter):
-    """Which conversations to list, and how many."""
-
-    limit: int = Field(ge=1)
-
-
-@dataclass(frozen=True, slots=True)
-class ConversationStats:
-    """A conversation as a list shows it: who was in it, its length, and its first message."""
-
-    session: SessionInfo
-    #: The humans in it, by their peer ids.
-    people: list[str]
-    messages: int
-    opening: str | None
-
-
-@operation("browse conversations")
-def conversations(ctx: RequestContext, params: ConversationsParams) -> list[ConversationStats]:
-    """List conversations, the latest activity first."""
-    during = (params.since, params.until) if params.since else None
-    with ctx.read() as gate:
-        found = stats.recent_sessions(
-            gate, member=params.peer, during=during, skip=params.skip, limit=params.limit
-        )
-        return [_conversation_stats(gate, session) for session in found]
-
-
-def _conversation_stats(gate: Gate, session: SessionInfo) -> ConversationStats:
-    peers = (gate.people.find(member.handle) for member in gate.people.members(session.id))
-    humans = dict.fromkeys(peer.id for peer in peers if peer and peer.kind is not PeerKind.AI)
-    first = gate.select(Selection(kinds=[Kind.MESSAGE], session=session.id, limit=1))
-    count = stats.message_count(gate, session.id)
-    return ConversationStats(session, list(humans), count, first[0].text if first else None)
-
-
-class TranscriptParams(Params):
-    """A session, and the ref of a message to centre on or the number of one to go on from."""
-
-    id: Name
-    at: str | None = None
-    before: RowNumber | None = None
-    after: RowNumber = 0
-
-
-@dataclass(frozen=True, slots=True)
-class TranscriptLine:
-    """One message, with the facts and other memories that came from it."""
-
-    at: datetime
-    message: MessageRow
-    derived: list[Served]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TranscriptPage:
-    """A stretch of one conversation's messages, with its latest summary."""
-
-    conversation: ConversationStats
-    summary: Served | None
-    lines: list[TranscriptLine]
-    #: The id of the message that was asked for with `at`.
-    centre: int | None
-    has_earlier: bool
-    has_later: bool
-
-
-@operation("browse transcript")
-def transcript(ctx: RequestContext, params: TranscriptParams) -> TranscriptPage:
-    """Show a page of a conversation, by default its first."""
-    with ctx.read() as gate:
-        session = gate.session(params.id)
-        centre = gate.locate(params.at).id if params.at else None
-        if centre:
-            pivot, earlier = centre, _TRANSCRIPT_MESSAGES // 2
-        elif params.before:
-            pivot, earlier = params.before, _TRANSCRIPT_MESSAGES
-        else:
-            pivot, earlier = params.after + 1, 0
-        later = _TRANSCRIPT_MESSAGES - earlier
-        said = Selection(kinds=[Kind.MESSAGE], session=session.id, with_actions=True)
-        before = gate.select(replace(said, before_id=pivot, newest_first=True, limit=earlier + 1))
-        after = gate.select(replace(said, after_id=pivot - 1, limit=later + 1))
-        return TranscriptPage(
-            conversation=_conversation_stats(gate, session),
-            summary=gate.latest_summary(session.id),
-            lines=[_line(gate, each) for each in (*reversed(before[:earlier]), *after[:later])],
-            centre=centre,
-            has_earlier=len(before) > earlier,
-            has_later=len(after) > later,
-        )
-
-
-def _line(gate: Gate, message: Served) -> TranscriptLine:
-    children = (child for child in gate.children(message) if child.kind is not Kind.SUMMARY)
-    derived = [
-        served for child in children if not child.is_dismissal and (served := gate.passed(child))
-    ]
-    return TranscriptLine(message.at, MessageRow.of(gate, message), derived)
-
-
 class MemoryDetailsParams(Params):
-    """The ref of any version, whole or short."""
+    """The ref of any version, whole or short, and the search that led to it."""
 
     ref: str
+    q: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -379,8 +263,16 @@ class MemoryDetails:
     waits_for_review: bool
     session: SessionInfo | None
     evidence: list[Item]
-    #: The first few of the sessions that were given it.
-    shown_in: list[SessionInfo]
+    #: A fact with those before and after it, the latest first, if there are any.
+    changes: list[Served]
+    #: The ids of the ended facts among those.
+    ended: set[int]
+    #: The latest of the sessions that were given it.
+    last_shown_in: SessionInfo | None
+    is_action: bool
+    project: str | None
+    #: The terms that match the search that led here.
+    terms: frozenset[str]
 
 
 @operation("browse memory")
@@ -391,6 +283,8 @@ def memory(ctx: RequestContext, params: MemoryDetailsParams) -> MemoryDetails:
         record = gate.locate(explanation.record.ref)
         head = gate.head(record)
         details = record.details if explanation.record.text else NO_DETAILS
+        changes = history_of(gate, head) if head and head.kind is Kind.FACT and head.text else []
+        shown_in = filter(None, map(gate.people.session, explanation.shown_in))
         return MemoryDetails(
             explanation=explanation,
             valid_from=record.details.valid_from,
@@ -404,7 +298,12 @@ def memory(ctx: RequestContext, params: MemoryDetailsParams) -> MemoryDetails:
             waits_for_review=head == record and record.status in (Status.CANDIDATE, Status.PENDING),
             session=gate.people.session(explanation.session) if explanation.session else None,
             evidence=[present(gate, message) for message in gate.evidence(record)],
-            shown_in=list(map(gate.session, explanation.shown_in[:_MAX_SHOWN_IN])),
+            changes=changes if len(changes) > 1 else [],
+            ended={each.id for each in changes if gate.has_ended(each)},
+            last_shown_in=max(shown_in, key=lambda each: each.updated_at, default=None),
+            is_action=record.is_action,
+            project=Projects(gate).of(record.session),
+            terms=WordMatcher(params.q, IndexReader(gate, NO_FILTERS)).terms,
         )
 
 
@@ -419,6 +318,40 @@ def evidence(ctx: RequestContext, params: RefsParams) -> dict[str, list[Served]]
     """List, for each ref, the messages that it rests on and that can still be served."""
     with ctx.read() as gate:
         return {ref: gate.evidence(gate.locate(ref)) for ref in params.refs}
+
+
+@operation("browse owners")
+def owners(ctx: RequestContext, params: RefsParams) -> dict[str, Audience]:
+    """Say, for each ref, whose the record is: a person's, a group's or everyone's."""
+    with ctx.read() as gate:
+        # A dry run can name versions that it wrote itself, and that are gone again.
+        found = gate.by_versions(Ref(ref).version for ref in params.refs)
+        return {record.ref: _owner(gate, record) for record in found}
+
+
+def _owner(gate: Gate, record: Record) -> Audience:
+    """Return whom a record is about, or who said it, or else to whom it was said."""
+    speaker = record.author if record.role == "user" else None
+    handle = record.subject or speaker or record.audience.handle
+    return Audience.person(gate.people.person(handle)) if handle else record.audience
+
+
+class IdsParams(Params):
+    """The ids of things that waited for review."""
+
+    ids: list[Name]
+
+
+@operation("browse still-waiting")
+def still_waiting(ctx: RequestContext, params: IdsParams) -> list[str]:
+    """Return those of the ids that can still be approved or rejected."""
+    found = []
+    with ctx.read() as gate:
+        for each in params.ids:
+            with suppress(Conflict, NotFound):
+                approval.items_by_id(gate, [each])
+                found.append(each)
+    return found
 
 
 @operation("browse dismissed-words")
@@ -448,15 +381,81 @@ class TimelineParams(TimelineFilter):
     limit: int = Field(ge=1)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChangeSummary:
+    """A changeset, or a whole run such as an import: what it touched, whose, and how much."""
+
+    #: Of a run, its last changeset.
+    row: ChangesetRow
+    #: How many records it wrote, forgot, erased or removed.
+    total: int
+    #: The same by kind, unless there are too many to count.
+    kinds: Counter[Kind]
+    owners: list[Audience]
+    is_reversible: bool
+
+    @property
+    def name(self) -> str:
+        """What `undo` takes to reverse all of it."""
+        return self.row.run or str(self.row.id)
+
+
 @operation("browse timeline")
-def timeline(ctx: RequestContext, params: TimelineParams) -> list[ChangesetRow]:
-    """List changes as `history` does, but a run, such as an import, as one row with its total."""
+def timeline(ctx: RequestContext, params: TimelineParams) -> list[ChangeSummary]:
+    """List changes, the latest first, and a run as one."""
     with ctx.read() as gate:
         found = stats.changesets_by_run(
             gate, before=params.before, turns=params.turns, limit=params.limit
         )
-    return [
-        replace(row, written=written) if row.run else row
-        for number, written in found
-        for row in history(ctx, before=number + 1, turns=True, limit=1)
-    ]
+    return [_summary(ctx, number) for number in found]
+
+
+def _summary(ctx: RequestContext, number: int) -> ChangeSummary:
+    (row,) = history(ctx, before=number + 1, turns=True, limit=1)
+    with ctx.read() as gate:
+        numbers = [each.id for each in journal.of_run(gate, row.run)] if row.run else [number]
+        withdraws = row.action in ("forget", "erase")
+        touched = (stats.withdrawn_by if withdraws else stats.written_by)(gate, numbers, _SAMPLED)
+        records = list({(r.workspace, r.name): r for r in gate.by_ids(touched.ids)}.values())
+        dropped = stats.dropped_by(gate, numbers)
+        is_erased = withdraws and all(map(gate.is_erased, records))
+        is_whole = len(touched.ids) == touched.total and bool(records)
+        return ChangeSummary(
+            row=row,
+            total=(len(records) if is_whole else touched.total) or dropped or _withdrawn_then(row),
+            kinds=Counter(record.kind for record in records if is_whole),
+            owners=list(dict.fromkeys(_owner(gate, record) for record in records)),
+            is_reversible=not (dropped or is_erased or row.action in _NEVER_UNDONE),
+        )
+
+
+def _withdrawn_then(row: ChangesetRow) -> int:
+    """Count what a forgetting took by its own account, for when an erasure has taken it over."""
+    notes = (note.partition(" ") for note in row.changes)
+    return sum(int(count) for verb, _, count in notes if verb in ("forgot", "erased"))
+
+
+class NamedChangeParams(Params):
+    """A changeset's number, or a run's id."""
+
+    changeset: Name
+
+
+@operation("browse change")
+def change(ctx: RequestContext, params: NamedChangeParams) -> ChangeSummary:
+    """Describe one changeset or run."""
+    name = params.changeset
+    with ctx.read() as gate:
+        single = journal.entry(gate, int(name)) if name.isdecimal() and len(name) < 19 else None
+        entry = single or next(iter(journal.of_run(gate, name)), None)
+    if entry is None:
+        raise NotFound("there is no such change")
+    return _summary(ctx, entry.id)
+
+
+@operation("browse latest-change")
+def latest_change(ctx: RequestContext, params: Params) -> int | None:
+    """Return the number of the caller's latest changeset, if it is among the last few."""
+    with ctx.read() as gate:
+        entries = journal.before(gate, 1 << 62, _SAMPLED, turns=True)
+    return next((entry.id for entry in entries if entry.actor == ctx.actor), None)

@@ -3,26 +3,35 @@
 No function here returns a record's text.
 """
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
-from itertools import pairwise
+from itertools import chain, islice, pairwise, starmap
 from typing import NamedTuple
 
-from ..model.people import Audience, SessionInfo
+from ..model.people import Audience
 from ..model.time import from_micros, to_micros
 from .gate import Gate
 from .rows import LIST, as_list
 
 _LAST_ID = 1 << 62
+_SAID_BETWEEN = """FROM spaces s CROSS JOIN entries e INDEXED BY entries_by_time ON e.space = s.id
+                   WHERE at >= ? AND at < ? AND +position IS NOT NULL"""
 
 
-class EntryCounts(NamedTuple):
-    """How many messages, and how many other records, the index holds for one period."""
+class SessionShare(NamedTuple):
+    """How many of a session's messages were said in some period, and the id of the first."""
 
+    session: str
     messages: int
-    memories: int
+    first: int
+
+
+class Touched(NamedTuple):
+    """How many records some changesets wrote or withdrew, with the ids of the first of them."""
+
+    total: int
+    ids: list[int]
 
 
 class Participation(NamedTuple):
@@ -32,32 +41,65 @@ class Participation(NamedTuple):
     last_seen: datetime
 
 
-def latest_entry_time(gate: Gate) -> datetime | None:
-    """Return when the latest indexed record was said, unless none is later than 1970."""
-    query = "SELECT max((SELECT max(at) FROM entries WHERE space = s.id)) FROM spaces s"
-    (latest,) = gate._db.execute(query).fetchone()
-    return from_micros(latest) if latest is not None and latest > 0 else None
+def entry_times(gate: Gate) -> tuple[datetime, datetime] | None:
+    """Return when the first and the last indexed record were said, of those after 1970."""
+    first, last = gate._db.execute(
+        """SELECT min((SELECT min(at) FROM entries WHERE space = s.id AND at > 0)),
+                  max((SELECT max(at) FROM entries WHERE space = s.id))
+           FROM spaces s"""
+    ).fetchone()
+    return (from_micros(first), from_micros(last)) if first else None
 
 
-def entries_by_period(gate: Gate, boundaries: Sequence[datetime]) -> list[EntryCounts]:
-    """Count the indexed records that were said from each boundary until before the next."""
-    db, edges = gate._db, list(map(to_micros, boundaries))
-    spaces = as_list(space for (space,) in db.execute("SELECT id FROM spaces WHERE entries > 0"))
-    found = db.execute(
-        """SELECT e.at FROM versions v CROSS JOIN entries e USING (id)
-           WHERE v.kind <> 'message' AND standing = 0 AND e.at >= ?""",
-        (edges[0],),
-    )
-    memory_times = sorted(at for (at,) in found)
+def messages_by_period(
+    gate: Gate, boundaries: Sequence[datetime], sessions: Collection[str] | None
+) -> list[int]:
+    """Count the messages, of any session or of `sessions`, from each boundary to the next."""
     counts = []
-    for start, end in pairwise(edges):
-        (total,) = db.execute(
-            f"SELECT count(*) FROM entries WHERE space IN {LIST} AND at >= ? AND at < ?",
-            (spaces, start, end),
-        ).fetchone()
-        memories = bisect_left(memory_times, end) - bisect_left(memory_times, start)
-        counts.append(EntryCounts(total - memories, memories))
+    wanted = None if sessions is None else set(sessions)
+    for start, end in pairwise(boundaries):
+        if wanted is None:
+            query = f"SELECT count(*) {_SAID_BETWEEN}"
+            counts.append(gate._db.execute(query, (to_micros(start), to_micros(end))).fetchone()[0])
+        else:
+            shares = sessions_between(gate, start, end)
+            counts.append(sum(each.messages for each in shares if each.session in wanted))
     return counts
+
+
+def sessions_between(gate: Gate, start: datetime, end: datetime) -> list[SessionShare]:
+    """Return the sessions that have messages from `start` until before `end`, the latest first."""
+    found = gate._db.execute(
+        f"""SELECT session, count(*), min(e.id) {_SAID_BETWEEN}
+            GROUP BY session ORDER BY max(at) DESC, session""",
+        (to_micros(start), to_micros(end)),
+    )
+    return list(map(SessionShare._make, found))
+
+
+def sessions_with(gate: Gate, member: str) -> set[str]:
+    """Return the ids of the sessions that a person took part in, under any of their names."""
+    query = f"SELECT session FROM members WHERE handle IN {LIST}"
+    found = gate._db.execute(query, (as_list(gate.people.handles(member)),))
+    return {session for (session,) in found}
+
+
+def session_ids(gate: Gate) -> list[str]:
+    """Return the id of every session, the latest activity first."""
+    found = gate._db.execute("SELECT id FROM sessions ORDER BY updated_at DESC, id")
+    return [session for (session,) in found]
+
+
+def neighbours(gate: Gate, message: int, reach: int) -> list[int]:
+    """Return the ids of the indexed messages within `reach` places of one, in its session."""
+    found = gate._db.execute(
+        """SELECT near.id FROM entries e CROSS JOIN entries near ON near.session = e.session
+           WHERE e.id = ?1 AND near.id <> ?1
+             AND near.position BETWEEN e.position - ?2 AND e.position + ?2
+           ORDER BY abs(near.position - e.position)""",
+        (message, reach),
+    )
+    return [entry for (entry,) in found]
 
 
 def candidate_count(gate: Gate) -> int:
@@ -73,11 +115,12 @@ def workspaces(gate: Gate) -> list[str]:
     return [workspace for (workspace,) in found]
 
 
-def group_chats(gate: Gate) -> list[Audience]:
+def group_chats(gate: Gate, limit: int) -> list[Audience]:
     """Return the group chats, the latest activity first."""
     found = gate._db.execute(
         """SELECT audience FROM sessions WHERE audience GLOB 'chat:*'
-           GROUP BY audience ORDER BY max(updated_at) DESC"""
+           GROUP BY audience ORDER BY max(updated_at) DESC LIMIT ?""",
+        (limit,),
     )
     return [Audience(audience) for (audience,) in found]
 
@@ -113,42 +156,43 @@ def message_count(gate: Gate, session: str) -> int:
     return int(gate._db.execute(query, (session,)).fetchone()[0])
 
 
-def recent_sessions(
-    gate: Gate,
-    *,
-    member: str | None = None,
-    during: tuple[datetime, datetime] | None = None,
-    skip: int = 0,
-    limit: int,
-) -> list[SessionInfo]:
-    """Return a page of the sessions that have `member` and overlap `during`, the latest first."""
-    where: list[str] = ["1"]
-    values: list[object] = []
-    if member:
-        where.append(f"id IN (SELECT session FROM members WHERE handle IN {LIST})")
-        values.append(as_list(gate.people.handles(member)))
-    if during:
-        where.append("updated_at >= ? AND created_at < ?")
-        values += map(to_micros, during)
-    return gate.people._sessions(
-        f"{' AND '.join(where)} ORDER BY updated_at DESC, id LIMIT ? OFFSET ?", *values, limit, skip
-    )
-
-
-def changesets_by_run(
-    gate: Gate, *, before: int | None, turns: bool, limit: int
-) -> list[tuple[int, int]]:
-    """Return the ids of changesets, the latest first, with only the last one of each run.
-
-    Each comes with the number of versions that its whole run wrote, or 0 if it is of no run.
-    """
+def changesets_by_run(gate: Gate, *, before: int | None, turns: bool, limit: int) -> list[int]:
+    """Return the ids of changesets, the latest first, with only the last one of each run."""
     found = gate._db.execute(
-        """SELECT id, (SELECT total(last_version - first_version + 1)
-                       FROM changesets WHERE run = c.run)
-           FROM changesets c
+        """SELECT id FROM changesets c
            WHERE id < ? AND (? OR action <> 'turn')
              AND (run IS NULL OR id = (SELECT max(id) FROM changesets WHERE run = c.run))
            ORDER BY id DESC LIMIT ?""",
         (before or _LAST_ID, turns, limit),
     )
-    return [(number, int(written)) for number, written in found]
+    return [number for (number,) in found]
+
+
+def written_by(gate: Gate, changesets: Collection[int], limit: int) -> Touched:
+    """Count the versions that some changesets wrote."""
+    found = gate._db.execute(
+        f"""SELECT first_version, last_version + 1 FROM changesets
+            WHERE id IN {LIST} AND last_version IS NOT NULL ORDER BY id""",
+        (as_list(changesets),),
+    )
+    ranges = list(starmap(range, found))
+    return Touched(sum(map(len, ranges)), list(islice(chain.from_iterable(ranges), limit)))
+
+
+def withdrawn_by(gate: Gate, changesets: Collection[int], limit: int) -> Touched:
+    """Count the records that some changesets forgot or erased, and no later one erased."""
+    theirs = f"""FROM changes c CROSS JOIN tombstones t ON t.event = c.key
+                 WHERE c.changeset IN {LIST} AND +c.entity = 'event'"""
+    (total,) = gate._db.execute(f"SELECT count(*) {theirs}", (as_list(changesets),)).fetchone()
+    found = gate._db.execute(
+        f"""SELECT (SELECT max(id) FROM versions v
+                    WHERE v.workspace = t.workspace AND v.name = t.name) {theirs} LIMIT ?""",
+        (as_list(changesets), limit),
+    )
+    return Touched(total, [version for (version,) in found if version])
+
+
+def dropped_by(gate: Gate, changesets: Collection[int]) -> int:
+    """Count the versions that some changesets removed for good without forgetting them."""
+    query = f"SELECT count(*) FROM changes WHERE changeset IN {LIST} AND +entity = 'drop'"
+    return int(gate._db.execute(query, (as_list(changesets),)).fetchone()[0])

@@ -1,74 +1,26 @@
 """The inspector in Chromium, with markup in everything that is stored."""
 
 import json
-import shutil
 from urllib.parse import urlencode
-
-import pytest
 
 from deltos.interfaces.inspector.pages import PAGES
 from deltos.model.records import Status
 from deltos.store import curation_state
 from deltos.store.changeset import ChangeMeta
-from tests.support.doors import TOKEN
-from tests.support.needs import missing, need_module
+from tests.support.doors import TOKEN, press
 
 MARKUP = """<b id="stored">&amp;</b>"'></textarea><img src=x onerror="alert(1)">{{7*7}}"""
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--disable-gpu",
-    "--no-first-run",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need_module("playwright", "playwright")
-    from playwright.sync_api import expect, sync_playwright
-
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if program is None:
-        missing("install Chromium, and put it on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
-
-
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture
-def page(browser, served):
-    """Signed in by the link. No script may fail, and nothing may be refused or go elsewhere."""
-    troubles = []
-    with browser.new_context(base_url=served.url) as context:
-        opened = context.new_page()
-        opened.on("pageerror", lambda error: troubles.append(error))
-        opened.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        opened.on("console", lambda said: "Security Policy" in said.text and troubles.append(said))
-        opened.on("request", lambda r: r.url.startswith(served.url) or troubles.append(r.url))
-        opened.goto(served.link)
-        yield opened
-    assert troubles == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
 
 
 def test_the_link_signs_in_and_leaves_no_secret_behind(page, served, expect):
     assert page.url == f"{served.url}/"
-    expect(page.get_by_role("heading", level=1)).to_have_text("What Hermes remembers")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Welcome to Deltos")
     assert page.evaluate("document.cookie") == ""
     assert TOKEN not in json.dumps(page.context.cookies()) + page.content()
     press(page, "Sign out")
+    page.goto(served.link)
+    expect(page.locator(".notice")).to_contain_text("That link has been used already")
+    assert "code=" not in page.url
     page.get_by_label("Token").fill("wrong")
     press(page, "Sign in")
     expect(page.locator(".notice")).to_have_text("That is not the operator's token.")
@@ -138,7 +90,7 @@ def test_review_singly_in_bulk_and_by_keyboard(page, memory, propose, expect):
     def approved():
         return sorted(fact["content"][6:9] for fact in memory.run("facts"))
 
-    page.keyboard.press("5")
+    page.keyboard.press("6")
     expect(page.locator(".badge")).to_have_text("5")
     expect(page.get_by_role("button", name="Approve selected")).to_be_disabled()
     press(page, "Approve")
@@ -155,7 +107,7 @@ def test_review_singly_in_bulk_and_by_keyboard(page, memory, propose, expect):
     press(page, "Reject selected")
     expect(page.locator("main")).to_contain_text("Nothing waits for you")
     press(page, "Undo")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Undo change")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Undo this change?")
     press(page, "Undo")
     expect(page.locator(".badge")).to_have_text("2")
 
@@ -176,7 +128,7 @@ def test_a_conversation_scrolls_both_ways_from_any_message(page, memory, tmp_pat
     (tmp_path / "talk.jsonl").write_text("\n".join(map(json.dumps, lines)))
     memory.run("import jsonl", file=tmp_path / "talk.jsonl", apply=True)
     page.goto("/search?q=n55x")
-    page.get_by_role("link", name="See the conversation").first.click()
+    page.get_by_role("link", name="n55x").click()
     expect(page.locator("#here .bubble")).to_have_text("n55x")
     expect(page.locator("#here")).to_be_in_viewport()
     page.wait_for_load_state()
@@ -195,17 +147,19 @@ def test_every_page_keeps_markup_as_text_and_fits_a_phone(page, memory, chats, s
     chat.end(wide)
     corrected = memory.correct(ref, f"Fired the kiln {wide}", reason=wide).ref
     memory.put(wide, derives=[corrected])
+    memory.remember(wide)
     propose(wide)
-    handle = f"telegram:{wide}"
+    handle = next(each["alias"] for each in memory.run("aliases") if wide in each["alias"])
     with store.write(ChangeMeta("test", "ask")) as change:
         curation_state.add_question(change, handle, "user")
     queries = {
         "/search": {"q": f"kiln {wide}"},
-        "/prompt": {"q": "kiln", "peer": handle, "chat": handle},
+        "/prompt": {"q": "kiln", "peer": handle, "chat": f"telegram:{wide}"},
         "/person": {"id": handle},
         "/conversation": {"id": wide},
     }
     page.set_viewport_size({"width": 360, "height": 740})
+    chats.group(wide, wide, wide, session="again").say(f"When is the kiln lit? {wide}")
     for each in PAGES:
         path = each.path.format(ref=corrected.version)
         assert page.goto(f"{path}?{urlencode(queries.get(path, {}))}").status == 200, path
@@ -278,11 +232,14 @@ def test_the_prompt_page_explains_the_profile_and_what_bears_on_a_task(page, mem
 
     page.goto("/prompt?q=Suggest+a+glaze+for+my+pottery")
 
-    lines = page.locator("#answer .rows > li")
+    lines = page.locator("#answer .rows > li:not(.folded)")
     for text in ("peanuts", "emojis"):
-        expect(lines.filter(has_text=text)).to_contain_text("on the speaker's profile")
-    expect(lines.filter(has_text="kiln")).to_contain_text("bears on this task")
-    expect(lines.filter(has_text="kiln")).to_contain_text("its words or cues match")
+        expect(lines.filter(has_text=text)).to_contain_text("on the profile")
+    kiln = lines.filter(has_text="kiln")
+    expect(kiln).to_contain_text("It was saved for requests about “glaze” and “pottery”.")
+    expect(kiln.get_by_label("Scores")).to_have_count(0)
+    page.get_by_label("Show scores").check()
+    expect(kiln.get_by_label("Scores")).to_contain_text("+")
 
 
 def test_a_forgotten_fact_s_page_shows_no_cue(page, memory):

@@ -3,16 +3,18 @@
 import html
 import json
 import re
+import shlex
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from deltos.interfaces.http.server import LINK_SECONDS
+from deltos.interfaces.inspector.actions import ACTIONS
 from deltos.interfaces.inspector.pages import PAGES
-from deltos.interfaces.inspector.routes import ACTIONS
-from deltos.operations import browsing
-from deltos.store import curation_state
+from deltos.model.people import OPERATOR
+from deltos.operations import transcripts
+from deltos.store import curation_state, impressions
 from deltos.store.changeset import ChangeMeta
 
 
@@ -31,12 +33,17 @@ def words(response):
     return " ".join(html.unescape(re.sub("<[^>]*>", "", main)).split())
 
 
-def confirm(browser, preview):
+def confirm(browser, preview, **ticked):
     form = re.search(r'confirm" method="post" action="(.*?)">(.*?)</form>', preview.text, re.DOTALL)
     fields = {}
     for name, value in re.findall(r'name="(.*?)" value="(.*?)"', form[2]):
         fields.setdefault(name, []).append(html.unescape(value))
-    return browser.post(form[1], data=fields).raise_for_status()
+    return browser.post(form[1], data=fields | ticked).raise_for_status()
+
+
+def undo_from_receipt(browser, page):
+    change = re.search(r'name="changeset" value="(.*?)">Undo<', page.text)[1]
+    return confirm(browser, browser.post("/do/undo", data={"changeset": change}))
 
 
 def import_days(memory, tmp_path, moments):
@@ -88,7 +95,7 @@ def test_another_site_cannot_use_the_cookie(browser, memory):
 
 
 def test_an_empty_store_has_pages_and_a_bad_address_names_its_fault(browser):
-    for path in ("/", "/search", "/prompt", "/people", "/conversations", "/review", "/timeline"):
+    for path in "/ /search /prompt /turns /people /conversations /review /timeline".split():
         assert browser.get(path).status_code == 200, path
     for address, status, cause in [
         ("/memories/nothing", 404, "No memory has the ref"),
@@ -124,7 +131,7 @@ def test_the_prompt_page_shows_the_exact_block_and_a_reason_for_each_line(browse
         block = memory.context("When does the kiln fire, and where?", **asked).text
         assert html.unescape(re.sub("<[^>]*>", "", shown)) == block
         assert said in block
-        assert re.search(r"It bears on the prompt\..* shares words \+", words(page))
+        assert re.search(r"It matches “kiln”", words(page))
         assert ("on the speaker's card" in words(page)) == (not where)
 
 
@@ -136,26 +143,34 @@ def test_accounts_are_linked_after_a_preview_and_unlinked(browser, memory, chats
     assert not memory.recall("kiln", peer="user").items
     assert "telegram:1001" in words(confirm(browser, preview))
     assert memory.recall("kiln", peer="user").items
-    browser.post("/do/unlink", data={"alias": "telegram:1001"})
+    preview = browser.post("/do/unlink", data={"alias": "telegram:1001"})
+    assert memory.recall("kiln", peer="user").items
+    assert "Unlinked. Undo" in words(confirm(browser, preview))
     assert not memory.recall("kiln", peer="user").items
 
     with store.write(ChangeMeta("test", "ask")) as change:
         curation_state.add_question(change, "telegram:1001", "user")
     assert "the same person as" in words(browser.get("/people"))
-    browser.post("/do/approve", data={"ids": memory.run("questions")[0]["id"]})
+    preview = browser.post("/do/merge", data={"ids": memory.run("questions")[0]["id"]})
+    assert "With it go1 message" in words(preview)
+    assert not memory.recall("kiln", peer="user").items
+    linked = confirm(browser, preview)
     assert memory.recall("kiln", peer="user").items
+    undo_from_receipt(browser, linked)
+    assert not memory.recall("kiln", peer="user").items
 
 
 def test_retracting_and_sharing_wait_for_confirmation(browser, memory):
     ref = memory.remember("The kiln fires on Fridays").ref
-    preview = browser.post("/do/share", data={"ref": ref, "audience": "everyone"})
+    page = f"/memories/{ref.version}"
+    preview = browser.post("/do/share", data={"ref": ref, "audience": "everyone", "back": page})
     assert "NowOnly you ThenEveryone" in words(preview)
     assert memory.run("facts")[0]["audience"] == "person:user"
     assert "Who may knowEveryone" in words(confirm(browser, preview))
     shared = memory.run("facts")[0]["ref"]
     preview = browser.post("/do/retract", data={"ref": shared, "dry_run": "false"})
     assert memory.read(shared).allowed
-    assert "retracted" in words(confirm(browser, preview))
+    assert "Retracted as untrue" in words(confirm(browser, preview))
     assert memory.run("facts") == []
 
 
@@ -184,17 +199,13 @@ def test_activity_counts_what_can_be_recalled_by_when_it_was_said(browser, memor
     import_days(memory, tmp_path, [noon, noon, noon - timedelta(days=1), noon - timedelta(days=60)])
 
     def latest(unit):
-        periods = browsing.activity(memory._ctx, by=unit)
-        return [(p.start.day, p.messages, p.memories) for p in periods[-3:]]
+        periods = transcripts.activity(memory._ctx, by=unit).periods
+        return [(each.first.day, each.messages) for each in periods[-3:]]
 
-    assert latest("day") == [(8, 0, 0), (9, 1, 0), (10, 2, 0)]
-    assert latest("week") == [(22, 0, 0), (1, 0, 0), (8, 3, 0)]
-    bar = re.findall(r'href="(/conversations\?since.*?)"', browser.get("/").text)[-1]
-    assert re.findall(r"Line \d", words(browser.get(html.unescape(bar)))) == ["Line 0", "Line 1"]
+    assert latest("day") == [(8, 0), (9, 1), (10, 2)]
+    assert latest("week") == [(22, 0), (1, 0), (8, 3)]
     memory.forget(session="s0", apply=True)
-    assert latest("day")[-1] == (10, 1, 0)
-    memory.remember("The kiln fires on Fridays")
-    assert latest("month")[-1] == (1, 0, 1)
+    assert latest("day")[-1] == (10, 1)
 
 
 def test_a_fact_is_ended_after_a_preview_and_the_persons_page_shows_the_change(browser, memory):
@@ -207,8 +218,9 @@ def test_a_fact_is_ended_after_a_preview_and_the_persons_page_shows_the_change(b
     assert [fact["content"] for fact in memory.run("facts")] == ["Lives in Paris"]
     assert "Ended." in words(confirm(browser, preview))
 
-    changes = words(browser.get("/person?id=user")).partition("What has changed")[2]
-    assert re.match(r" Lives in Lisbon nowsince .*?2021 Lives in Paris pastuntil .*?2021", changes)
+    for address in ("/person?id=user", f"/memories/{ref.version}"):
+        changes = re.split("What has changed|How it changed", words(browser.get(address)))[1]
+        assert re.match(r" ?Lives in Lisbon nowsince .*?2021 Lives in Paris pastuntil", changes)
 
 
 def test_pages_show_the_users_days(browser, memory, cli, tmp_path):
@@ -218,3 +230,86 @@ def test_pages_show_the_users_days(browser, memory, cli, tmp_path):
     page = browser.get("/conversations").text
 
     assert "10 Mar 2021, 18:30" in page and "11 Mar 2021" not in page
+
+
+def test_a_preview_counts_what_it_does_not_list(browser, memory, chats):
+    chat = chats.direct("1001", "Ana", session="hers")
+    for n in range(28):
+        chat.say(f"Crate {n} is full")
+    preview = words(browser.post("/do/forget", data={"session": "hers"}))
+    assert "Forget 56 memories?" in preview and "And 6 more" in preview
+    assert preview.count("Ana's") == 50
+
+
+@pytest.mark.parametrize("target", [{"session": "first"}, {"session": "first", "last": "1"}])
+def test_what_is_doubtful_stays_unless_it_is_ticked(browser, memory, chats, target):
+    chats.terminal(session="first").say("My sister Maren is moving to Tromso for a nursing job")
+    chats.terminal(session="second").say("Any news?", "Maren may like Tromso in the winter.")
+    preview = browser.post("/do/forget", data=target)
+    going, _, staying = words(preview).partition("These stay, unless you tick them")
+    assert "in the winter" in staying and "in the winter" not in going
+
+    (ticked,) = re.findall(r'name="add" value="(.*?)"', preview.text)
+    again = confirm(browser, preview, add=ticked)
+    assert "Forget 3 memories?" in words(again)
+    assert len(memory.run("messages")) == 4
+    assert "Forgotten." in words(confirm(browser, again))
+    assert [each["content"] for each in memory.run("messages")] == ["Any news?"]
+
+
+def test_a_forgetting_that_has_grown_since_its_preview_is_shown_again(browser, memory, chats):
+    chat = chats.terminal(session="s")
+    chat.say("The kiln fires on Fridays")
+    preview = browser.post("/do/forget", data={"session": "s", "last": "1"})
+    chat.say("Load the shelves on Thursday")
+    again = words(confirm(browser, preview))
+    assert "Nothing was forgotten" in again and "Load the shelves" in again
+    assert len(memory.run("messages")) == 4
+
+
+def test_bulk_approval_passes_over_a_row_that_was_decided_meanwhile(browser, memory, propose):
+    ids = [propose(f"Likes {drink}").version for drink in ("cocoa", "cider", "kefir")]
+    memory.run("reject", ids=[ids[1]])
+    page = browser.post("/do/approve", data={"ids": ids, "back": "/review"})
+    assert "Approved. 1 row had been decided or changed meanwhile" in words(page)
+    assert {fact["content"] for fact in memory.run("facts")} == {"Likes cocoa", "Likes kefir"}
+
+
+def test_the_undo_of_an_import_says_that_it_is_final(browser, memory, tmp_path):
+    import_days(memory, tmp_path, [datetime(2030, 1, 1, tzinfo=UTC)] * 3)
+    (run,) = re.findall(r'name="changeset" value="(.*?)"', browser.get("/timeline").text)
+    preview = browser.post("/do/undo", data={"changeset": run})
+    assert "Imported 3 messages: yours" in words(preview)
+    assert "cannot be reversed" in words(preview)
+    for page in (confirm(browser, preview), browser.get("/timeline")):
+        assert 'name="changeset"' not in page.text
+
+
+def test_without_a_store_every_page_welcomes_and_its_command_works(serve, tmp_path, cli):
+    served = serve(tmp_path / "my notes" / "memory.db")
+    for page in PAGES:
+        response = served.http.get(page.path)
+        assert (response.status_code, "Welcome" in words(response)) == (200, True), page.path
+    command = html.unescape(re.search(r'class="fix">(.*?)<', response.text)[1])
+    cli(*shlex.split(command)[1:])
+    assert "Prefers short answers" in words(served.http.get("/"))
+
+
+def test_a_turn_that_is_stored_after_the_next_began_keeps_its_own_block(browser, memory, chats):
+    chats.terminal().say("I lock my bicycle behind the bakery")
+    chat = chats.terminal()
+    chat.begin("Where do I lock my bicycle?")
+    chat.begin("thanks")
+    chat.provider.sync_turn("Where do I lock my bicycle?", "By the bakery.")
+    chat.provider.sync_turn("thanks", "Welcome.")
+    assert re.search(r"You: Where do I lock.*\d+ characters added", words(browser.get("/turns")))
+
+
+def test_a_turn_that_two_threads_save_is_counted_once(store):
+    given = impressions.Injection("s", 0, datetime(2030, 1, 1, tzinfo=UTC), 300, 120, [])
+    for _ in range(2):
+        with store.write(ChangeMeta("capture", "turn")) as change:
+            impressions.save_injections(change, [given])
+    with store.read(OPERATOR) as gate:
+        assert impressions.cost(gate) == (1, 1, 300)
+        assert impressions.allowance_spent(gate, "s") == 120

@@ -16,8 +16,8 @@ from deltos import DeltosError
 from deltos.interfaces.commands import operations
 from deltos.interfaces.http.app import SERVED
 from deltos.interfaces.http.protocol import path_of
+from deltos.interfaces.inspector.actions import ACTIONS
 from deltos.interfaces.inspector.pages import PAGES
-from deltos.interfaces.inspector.routes import ACTIONS
 from deltos.memory.facts import add_summary
 from deltos.model.people import OPERATOR, Viewer
 from deltos.model.refs import Ref

@@ -63,9 +63,11 @@ class Authenticator:
         return self.for_token(token) if token else None
 
     def follow_link(self, code: str) -> str | None:
-        """Return a new cookie, if `code` is the sign-in link's and has not expired."""
-        good = _same(code, self.link_code) and time.time() < self._link_ends
-        return self.sign_in(self._token) if good else None
+        """Return a new cookie, if `code` is the sign-in link's. The link works only once."""
+        if not (_same(code, self.link_code) and time.time() < self._link_ends):
+            return None
+        self._link_ends = 0
+        return self.sign_in(self._token)
 
     def sign_in(self, token: str) -> str | None:
         """Return a new cookie for the operator's token only: the inspector shows everything."""

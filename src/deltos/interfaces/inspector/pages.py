@@ -1,32 +1,28 @@
 """What each page shows, gathered from operations. A page's parameters are those of its address."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from shlex import quote
 from typing import Any, TypeVar, get_type_hints
 
-from pydantic import Field
-
-from ...model.people import OWNER
+from ...hosts.hermes.home import Home
 from ...model.records import Kind
-from ...model.refs import DEFAULT_WORKSPACE, Ref
-from ...operations import browsing, maintenance, recall
-from ...operations.base import Name, Params, RequestContext
-from ...operations.browsing import ActivityPeriod
+from ...model.refs import Ref
+from ...operations import browsing, maintenance, reasons, transcripts
+from ...operations.base import Params, RequestContext
 from ...operations.health import status
 from ...operations.history import Relative, TracedVersion
 from ...operations.people import peers
-from ...operations.profile import show_profile
-from ...operations.recall import require_search_ran
-from .rendering import explain_block
 
 TemplateValues = dict[str, Any]
 P = TypeVar("P", bound=Params)
 
 _ROWS = 30
 _PREVIEW_ROWS = 4
+_TURNS = 10
 _REVIEWED_AT_ONCE = 100
-#: One fact among a thousand messages should still be seen. In hundredths of the chart's height.
-_THINNEST_BAR = 1.5
+#: One message beside a thousand should still be seen. In hundredths of the chart's height.
+_THINNEST_BAR = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,78 +41,75 @@ PAGES: list[InspectorPage] = []
 
 
 def _page(
-    path: str, section: str
+    path: str, section: str, template: str | None = None
 ) -> Callable[[Callable[[RequestContext, P], TemplateValues]], InspectorPage]:
-    """Declare a page, built by the decorated function and by the template of the same name."""
+    """Declare a page, built by the decorated function and by default the template of its name."""
 
     def declare(build: Callable[[RequestContext, P], TemplateValues]) -> InspectorPage:
         params = get_type_hints(build)["params"]
-        PAGES.append(InspectorPage(path, section, f"{build.__name__}.html", params, build))
+        file = f"{template or build.__name__}.html"
+        PAGES.append(InspectorPage(path, section, file, params, build))
         return PAGES[-1]
 
     return declare
 
 
 @_page("/", "overview")
-def overview(ctx: RequestContext, params: browsing.ActivityParams) -> TemplateValues:
-    return {
-        "report": status(ctx),
-        "chart": _chart(browsing.activity(ctx, by=params.by)),
-        "talks": browsing.conversations(ctx, limit=_PREVIEW_ROWS),
-        "facts": browsing.latest(ctx, kinds=[Kind.FACT], limit=_PREVIEW_ROWS),
+def overview(ctx: RequestContext, params: Params) -> TemplateValues:
+    """Show what is known of the owner, or a welcome while nothing is stored."""
+    known, report = reasons.known(ctx), status(ctx)
+    counts = report.get("counts", {})
+    held = ("messages", "facts", "typed_records", "candidates", "pending", "forgotten")
+    return welcome(ctx) | {
+        "is_empty": bool(counts) and not any(counts[each] for each in held),
+        "report": report,
+        "known": known,
+        "cost": reasons.cost(ctx),
+        "paused": browsing.paused_chats(ctx),
     }
 
 
-class SearchPageParams(Params):
-    """A query, and the filters of the search page."""
-
-    q: str = ""
-    peer: Name | None = None
-    kind: Kind | None = None
-    workspace: Name = DEFAULT_WORKSPACE
-    limit: int = Field(20, ge=1, le=200)
+def welcome(ctx: RequestContext) -> TemplateValues:
+    """Return what the welcome shows. It reads no store, since there may be none yet."""
+    path = ctx.engine.path
+    home, is_default = Home.around(path), path == Home.default().store
+    elsewhere = f" --hermes-home {quote(str(home.root))}" if home and not is_default else ""
+    return {
+        "path": path,
+        "command": "deltos" if is_default else f"deltos --db {quote(str(path))}",
+        "setup": home and f"deltos setup{elsewhere}",
+    }
 
 
 @_page("/search", "search")
-def search(ctx: RequestContext, params: SearchPageParams) -> TemplateValues:
+def search(ctx: RequestContext, params: reasons.FindParams) -> TemplateValues:
     """Show the matches for a query, or the latest memories if there is no query."""
-    kinds = [params.kind] if params.kind else []
-    scope = params.model_dump(include={"peer", "workspace", "limit"})
-    values = {"peers": peers(ctx), "workspaces": browsing.workspaces(ctx)}
-    if not params.q.strip():
-        return values | {"items": browsing.latest(ctx, kinds=kinds, **scope), "note": None}
-    found = recall.recall(ctx, query=params.q, kind=kinds, explain=True, **scope)
-    require_search_ran(ctx, found)
-    return values | {"items": found.items, "note": found.reason}
+    return {
+        "found": reasons.find(ctx, **dict(params)),
+        "peers": peers(ctx),
+        "workspaces": browsing.workspaces(ctx),
+    }
 
 
-class PromptPageParams(Params):
-    """A first message, with who says it and in which chat."""
-
-    q: str = ""
-    peer: Name = OWNER
-    chat: Name | None = None
-
-
-@_page("/prompt", "search")
-def prompt(ctx: RequestContext, params: PromptPageParams) -> TemplateValues:
-    # As at the terminal, the operator may imagine anyone in any chat.
-    block = recall.context(
-        replace(ctx, actor="operator"),
-        query=params.q,
-        peer=params.peer,
-        chat=params.chat,
-        explain=True,
-    )
-    require_search_ran(ctx, block)
+@_page("/prompt", "search", "given")
+def prompt(ctx: RequestContext, params: reasons.TrialParams) -> TemplateValues:
+    """Show the block that a first message would be given."""
+    block, given = reasons.trial(ctx, **dict(params))
     return {
         "block": block,
-        "lines": explain_block(block),
+        "given": given,
         "budget": ctx.settings.context_budget,
         "peers": peers(ctx),
         "speaker": browsing.resolve(ctx, handles=[params.peer])[params.peer].peer_id,
         "chats": browsing.chats(ctx),
     }
+
+
+@_page("/turns", "turns", "given")
+def turns(ctx: RequestContext, params: reasons.TurnsFilter) -> TemplateValues:
+    """Show what the latest real turns were given."""
+    found = reasons.turns(ctx, **dict(params), limit=_TURNS + 1)
+    return {"turns": found[:_TURNS], "more": len(found) > _TURNS, "cost": reasons.cost(ctx)}
 
 
 @_page("/people", "people")
@@ -132,16 +125,12 @@ def people(ctx: RequestContext, params: Params) -> TemplateValues:
 @_page("/person", "people")
 def person(ctx: RequestContext, params: browsing.PersonParams) -> TemplateValues:
     details = browsing.person(ctx, **dict(params))
-    profile = show_profile(ctx, peer=details.id)
     return {
         "details": details,
-        "profile": profile,
-        "rest": [
-            line for line in show_profile(ctx, peer=details.id, all=True) if line not in profile
-        ],
+        "known": reasons.known(ctx, peer=details.id, in_full=True),
         "peer": details.id,
         "others": [other for other in peers(ctx) if other.id != details.id],
-        "talks": browsing.conversations(ctx, peer=details.id, limit=_PREVIEW_ROWS),
+        "talks": transcripts.conversations(ctx, peer=details.id, limit=_PREVIEW_ROWS).rows,
         "questions": [
             question
             for question in maintenance.questions(ctx)
@@ -150,15 +139,29 @@ def person(ctx: RequestContext, params: browsing.PersonParams) -> TemplateValues
     }
 
 
+class ConversationsPageParams(transcripts.ActivityParams):
+    """The chart's periods, the filters, and how many conversations to pass over."""
+
+    skip: browsing.RowNumber = 0
+
+
 @_page("/conversations", "conversations")
-def conversations(ctx: RequestContext, params: browsing.ConversationFilter) -> TemplateValues:
-    found = browsing.conversations(ctx, **dict(params), limit=_ROWS + 1)
-    return {"talks": found[:_ROWS], "more": len(found) > _ROWS, "peers": peers(ctx)}
+def conversations(ctx: RequestContext, params: ConversationsPageParams) -> TemplateValues:
+    """Show the chart of activity, and the conversations of all time or of one period."""
+    chosen = params.model_dump(include=set(transcripts.ConversationFilter.model_fields))
+    activity = transcripts.activity(ctx, **chosen, by=params.by, ending=params.ending)
+    return {
+        "talks": transcripts.conversations(ctx, **chosen, skip=params.skip, limit=_ROWS),
+        "activity": activity,
+        "heights": _heights([period.messages for period in activity.periods]),
+        "peers": peers(ctx),
+        "projects": transcripts.projects(ctx),
+    }
 
 
 @_page("/conversation", "conversations")
-def conversation(ctx: RequestContext, params: browsing.TranscriptParams) -> TemplateValues:
-    return {"transcript": browsing.transcript(ctx, **dict(params))}
+def conversation(ctx: RequestContext, params: transcripts.TranscriptParams) -> TemplateValues:
+    return {"transcript": transcripts.transcript(ctx, **dict(params))}
 
 
 @_page("/memories/{ref}", "search")
@@ -194,7 +197,7 @@ def timeline(ctx: RequestContext, params: browsing.TimelineFilter) -> TemplateVa
     rows = browsing.timeline(ctx, **dict(params), limit=_ROWS + 1)
     return {
         "changes": rows[:_ROWS],
-        "dismissals": _dismissals(ctx, [each for row in rows for each in row.versions]),
+        "dismissals": _dismissals(ctx, [each for row in rows for each in row.row.versions]),
         "more": len(rows) > _ROWS,
     }
 
@@ -204,35 +207,9 @@ def _dismissals(ctx: RequestContext, versions: Sequence[TracedVersion]) -> dict[
     return browsing.dismissed_words(ctx, refs=feedback)
 
 
-@dataclass(frozen=True, slots=True)
-class ChartBar:
-    """One period of the activity chart."""
-
-    period: ActivityPeriod
-    #: Heights, out of 100. The memories are stacked on the messages.
-    messages: float
-    memories: float
-
-
-@dataclass(frozen=True, slots=True)
-class ActivityChart:
-    """The bars of the activity chart, and the round number at the top of its scale."""
-
-    bars: list[ChartBar]
-    top: int
-
-
-def _chart(periods: Sequence[ActivityPeriod]) -> ActivityChart:
-    highest = max(period.messages + period.memories for period in periods)
-    steps = (step * 10**power for power in range(12) for step in (4, 6, 8, 10, 12, 16, 20, 30))
-    top = next(step for step in steps if step >= highest)
-
-    def height(count: int) -> float:
-        return round(max(_THINNEST_BAR, 100 * count / top), 2) if count else 0
-
-    return ActivityChart(
-        [ChartBar(p, height(p.messages), height(p.memories)) for p in periods], top
-    )
+def _heights(counts: Sequence[int]) -> list[float]:
+    """Return the height of each bar, out of 100."""
+    return [count and round(max(_THINNEST_BAR, 100 * count / max(counts)), 1) for count in counts]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,11 @@ Everything is escaped, and no template marks anything as safe.
 import re
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import urlencode
 
@@ -20,65 +19,50 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ...model import time
 from ...model.people import ASSISTANT, EVERYONE, OWNER, Audience
 from ...model.release import VERSION
-from ...model.results import Block, Item
 from ...operations import browsing
-from ...operations.base import Params, RequestContext
-from ...text.block import Heading
-from ...text.quoting import quote, shorten, visible
-from ...text.terms import ENGLISH, terms
+from ...operations.base import Name, Params, RequestContext
+from ...text.quoting import shorten, visible
+from ...text.terms import is_unspaced, terms
 
 _MAX_ON_A_BADGE = 100
 _HUES = 6
-
-_SECTIONS: dict[str, str] = {
-    Heading.NOTICES: "The conversation was given this earlier, and it no longer holds.",
-    Heading.IDENTITY: "It tells Hermes who is speaking.",
-    Heading.CARD: "It is on the speaker's card, which each conversation is given once.",
-    Heading.PROFILE: ("It is on the speaker's profile, which each conversation is given once."),
-    Heading.FOR_THE_TASK: (
-        "It is something lasting about the speaker that bears on this task. Hermes is told to "
-        "honour it."
-    ),
-    Heading.FACTS: "It takes the place of something that no longer holds.",
-    Heading.SUMMARY: "It sums up this conversation so far.",
-    Heading.RELEVANT: "It bears on the prompt. Hermes is told to take it as evidence only.",
-}
+_NAMES_IN_A_GROUP = 3
 #: Features that mean much the same to a reader are added up. The first pattern that fits wins.
 _FEATURES = {
     r"rarest_cue|meaning_of_cues|has_cues": "the requests that it applies to",
     r"words_around_it|meaning_of_message": "the rest of its message",
-    r"meaning_below_best|meaning_of_the_rest|candidates": "how it compares with other statements",
-    r"words_and_cues|prompt_covered": "its words or cues match",
-    r"confidence": "how surely it is something lasting",
-    r"is_constraint": "it is a constraint",
-    r"is_preference": "it is a preference",
-    r"is_plan": "it is a plan",
-    r"statement_length": "its length",
-    r"prompt_.*|possessive|wants_advice|names_someone|first_person|(personal|general)_question"
-    r"|points_at_the_prompt": "how the prompt is put",
-    r".*_(before|after|two_away)|.*(exchange|window).*": "the turns around it match",
-    r"answers_.*|follows_question": "answers a matching question",
-    r"session_.*|.*_session": "its conversation matches",
-    r"meaning.*|soft_.*|prefix_matches": "similar in meaning",
-    r".*word.*": "shares words",
-    r".*person_asked|by_someone_else": "who is asked about",
-    r"assistant_.*": "said by the assistant",
-    r".*_period|latest_wanted": "the time asked about",
+    r"beside_the_others|meaning_below_best|meaning_of_the_rest|candidates": "the other results",
+    r"confidence|lasting|wish_for_a_task|is_(constraint|preference|plan)": "how lasting it is",
+    r".*length": "its length",
+    r"direct_lookup": "it was asked for directly",
+    r"repeats_the_question": "it only repeats the question",
+    r"answers_.*|follows_question|question_and_answer_covered": "the question that it answers",
+    r".*_(before|after|two_away|brings_up)|.*(exchange|window).*": "the messages around it",
+    r"(opens|place_in)_session": "its place in the conversation",
+    r"session_.*|.*_session": "the rest of its conversation",
+    r"meaning.*|soft_.*": "closeness in meaning",
+    r".*word.*|(prompt|opening)_covered": "shared words",
+    r"prompt_.*|possessive|wants_advice|names_someone|(personal|general)_question"
+    r"|points_at_the_prompt": "how the message is put",
+    r".*person_asked|by_someone_else|assistant_.*": "who said it",
+    r".*_period": "its date",
     r".*_wanted": "the sort of answer wanted",
-    r"is_a_.*": "a stated memory",
-    r"repeats_the_question": "repeats the question",
-    r".*": "how it is worded",
+    r"is_a_.*": "its kind",
+    r".*": "its grammar",
 }
 #: The zone of the page that is being rendered. Imported macros cannot see a page's variables.
 _page_zone: ContextVar[tzinfo] = ContextVar("page_zone", default=UTC)
-_WORD = re.compile(r"(\w+)")
+_WORD = re.compile(r"\w+")
 
 
 class ActionReceipt(Params):
     """What an action leaves in the address, for the next page to confirm. It holds no text."""
 
     done: str = ""
-    change: int | None = None
+    #: The changeset or run that would undo it.
+    change: Name | None = None
+    #: How many of the chosen rows had been decided or changed meanwhile.
+    skipped: int = 0
 
 
 def render(ctx: RequestContext, template: str, **values: Any) -> str:
@@ -88,9 +72,8 @@ def render(ctx: RequestContext, template: str, **values: Any) -> str:
     waiting = browsing.waiting_count(ctx, limit=_MAX_ON_A_BADGE)
     token = _page_zone.set(ctx.engine.zone)
     try:
-        return render_bare(
-            template, name=names.person, audience=names.audience, waiting=waiting, **values
-        )
+        callers = {"name": names.person, "audience": names.audience, "group": names.group}
+        return render_bare(template, **callers, waiting=waiting, **values)
     finally:
         _page_zone.reset(token)
 
@@ -126,6 +109,9 @@ def _environment() -> Environment:
         marked=_marked,
         reasons=_score_reasons,
         day=_day,
+        listed=_listed,
+        platform=_platform,
+        project=lambda project: PureWindowsPath(project).name or project,
         clock=lambda moment: f"{_local(moment):%H:%M}",
         count=lambda number, one, many=None: (
             f"{number:,} {one if number == 1 else many or one + 's'}"
@@ -149,6 +135,7 @@ class _Names:
     def __init__(self, ctx: RequestContext, expected: list[str]) -> None:
         self._ctx = ctx
         self._resolved = browsing.resolve(ctx, handles=expected) if expected else {}
+        self._groups: dict[str, str] = {}
 
     def person(self, handle: str) -> str:
         found = self._resolve(handle)
@@ -167,7 +154,24 @@ class _Names:
             name = self.person(audience.handle)
             is_you = name == "You" and self._resolve(audience.handle).is_owner
             return "Only you" if is_you else f"Only {name}"
-        return f"Group {shorten(visible(audience.removeprefix('chat:')), 60)}"
+        return self.group(audience)
+
+    def group(self, chat: str) -> str:
+        """Call a group by its title, or else by its members."""
+        if chat not in self._groups:
+            found = browsing.chat(self._ctx, chat=chat)
+            members = sorted(map(self.person, found.members), key=lambda name: name == "You")
+            members = ["you" if name == "You" else name for name in members]
+            label = f"Group with {_listed(members, _NAMES_IN_A_GROUP)}" if members else "A group"
+            if found.title:
+                label = f"Group “{shorten(visible(found.title), 60)}”"
+            if found.platform:
+                label += f" ({_platform(found.platform)})"
+            # The same people may have several groups.
+            if alike := sum(each.startswith(label) for each in self._groups.values()):
+                label += f", no. {alike + 1}"
+            self._groups[chat] = label
+        return self._groups[chat]
 
     def _resolve(self, handle: str) -> browsing.ResolvedHandle:
         if handle not in self._resolved:
@@ -179,37 +183,26 @@ def _local(moment: datetime) -> datetime:
     return moment.astimezone(_page_zone.get())
 
 
-def _day(moment: datetime) -> str:
-    day, today = _local(moment).date(), _local(time.now()).date()
-    if name := {0: "Today", 1: "Yesterday"}.get((today - day).days):
+def _day(moment: date) -> str:
+    day = _local(moment).date() if isinstance(moment, datetime) else moment
+    today = _local(time.now()).date()
+    if name := {-1: "Tomorrow", 0: "Today", 1: "Yesterday"}.get((today - day).days):
         return name
     return f"{day.day} {day:%b}" + ("" if day.year == today.year else f" {day.year}")
 
 
-@dataclass(frozen=True, slots=True)
-class ExplainedLine:
-    """One line of an injected block, why it is there, and the memory that it quotes."""
+def _listed(names: Iterable[str], most: int = 6) -> str:
+    """Join names as a sentence would, and count those beyond the `most`."""
+    shown = list(names)
+    if len(shown) > most + 1:
+        shown[most:] = [f"{len(shown) - most} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
-    line: str
-    reason: str
-    item: Item | None
 
-
-def explain_block(block: Block) -> list[ExplainedLine]:
-    """Pair each line of a block with the reason for its section."""
-    # One message can give several lines, each with an item of its own.
-    unused = list(block.items)
-    explained, reason = [], ""
-    for line in block.text.split("\n")[1:]:
-        if line in _SECTIONS:
-            reason = _SECTIONS[line]
-        else:
-            cited = [item for item in unused if line.endswith(f"[{item.ref.short}]")]
-            quoted = (item for item in cited if quote(item.text) in line)
-            if item := next(quoted, cited[0] if cited else None):
-                unused.remove(item)
-            explained.append(ExplainedLine(line.removeprefix("- "), reason, item))
-    return explained
+def _platform(name: str) -> str:
+    known = {"cli": "Terminal", "tui": "Terminal", "acp": "Editor", "api_server": "API"}
+    known |= {"whatsapp": "WhatsApp", "chatgpt": "ChatGPT"}
+    return known.get(name) or shorten(visible(name), 30).replace("_", " ").capitalize()
 
 
 def _score_reasons(why: Mapping[str, float]) -> list[tuple[str, float]]:
@@ -224,9 +217,18 @@ def _score_reasons(why: Mapping[str, float]) -> list[tuple[str, float]]:
     return [(label, total / 100) for label, total in heaviest if abs(total) >= 10]
 
 
-def _marked(text: str, query: str) -> list[tuple[str, bool]]:
-    """Split `text` into pieces, each with whether it is a word of the query."""
-    asked = {t for w in _WORD.findall(query) if w.casefold() not in ENGLISH for t in terms(w)}
-    if not asked:
+def _marked(text: str, matching: Collection[str]) -> list[tuple[str, bool]]:
+    """Split `text` into pieces, each with whether it is a word that has one of these terms."""
+    if not matching:
         return [(text, False)]
-    return [(piece, not asked.isdisjoint(terms(piece))) for piece in _WORD.split(text)]
+    hits = bytearray(len(text))
+    for word in _WORD.finditer(text):
+        if not (found := [term for term in terms(word[0]) if term in matching]):
+            continue
+        # In a script without spaces a "word" is a whole clause, and its terms are parts of it.
+        parts = [re.escape(term) for term in found if is_unspaced(term)]
+        places = [m.span(1) for m in re.finditer(f"(?=({'|'.join(parts)}))", word[0]) if parts]
+        for start, stop in places or [(0, len(word[0]))]:
+            hits[word.start() + start : word.start() + stop] = b"\1" * (stop - start)
+    runs = re.finditer(b"\0+|\1+", hits)
+    return [(text[run.start() : run.end()], bool(hits[run.start()])) for run in runs]

@@ -1,106 +1,88 @@
-"""Signing in, and the way from a request to a page or to the operation behind a form."""
+"""Signing in, and the way from a request to a page or to the action behind a form."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import secrets
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, get_origin
 from urllib.parse import parse_qsl, urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from ...model.errors import DeltosError, Forbidden, InvalidInput
-from ...model.records import Status
-from ...operations import browsing, facts, forgetting, history, maintenance, people, profile
-from ...operations.base import Operation, RequestContext, parse
+from ...model.errors import DeltosError, Forbidden
+from ...operations import forgetting
+from ...operations.base import RequestContext, parse
 from ..http.protocol import Malformed, Unauthorized, status_of
 from ..http.server import Endpoint, Site, read_body
-from .pages import PAGES, InspectorPage
+from .actions import ACTIONS, Form, FormAction, apply, arguments_of
+from .pages import PAGES, InspectorPage, welcome
 from .rendering import ActionReceipt, compile_templates, render, render_bare
 
 _SIGN_IN_BYTES = 4096
 _MAX_FIELDS = 1000
+_MAX_SUBMISSIONS = 32
 
-Form = list[tuple[str, str]]
-
-_OWN_PAGE = re.compile(r"/(?:[a-z][\w/?=&%.+~-]*)?", re.ASCII)
+_OWN_PAGE = re.compile(r"/(?:[a-z][\w/?=&%.+~*-]*)?", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
-class FormAction:
-    """What one form does. Its fields are the parameters of `operation`."""
+class Submission:
+    """A form that was sent, and that waits for a yes or has failed."""
 
-    name: str
-    operation: Operation[Any, Any]
-    #: Gathers what preview.html shows, for an action that asks first.
-    preview: (
-        Callable[[RequestContext, Operation[Any, Any], dict[str, object]], dict[str, Any]] | None
-    ) = None
-    #: Arguments that the form cannot set.
-    fixed: Mapping[str, object] = field(default_factory=dict)
-
-
-def _preview_dry_run(
-    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
-) -> dict[str, Any]:
-    return {"result": operation.invoke(ctx, given | _mode(operation, apply=False))}
+    action: FormAction
+    fields: Form
+    #: The page that it came from, and leads back to.
+    back: str
+    #: What it would do had changed when it was confirmed, so it is being shown again.
+    has_changed: bool = False
+    error: DeltosError | None = None
 
 
-def _preview_revision(
-    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
-) -> dict[str, Any]:
-    result: facts.Revised = operation.invoke(ctx, given | _mode(operation, apply=False))
-    return {
-        "result": result,
-        "old": history.explain(ctx, ref=result.replaces).record,
-        "stopped": [history.explain(ctx, ref=ref).record for ref in result.stopped[:20]],
-    }
+class Submissions:
+    """The latest submissions, each under an address of its own. Use it on the writer's thread.
 
+    A browser that goes back to the answer to a POST asks to send it again, so every POST is
+    answered with a redirect. The fields stay here, since an address would enter its history.
+    """
 
-def _preview_link(
-    ctx: RequestContext, operation: Operation[Any, Any], given: dict[str, object]
-) -> dict[str, Any]:
-    link = parse(people.LinkParams, given)
-    return {"link": link, "means_now": browsing.linked_peer.invoke(ctx, given)}
+    def __init__(self) -> None:
+        #: Of one that is over, only the page that it came from is kept.
+        self._by_key: dict[str, Submission | str] = {}
 
+    def keep(self, submission: Submission) -> Response:
+        """Return the redirect to the page that shows `submission`."""
+        key = secrets.token_urlsafe(12)
+        self._by_key = dict([*self._by_key.items()][-_MAX_SUBMISSIONS:]) | {key: submission}
+        return RedirectResponse(f"/preview/{key}", 303)
 
-ACTIONS = (
-    FormAction("correct", facts.correct, _preview_revision),
-    FormAction("end", facts.end, _preview_revision),
-    FormAction("retract", facts.retract, _preview_revision),
-    FormAction("share", facts.share, _preview_revision),
-    FormAction("forget", forgetting.forget, _preview_dry_run, {"erase": False}),
-    FormAction("erase", forgetting.forget, _preview_dry_run, {"erase": True}),
-    FormAction("undo", history.undo, _preview_dry_run),
-    FormAction("link", people.add_alias, _preview_link, {"verified": True}),
-    FormAction("unlink", people.remove_alias),
-    FormAction("rename", people.rename_peer),
-    FormAction("remember", facts.add_fact),
-    FormAction("pin", profile.pin),
-    FormAction("unpin", profile.unpin),
-    FormAction("dismiss", profile.dismiss),
-    FormAction("approve", maintenance.approve),
-    FormAction("reject", maintenance.reject),
-)
+    def find(self, key: str) -> Submission | str:
+        return self._by_key.get(key, "/")
+
+    def close(self, key: str | None = None) -> None:
+        """Drop the fields of one submission, or of all."""
+        for each, found in self._by_key.items():
+            if key in (None, each) and isinstance(found, Submission):
+                self._by_key[each] = found.back
 
 
 def mount(app: FastAPI, site: Site) -> None:
     """Add the inspector's pages, forms, sign-in and static files to `app`."""
     compile_templates()
+    submissions = Submissions()
     for page in PAGES:
         app.add_route(page.path, partial(_show, site, page), ["GET"])
     for action in ACTIONS:
-        app.add_route(f"/do/{action.name}", partial(_act, site, action), ["POST"])
-    entrances: list[tuple[str, str, Endpoint]] = [
+        app.add_route(f"/do/{action.name}", partial(_act, site, submissions, action), ["POST"])
+    others: list[tuple[str, str, Endpoint]] = [
+        ("/preview/{key}", "GET", partial(_show_submission, site, submissions)),
         ("/signin", "GET", partial(_follow_link, site)),
         ("/signin", "POST", partial(_sign_in, site)),
         ("/signout", "POST", partial(_sign_out, site)),
     ]
-    for path, method, endpoint in entrances:
+    for path, method, endpoint in others:
         app.add_route(path, endpoint, [method])
     # The sign-in page needs these, and they hold nothing of the store.
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -126,7 +108,7 @@ def error_page(error: DeltosError) -> Response:
     """Return the page for an error, which for a stranger is the sign-in form."""
     status = status_of(error)
     asks_for_token = isinstance(error, Unauthorized)
-    page = render_bare("error.html", message=str(error), status=status, sign_in=asks_for_token)
+    page = render_bare("page.html", message=str(error), status=status, sign_in=asks_for_token)
     return HTMLResponse(page, status)
 
 
@@ -138,6 +120,8 @@ async def _show(site: Site, page: InspectorPage, request: Request) -> Response:
     )
 
     def build() -> str:
+        if not ctx.engine.path.exists():
+            return render_bare("overview.html", section=page.section, **welcome(ctx), report=None)
         params = parse(page.params, given | request.path_params, ctx.engine.zone)
         values = page.build(ctx, params)
         return render(ctx, page.template, section=page.section, p=params, **values, receipt=receipt)
@@ -146,17 +130,49 @@ async def _show(site: Site, page: InspectorPage, request: Request) -> Response:
         return HTMLResponse(await site.readers.run(build))
 
 
-async def _act(site: Site, action: FormAction, request: Request) -> Response:
+async def _act(
+    site: Site, submissions: Submissions, action: FormAction, request: Request
+) -> Response:
     ctx = context_for(site, request)
     with site.writer.slot():
         form = await _form(request, site.limits.body_bytes)
-        return await site.writer.run(partial(_perform, action, ctx, form))
+        return await site.writer.run(partial(_submit, ctx, submissions, action, form))
+
+
+async def _show_submission(site: Site, submissions: Submissions, request: Request) -> Response:
+    ctx, key = context_for(site, request), request.path_params["key"]
+
+    def build() -> Response:
+        found = submissions.find(key)
+        if isinstance(found, str):
+            return RedirectResponse(found, 303)
+        action = found.action
+        if found.error:
+            return error_page(found.error)
+        assert action.preview
+        shown = action.preview(ctx, action.operation, arguments_of(action, found.fields))
+        return HTMLResponse(
+            render(ctx, "preview.html", action=action.name, sent=found, key=key, **shown)
+        )
+
+    with site.writer.slot():  # A dry run takes the lock.
+        return await site.writer.run(build)
 
 
 async def _follow_link(site: Site, request: Request) -> Response:
-    cookie = site.auth.follow_link(request.query_params.get("code", ""))
-    # Even a stale link leaves the address bar. The overview then asks for the token if need be.
-    return _admit(request, cookie) if cookie else RedirectResponse("/", 303)
+    code = request.query_params.get("code")
+    if code and (cookie := site.auth.follow_link(code)):
+        return _admit(request, cookie)
+    if site.auth.for_cookie(request.cookies.get(_cookie_name(request), "")):
+        return RedirectResponse("/", 303)
+    if code:  # Even a stale link leaves the address bar.
+        return RedirectResponse("/signin?link=stale", 303)
+    if "link" in request.query_params:
+        raise Unauthorized(
+            "that link has been used already, or is too old. Paste the token, or start "
+            "`deltos serve` again for a new link"
+        )
+    raise Unauthorized("")
 
 
 async def _sign_in(site: Site, request: Request) -> Response:
@@ -196,40 +212,31 @@ async def _form(request: Request, most: int) -> Form:
     return [(name, value.replace("\r\n", "\n")) for name, value in fields]
 
 
-def _perform(action: FormAction, ctx: RequestContext, form: Form) -> Response:
-    """Show the preview, or, once that is confirmed, make the change and go to see it."""
-    back = dict(form).get("back", "")
-    back = back if _OWN_PAGE.fullmatch(back) else "/"
-    fields = [(name, value) for name, value in form if name not in ("back", "confirmed")]
-    arguments = _arguments(action.operation, fields) | dict(action.fixed)
-    if action.preview and "confirmed" not in dict(form):
-        shown = action.preview(ctx, action.operation, arguments)
-        page = render(ctx, "preview.html", action=action.name, fields=fields, back=back, **shown)
-        return HTMLResponse(page)
-    result = action.operation.invoke(ctx, arguments | _mode(action.operation, apply=True))
-    if isinstance(result, facts.Revised):
-        back = f"/memories/{result.ref.version}"
-    receipt = {"done": action.name, "change": getattr(result, "changeset", None) or ""}
-    if getattr(result, "erasure", None) == "pending":
-        receipt["done"] = "erasing"
-    if isinstance(result, profile.ProfileChange):
-        if result.status is Status.PENDING:
-            receipt["done"] = "held"
-        if back.startswith("/memories/"):
-            back = f"/memories/{result.refs[0].version}"
-    return RedirectResponse(f"{back}{'&' if '?' in back else '?'}{urlencode(receipt)}", 303)
-
-
-def _arguments(operation: Operation[Any, Any], fields: Form) -> dict[str, object]:
-    arguments: dict[str, object] = dict(fields)
-    for name, declared in operation.params.model_fields.items():
-        if get_origin(declared.annotation) is list:
-            arguments[name] = [value for key, value in fields if key == name]
-    if arguments.get("ids") == []:
-        raise InvalidInput("nothing was selected")
-    return arguments
-
-
-def _mode(operation: Operation[Any, Any], *, apply: bool) -> dict[str, object]:
-    switches = {"apply": apply, "dry_run": not apply}
-    return {name: on for name, on in switches.items() if name in operation.params.model_fields}
+def _submit(
+    ctx: RequestContext, submissions: Submissions, action: FormAction, form: Form
+) -> Response:
+    """Lead to the preview, or, once that is confirmed, make the change and go back."""
+    given = dict(form)
+    back = given["back"] if _OWN_PAGE.fullmatch(given.get("back", "")) else "/"
+    # What was ticked in a preview is added, and the result is previewed in its turn.
+    fields = [
+        ("what" if name == "add" else name, value)
+        for name, value in form
+        if name not in ("back", "confirmed", "plan")
+    ]
+    submission = Submission(action, fields, back)
+    if action.preview and ("confirmed" not in given or "add" in given):
+        return submissions.keep(submission)
+    try:
+        arguments = arguments_of(action, fields + [each for each in form if each[0] == "plan"])
+        outcome = apply(ctx, action, arguments, back)
+    except DeltosError as error:
+        return submissions.keep(replace(submission, fields=[], error=error))
+    submissions.close(given.get("confirmed", ""))
+    if outcome is None:
+        return submissions.keep(replace(submission, has_changed=True))
+    if action.operation is forgetting.forget:
+        submissions.close()  # Any of them may quote what was forgotten.
+    back, receipt = outcome
+    query = urlencode(receipt.model_dump(exclude_defaults=True))
+    return RedirectResponse(f"{back}{'&' if '?' in back else '?'}{query}", 303)

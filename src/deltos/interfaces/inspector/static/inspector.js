@@ -42,9 +42,11 @@ function answerLive(form) {
     }
   }
   form.addEventListener("input", ({ target }) => {
-    if (!target.name) return;
+    // A date field reports each digit of a year that is being typed.
+    if (!target.name || !target.validity.valid) return;
+    if (target.type === "date") form.elements.ending.value = "";
     clearTimeout(timer);
-    timer = setTimeout(refresh, target.matches("select") ? 0 : 180);
+    timer = setTimeout(refresh, target.matches("select, [type=checkbox]") ? 0 : 180);
   });
   form.addEventListener("submit", () => {
     clearTimeout(timer);
@@ -111,10 +113,46 @@ function onKey(event) {
 /** A receipt is shown once, and not again after a reload. */
 function dropReceiptFromAddress() {
   const url = new URL(location);
-  if (!url.searchParams.has("done")) return;
-  url.searchParams.delete("done");
-  url.searchParams.delete("change");
+  if (!url.searchParams.has("done")) return false;
+  for (const name of ["done", "change", "skipped"]) url.searchParams.delete(name);
   history.replaceState(null, "", url);
+  return true;
+}
+
+const address = () => `${location.pathname}?${new URLSearchParams(location.search)}`;
+
+/** Notes where the reader is, as they leave by a link or a form. */
+function notePlace({ target }) {
+  const message = target.closest("[data-message]");
+  if (message && target.closest("a")) {
+    // What was loaded by scrolling is gone after Back, so the address must name this message.
+    const url = new URL(location);
+    for (const name of ["before", "after"]) url.searchParams.delete(name);
+    url.searchParams.set("at", message.dataset.message);
+    url.hash = "";
+    history.scrollRestoration = "manual";
+    history.replaceState({ top: message.getBoundingClientRect().top }, "", url);
+  } else if (target.matches("form") && !location.pathname.startsWith("/preview/")) {
+    // The change may add or remove rows further up, so the place is that of the form's section.
+    const section = target.closest("section[id]") ?? target.closest("main") ?? document.body;
+    const { top } = section.getBoundingClientRect();
+    sessionStorage.place = JSON.stringify({ address: address(), id: section.id, top, scrollY });
+  }
+}
+
+/** Goes back to that place, or else to the first match in a long message. */
+function returnToPlace(isAfterForm) {
+  const here = document.querySelector("#here");
+  const place = JSON.parse(sessionStorage.place ?? "{}");
+  if (here && history.state) {
+    scrollBy(0, here.getBoundingClientRect().top - history.state.top);
+  } else if (isAfterForm && place.address === address()) {
+    const section = document.getElementById(place.id);
+    if (section) scrollBy(0, section.getBoundingClientRect().top - place.top);
+    else scrollTo(0, place.scrollY);
+  } else if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+    document.querySelector(":is(#here, .statement) mark")?.scrollIntoView({ block: "center" });
+  }
 }
 
 addEventListener("DOMContentLoaded", () => {
@@ -129,7 +167,14 @@ addEventListener("DOMContentLoaded", () => {
   );
   all("form[data-live]").forEach(answerLive);
   all("#bulk").forEach(selectInBulk);
-  dropReceiptFromAddress();
+  addEventListener("click", notePlace);
+  addEventListener("submit", notePlace);
 });
 // Only now has the browser scrolled to the message that the address names.
-addEventListener("load", () => requestAnimationFrame(scrollEndlessly));
+addEventListener("load", () => {
+  const isAfterForm = dropReceiptFromAddress();
+  requestAnimationFrame(() => {
+    returnToPlace(isAfterForm);
+    scrollEndlessly();
+  });
+});
