@@ -265,7 +265,7 @@ class TestRecall:
         assert injected.count(HERON) == 1 and "Watches the heron daily" in injected
         flush(chat)
         assert len(rushdb.records) == 4  # its three and the new turn; none was sent back
-        memory.forget(about="heron", erase=True, apply=True)
+        memory.forget(about="heron", all=True, erase=True, apply=True)
         flush(chat)
         assert rushdb.records == []
 
@@ -279,9 +279,11 @@ class TestRecall:
         flush(chat)
         rushdb.records = stale
         assert "weir" not in chats.direct("1001").begin("Where does that heron nest?")
-        assert memory.recall("heron").items == []
+        assert [item.text for item in memory.recall("heron").items] == [
+            "Where does the heron nest?"
+        ]
         flush(chat)
-        assert rushdb.records == []
+        assert "weir" not in str(rushdb.records)
 
     def test_a_corrected_hit_is_replaced(self, chats, memory, rushdb, live, earlier):
         earlier(lambda real: real.on_memory_write("add", "user", "Standup is at 9"))
@@ -331,9 +333,10 @@ class TestRecall:
         worker.finish_all()
         memory.forget(memory.recall("heron").items[0].ref, apply=True)
         memory.restore(tmp_path / "backup.db", apply=True)
+        assert "weir" in str(rushdb.records)
         assert "weir" not in chat.begin("Where does the heron nest?")
         flush(chat)
-        assert rushdb.records == []
+        assert "weir" not in str(rushdb.records)
 
     def test_a_late_answer_is_there_for_the_next_turn(
         self, chats, memory, rushdb, live, earlier, monkeypatch

@@ -62,7 +62,7 @@ def test_the_owner_remembers_corrects_learns_and_forgets(memory, chats):
 
         assert "give a `query`" in mcp.error("memory_search")["message"]
         assert "no such parameter" in mcp.error("memory_search", query="x", peer="ines")["message"]
-        assert "either" in mcp.error("memory_forget")["message"]
+        assert "give `ref`" in mcp.error("memory_forget")["message"]
         assert mcp.error("memory_explain", ref="nothing")["code"] == "unknown_ref"
         assert mcp.protocol_error("memory_backup").code == -32602
 
