@@ -1,10 +1,14 @@
 """Asking in a chat for something to be forgotten: all of it goes, and nothing else."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
 from deltos import errors
+from deltos.model import time
+from deltos.model.people import OPERATOR
+from deltos.store import impressions
 
 MIXED = "My daughter is allergic to penicillin. Also I had a fling with Tom."
 
@@ -240,6 +244,21 @@ def test_the_guard_survives_a_restart_and_after_an_erase_ends_with_the_chat(chat
     restarted.provider.on_session_end([])
     chats.terminal(session="s").say("One more present?", echo + " Or tongs.")
     assert ("tongs" in str(said(memory))) == erase
+
+
+@pytest.mark.parametrize(("days", "is_guarded"), [(1, True), (8, False)])
+def test_the_hashes_of_erased_words_go_with_an_abandoned_chat(
+    chats, store, monkeypatch, days, is_guarded
+):
+    chat, now = chats.terminal(session="s"), time.now
+    chat.say("I collect triangular stamps")
+    ask_to_forget(chat, "Erase that", last=1, erase=True)
+    monkeypatch.setattr(time, "now", lambda: now() + timedelta(days))
+
+    chats.terminal().say("Hello")
+
+    with store.read(OPERATOR) as gate:
+        assert bool(impressions.guarded_words(gate, "s", 1)) == is_guarded
 
 
 def test_a_title_goes_only_if_it_repeats_the_words_and_is_not_written_back(chats, memory):

@@ -27,6 +27,8 @@ from .rows import LIST, as_list
 
 #: An imported session's metadata need not be valid JSON.
 _TOPIC = "iif(json_valid(metadata_json), json_extract(metadata_json, '$.topic'), NULL)"
+#: A session is over if another begins in its chat this long after its last turn.
+_ABANDONED_MICROS = 7 * 24 * 3600 * 10**6
 
 
 class PeerResolver:
@@ -404,6 +406,13 @@ class PeerWriter:
             return False
         check_name(s.id, "a session's id")
         self._notes.note(Entity.SESSION, s.id)
+        # A host does not always say that a session has ended, and hashes must not outlive it.
+        self._db.execute(
+            """DELETE FROM guarded_words WHERE version IS NULL AND EXISTS (
+                   SELECT 1 FROM sessions WHERE id = guarded_words.session
+                   AND audience = ? AND platform IS ? AND updated_at < ?)""",
+            (s.audience, s.platform, to_micros(s.created_at) - _ABANDONED_MICROS),
+        )
         self._db.execute(
             "INSERT OR IGNORE INTO profiles VALUES (?, ?, ?)",
             (s.profile_id, s.profile_id, to_micros(self._now)),
