@@ -37,9 +37,11 @@ def with_facts(path: Path, count: int) -> None:
 
 
 def targets(memory: Memory, listing: str, by: str) -> list[dict[str, object]]:
-    """Records from all over the store, each named by its ref or by its first sentence."""
+    """Records from all over the store, each named by its ref, its first sentence or its place."""
     found = [each for each in memory.run(listing, limit=100_000) if each.get("role") != "assistant"]
     chosen = random.Random(4).sample(found, _REPEATS)
+    if by == "last turn":
+        return [{"session": each["session_id"], "last": 1} for each in chosen]
     if by == "ref":
         return [{"what": [each["ref"]]} for each in chosen]
     return [{"about": each["content"].partition(".")[0], "all": True} for each in chosen]
@@ -56,7 +58,7 @@ def compare(
     with Memory.open(paths[0]) as small, Memory.open(paths[1]) as large:
         for memory in (small, large):
             memory.run("config", key="semantic", value="off")
-        for by in ("ref", "description"):
+        for by in ("ref", "description", *["last turn"] * (listing == "messages")):
             times: dict[Memory, list[float]] = {small: [], large: []}
             for pair in zip(*(targets(each, listing, by) for each in times), strict=True):
                 for memory, target in zip(times, pair, strict=True):
