@@ -1,6 +1,7 @@
 """The `deltos` command and `python -m deltos`. Hermes also loads this file, to no effect."""
 
 import gc
+import os
 import sys
 
 
@@ -20,7 +21,9 @@ def _run() -> int:
     from .hosts.agents import hook
 
     if hook.is_hook(sys.argv[1:]):
-        return hook.main(sys.argv[1:])
+        # The user is waiting, and a search that was given up on may still be in the model's
+        # native code, which would abort an orderly exit.
+        os._exit(hook.main(sys.argv[1:]))
 
     from .interfaces.cli.main import main as run
 

@@ -10,7 +10,7 @@ from ..model.records import COPY_SOURCES, REMAINDER_SOURCE, Kind, Record, Status
 from ..retrieval import search
 from ..retrieval.dense import DenseRetriever
 from ..retrieval.profile import Gist
-from ..retrieval.restating import FORGET_TERMS, Sayings, TopicTerms
+from ..retrieval.restating import Sayings, TopicTerms, forget_terms
 from ..store import ungated
 from ..store.gate import Gate
 from ..store.index import all_of
@@ -96,7 +96,7 @@ def clauses_saying(message: Record, sayings: Sayings, retriever: DenseRetriever)
 
 def asks_to_forget(text: str) -> bool:
     """Say whether a clause is a request to forget. "I always forget my stamps" is none."""
-    asks = not FORGET_TERMS.isdisjoint(terms(text[:200])[:4]) or _REQUEST.search(text)
+    asks = not forget_terms().isdisjoint(terms(text[:200])[:4]) or _REQUEST.search(text)
     return bool(asks) and not _FORGETFUL.search(text)
 
 

@@ -16,9 +16,8 @@ from ..model.settings import Settings
 from ..store import journal
 from ..store.changeset import Changeset
 from ..store.gate import Gate
-from ..store.journal import Entity
+from ..store.journal import IMPORT, Entity
 from ..store.people import PeerResolver
-from ..store.undo import IMPORT
 
 SETTINGS_SOURCE = "settings"
 SINGLE_USER_SOURCE = "single_user"

@@ -286,7 +286,7 @@ def undo(ctx: RequestContext, params: UndoParams) -> Undone:
         ctx.progress("Undoing", todo.index(entry) + 1, len(todo))
 
     meta = ctx.change_meta("undo", reason=f"of {params.changeset}", apply=params.apply)
-    if all(entry.action == undoing.IMPORT for entry in todo):
+    if all(entry.action == journal.IMPORT for entry in todo):
         ctx.store.write_each(meta, todo, reverse)
     else:  # One of them may be refused, and then none is undone.
         with ctx.store.write(meta) as change:

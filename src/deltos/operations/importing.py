@@ -23,7 +23,7 @@ from ..features.importers.report import (
 from ..features.importers.writer import AppliedImport, PlanWriter, StepSequence, run_steps
 from ..model.people import OWNER
 from ..session.off_record import OffRecordRules
-from ..store.undo import IMPORT
+from ..store.journal import IMPORT
 from .base import (
     Effect,
     Name,

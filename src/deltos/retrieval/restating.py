@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self
 
 from ..text.folding import fold
@@ -18,17 +19,13 @@ from .dense import DenseRetriever
 from .fitted import RARE, fitted, probability, surprise
 from .prompt import FILLER_EMPHASIS, read_prompt
 
-FORGET_TERMS = frozenset(
-    terms("""forget erase delete remove wipe scrub purge rid vergiss lösche oublie efface olvida
-             borra esquece dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어""")
-) - frozenset("记掉除")
+_FORGET_WORDS = """forget erase delete remove wipe scrub purge rid vergiss lösche oublie efface
+    olvida borra esquece dimentica vergeet zapomnij unut забудь удали 忘记 忘掉 删除 忘れ 잊어"""
+_FRAME_WORDS = "user person everything fact memory stuff info information details bit part whole"
 SECOND_PERSON = word_set(
     """you your yours you're you've you'd you'll user user's du dein deine deinem deinen deiner
     tu tú tus ton ta tes vous votre usted você teu tua seu sua ты твой твоя твоё вы ваш ваша
     dir dich deines te tuo tua jouw twój twoja twoje senin тебе тебя твоей твоего 你 您"""
-)
-_FRAME_TERMS = FORGET_TERMS.union(
-    terms("user person everything fact memory stuff info information details bit part whole")
 )
 #: A name or a number singles out what was said more than its frequency shows.
 _PARTICULAR = 2.0
@@ -47,6 +44,17 @@ _EMBEDDED = 80
 _MAX_SENTENCES, _SENTENCE_CHARS = 120, 500
 
 
+@cache  # Splitting these scripts takes a pattern that most processes never compile.
+def forget_terms() -> frozenset[str]:
+    """Return the terms of the verbs that ask for something to be forgotten."""
+    return frozenset(terms(_FORGET_WORDS)) - frozenset("记掉除")
+
+
+@cache
+def _frame_terms() -> frozenset[str]:
+    return forget_terms().union(terms(_FRAME_WORDS))
+
+
 @dataclass(frozen=True, slots=True)
 class TopicTerms:
     """The topic terms of one wording, each weighted by how unusual it is."""
@@ -56,7 +64,7 @@ class TopicTerms:
     @classmethod
     def of(cls, text: str, speaker: str = "") -> Self:
         """Read them from `text`, leaving out the `speaker`'s name."""
-        skip = _FRAME_TERMS.union(terms(speaker))
+        skip = _frame_terms().union(terms(speaker))
         names = set(terms(" ".join(_NAME.findall(text))))
         weights = {
             word.term: surprise(word.term) + _PARTICULAR * (is_particular and len(word.term) > 3)

@@ -21,6 +21,9 @@ from .rows import LIST, STRONG, as_list
 if TYPE_CHECKING:
     from .gate import Gate
 
+#: Changesets with this action are undone by removing their records, not by marking them.
+IMPORT = "import"
+
 
 class Entity(StrEnum):
     """What a changeset can touch, besides writing versions."""

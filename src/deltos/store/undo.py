@@ -25,10 +25,7 @@ from ..model.time import from_micros
 from . import impressions, journal, ledger, rows
 from .changeset import Changeset
 from .curation_state import PLAN_PREFIX, QUESTION_PREFIX, restore_decision_subject
-from .journal import Entity, EntityChange, JournalEntry
-
-#: Changesets with this action are undone by removing their records, not by marking them.
-IMPORT = "import"
+from .journal import IMPORT, Entity, EntityChange, JournalEntry
 
 _ERASED = "that text was erased, and an erasure cannot be undone"
 _state = attrgetter("basis", "status", "audience", "details.valid_until", "details.successor")

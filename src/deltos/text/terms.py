@@ -162,7 +162,8 @@ def terms_of(word: str) -> tuple[str, ...]:
 
 
 def is_unspaced(word: str) -> bool:
-    return not word.isascii() and re.match(f"[{_UNSPACED}]", word) is not None
+    # Thai is the first of these scripts, and the pattern is slow to compile.
+    return word >= _THAI_LIKE[0] and re.match(f"[{_UNSPACED}]", word) is not None
 
 
 def pairs(run: str) -> tuple[str, ...]:

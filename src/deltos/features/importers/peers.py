@@ -15,8 +15,8 @@ from ...model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, S
 from ...model.settings import Settings
 from ...store import journal
 from ...store.changeset import Changeset
+from ...store.journal import IMPORT
 from ...store.projects import project_at
-from ...store.undo import IMPORT
 from ...text.folding import compose
 from .items import ImportCounts, ItemOutcome, SourceAccount, SourceLink, SourcePerson, SourceSession
 from .reading import SourceRow, read_json
