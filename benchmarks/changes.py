@@ -1,17 +1,22 @@
 """Whether the current value leads after a change, and whether look-alikes are left unmarked.
 
     ./dev bench changes FILE ...
+    ./dev bench changes FILE --learn DIR
     ./dev bench changes FILE --fit [--prefeval CASES] [--write]
 
 A change counts if its later message is in the block, and the earlier one is after it or absent.
-`--fit` fits the model of `retrieval.later_words` and the threshold from which it is sure.
+A fact stands for the last message that it rests on. `--learn` writes what Deltos would send to the
+user's model as DIR/N.prompt.txt; put each reply in DIR/N.answer.txt and run it again, until it
+prints the table. `--fit` fits the model of `retrieval.later_words`, and from where it is sure.
 """
 
 import argparse
 import json
 import random
+import shutil
 import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -19,8 +24,10 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from deltos.model.people import Viewer
+from deltos.model.people import OPERATOR, Viewer
 from deltos.model.records import Kind
+from deltos.operations.base import RequestContext
+from deltos.operations.maintenance import approve
 from deltos.retrieval import fitted
 from deltos.retrieval.later_words import LaterWords
 from deltos.runtime.engine import Engine
@@ -29,10 +36,12 @@ from deltos.store.index_reader import NO_FILTERS, IndexReader
 from deltos.text.block import EARLIER
 
 from .cases import Case, Question, loaded, read_cases
+from .learning import learn
 from .measure import print_table, scratch
 from .people import INVENTED
 
 _START = datetime(2031, 1, 6, 9, tzinfo=UTC)
+_MARKS = EARLIER, "no longer true", "corrected on", "retracted on"
 _PENALTY = 0.03
 #: The share of look-alikes that may be marked.
 _WRONGLY_MARKED = 0.015
@@ -83,17 +92,51 @@ def measure(cases: Sequence[Case], folder: Path, *, semantic: bool) -> tuple[flo
     leads, only_old, marked = [], [], []
     for case in cases:
         with loaded(case, folder, semantic=semantic) as memory:
+            sources = _sources_of_facts(folder / case.name / "memory.db")
             for question in case.questions:
                 block = memory.context(question.text, peer=case.asker, now=case.now)
                 (name,) = question.evidence
-                refs = {item.source_id: item.ref.short for item in block.items}
-                old, new = (block.text.find(f"[{refs.get(f'{name}-{k}')}]") for k in ("old", "new"))
+                lines, places = block.text.splitlines(), {}
+                for item in block.items:
+                    said = sources.get(item.ref, {item.source_id})
+                    if key := next((k for k in ("new", "old") if f"{name}-{k}" in said), None):
+                        place = next(i for i, e in enumerate(lines) if f"[{item.ref.short}]" in e)
+                        places[key] = min(place, places.get(key, place))
+                old, new = places.get("old", -1), places.get("new", -1)
                 if question.type == "changes":
                     leads.append(new >= 0 and not 0 <= old < new)
                     only_old.append(old >= 0 > new)
                 else:
-                    marked.append(old >= 0 and EARLIER in block.text[:old].rpartition("\n")[2])
+                    marked.append(old >= 0 and any(mark in lines[old] for mark in _MARKS))
     return tuple(map(statistics.mean, (leads, only_old, marked)))
+
+
+def _sources_of_facts(path: Path) -> dict[str, set[str | None]]:
+    with closing(Engine(path)) as engine, engine.store().read(OPERATOR) as gate:
+        found = gate.scan(Selection(kinds=[Kind.FACT], any_time=True))
+        sources = {fact: {each.source_id for each in gate.evidence(fact)} for fact in found}
+        cards = gate.scan(Selection(kinds=[Kind.CARD]))
+        shown = {line: sources.get(fact, set()) for line in cards for _, fact in gate.parents(line)}
+    return {record.ref: said for record, said in (sources | shown).items()}
+
+
+def learning_step(case: Case, folder: Path, number: int) -> bool:
+    """Apply the model's answer if it is there, write its next prompt, and say if all is learned."""
+    prompt, answer = (folder / f"{number}.{name}.txt" for name in ("prompt", "answer"))
+    with loaded(case, folder, semantic=False), scratch() as copy:
+        if answer.exists():
+            with closing(Engine(folder / case.name / "memory.db")) as engine:
+                if learn(RequestContext(engine), answer.read_text(encoding="utf-8"))[1].waiting:
+                    approve(RequestContext(engine), ids=["all"])
+            answer.unlink()
+        shutil.copytree(folder / case.name, copy / case.name)
+        with closing(Engine(copy / case.name / "memory.db")) as engine:
+            asked = learn(RequestContext(engine), "{}")[0]
+    if asked:
+        prompt.write_text(asked + "\n", encoding="utf-8")
+    else:
+        prompt.unlink(missing_ok=True)
+    return not asked
 
 
 def examples(cases: Sequence[Case], folder: Path, semantic: bool) -> Iterator[tuple[str, list]]:
@@ -139,13 +182,19 @@ def fit(lines: Sequence[tuple[str, list]], name: str, weights: dict) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--learn", type=Path, help="keep the stores and the model's prompts here")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--prefeval", type=Path, help="its people add lines that never change")
     parser.add_argument("--write", action="store_true", help="replace the weights")
     arguments = parser.parse_args()
     cases = [case for path in arguments.files for case in read_changes(path)]
     modes = (("semantic_changes", "with the model", True), ("lexical_changes", "by words", False))
-    with scratch() as folder:
+    with scratch() as temporary:
+        folder = arguments.learn or temporary
+        if arguments.learn:
+            waiting = [n for n, case in enumerate(cases) if not learning_step(case, folder, n)]
+            if waiting:
+                raise SystemExit(f"Prompts {waiting} in {folder} wait for an answer.")
         if arguments.fit:
             weights = json.loads(fitted.WEIGHTS_FILE.read_text())
             weights["fitted_on"]["changes"] = [path.stem for path in arguments.files]

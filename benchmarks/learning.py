@@ -47,7 +47,7 @@ def learn(ctx: RequestContext, answer: str) -> tuple[str, MaintenanceReport]:
     report = run_maintenance(
         ctx, model, MaintenanceMode.APPLY, max_calls=1, min_messages=1, only_learning=True
     )
-    return prompts[0], report
+    return "".join(prompts[:1]), report
 
 
 def write_prompts(cases: Sequence[Case], folder: Path) -> None:

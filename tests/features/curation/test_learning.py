@@ -177,6 +177,37 @@ def test_an_older_conversation_does_not_replace_a_newer_fact(
     assert memory.recall("Where did I live before?").items[0].text == "Lives in Porto"
 
 
+@pytest.mark.parametrize("homes", [["Porto", "Braga"], ["Porto", "Faro", "Braga"]])
+def test_a_change_within_one_packet_leaves_the_earlier_words_as_past(
+    desk, chats, curator, maintain, memory, homes
+):
+    for home in homes:
+        chats.terminal().say(f"I live in {home}")
+    links = [{"id": f"n{i}", "replaces": [f"n{i - 1}"]} for i in range(len(homes))]
+    found = [(f"Lives in {home}", home, link) for home, link in zip(homes, links, strict=True)]
+    curator.script = [finding(*found)]
+
+    assert maintain(only_learning=True).skipped == []
+
+    assert (desk.facts(), desk.facts("candidate")) == (["Lives in Braga"], [])
+    now = memory.context("Where do I live?").items
+    assert now[0].text == "Lives in Braga"
+    assert all("no longer true" in item.correction for item in now if "Braga" not in item.text)
+    before = [item.text for item in memory.recall("Where did I live before?").items]
+    assert {f"Lives in {home}" for home in homes[:-1]} <= set(before)
+
+
+def test_new_facts_that_replace_each_other_leave_the_later_one(desk, chats, curator, maintain):
+    chats.terminal().say("I live in Porto")
+    chats.terminal().say("I live in Braga")
+    porto = "Lives in Porto", "Porto", {"id": "n1", "replaces": ["n2"]}
+    curator.script = [finding(porto, ("Lives in Braga", "Braga", {"id": "n2", "replaces": ["n1"]}))]
+
+    maintain(only_learning=True)
+
+    assert desk.facts() == ["Lives in Braga"]
+
+
 @pytest.mark.parametrize("waits", [False, True])
 def test_a_fact_that_a_new_one_replaces_ends(cli, desk, chats, curator, maintain, memory, waits):
     chats.terminal().say("I live in Wellington")

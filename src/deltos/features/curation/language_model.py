@@ -72,12 +72,16 @@ one speaker says about another speaker, or wants done for them, is no fact.
 - content: one short sentence that stands alone, without the speaker's name, in the language of \
 the message and close to its words. Keep names, numbers and the reason, and add nothing. Say who \
 others are ("Daughter Mia is allergic to eggs"). Give dates in place of words like "next month". \
-If something changed, give only how it is now. What belongs together is one fact.
+What belongs together is one fact.
 - evidence_message_ids: the messages in which they say it.
 - kind: identity, personal, preference, relation, project or note.
 {_CUES_AND_IMPORTANCE}
-- replaces: the ids of that person's known_facts that are no longer true because of it, if any. \
-Facts that can both be true both stay.
+- replaces: the ids of that person's facts that cannot be true at the same time, if any. Facts \
+that can both be true both stay. The later one holds, and the earlier is kept as past. So never \
+skip what has changed since, or was corrected: unless it is a known fact already, give it as a \
+fact too, without cues. If a later message of this packet changes it, give it an "id" such as \
+"n1", and name that in the later fact's replaces. If a known fact that was said later changes it, \
+name the known fact in its own replaces.
 - confidence: leave it out for what was plainly said. Give 0.7 if you are in doubt.
 
 cards: a card says who a person is (name, home, work, household) at the start of every \

@@ -212,19 +212,18 @@ class LearningPacket:
         claims, skipped = [], []
         for place, fact in enumerate(answer.facts):
             try:
-                claims.append((self._checked(gate, editor, fact), fact.replaces))
+                claims.append((self._checked(gate, editor, fact), fact))
             except PatchRefused as refusal:
                 skipped.append(f"facts[{place}]: {refusal}")
         if skipped and not claims:
             raise PatchRefused(*skipped)
-        learned: dict[str, list[tuple[Record, list[Record]]]] = {}
-        for claim, replaces in claims:
+        saved: list[tuple[Record, LearnedFact]] = []
+        for claim, fact in claims:
             if how := reason_to_skip(change, claim):
                 skipped.append(f"a fact repeats one that was {how}")
-                continue
-            old = list(self._shown(gate, claim.subject, replaces))
-            saved = self._save(change, claim)
-            learned.setdefault(gate.people.person(claim.subject), []).append((saved, old))
+            else:
+                saved.append((self._save(change, claim), fact))
+        learned = self._with_rivals(gate, saved)
         cards_refused = 0
         for person in dict.fromkeys([*learned, *self.cards]):
             scope = FactScope(person, None, self.audience)
@@ -283,6 +282,20 @@ class LearningPacket:
             latest = gate.head(fact)
             if latest and gate.passed(latest) and gate.people.same(fact.subject, subject):
                 yield latest
+
+    def _with_rivals(
+        self, gate: Gate, saved: Sequence[tuple[Record, LearnedFact]]
+    ) -> dict[str, list[tuple[Record, list[Record]]]]:
+        """Group saved facts by person, each with the known or new ones that it names as rivals."""
+        new = {fact.id: record for record, fact in saved if fact.id}
+        learned: dict[str, list[tuple[Record, list[Record]]]] = {}
+        for record, fact in saved:
+            person = gate.people.person(fact.subject_peer_id)
+            rivals = list(self._shown(gate, person, fact.replaces))
+            named = filter(None, map(new.get, fact.replaces))
+            rivals += [each for each in named if gate.people.same(each.subject, person)]
+            learned.setdefault(person, []).append((record, rivals))
+        return learned
 
     def _save(self, change: Changeset, claim: NewFact) -> Record:
         """Save a candidate, unless a known fact differs from it only in punctuation."""

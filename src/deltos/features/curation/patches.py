@@ -218,8 +218,10 @@ class ReflectionPatch(Patch):
 
 
 class LearnedFact(CandidateFact):
-    """A fact that learning draws from messages, with the known facts that it outdates."""
+    """A fact that learning draws from messages, with the facts that cannot hold beside it."""
 
+    #: The name by which another fact of the same answer replaces this one.
+    id: FactId | None = None
     replaces: Annotated[list[FactId], Bounded] = []
 
     #: The model is told to give none for what was plainly said, and may do so with a null.
