@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,3 +90,16 @@ def hermes(home, model, tmp_path):
 def release(tmp_path_factory):
     """The code of release 0.1."""
     return Release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The `deltos` command of a built wheel, alone in an environment of its own."""
+    uv = shutil.which("uv") or missing("install uv, or run the tests with ./dev test")
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([uv, "build", "-q", "--wheel", "-o", folder, MODELS.parents[1]], check=True)
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", folder / "env", *folder.glob("*.whl")], check=True
+    )
+    return folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "deltos"

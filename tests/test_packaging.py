@@ -3,14 +3,9 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
-
-from tests.support.needs import missing
 
 ROOT = Path(__file__).parent.parent
 PLUGIN = ROOT / "src" / "deltos"
@@ -29,18 +24,6 @@ modules = pkgutil.walk_packages(deltos.__path__, "deltos.")
 print(len([importlib.import_module(module.name) for module in modules
            if module.name != "deltos.config_schema"]))  # only Hermes can load that one
 """
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    uv = shutil.which("uv") or missing("install uv, or run the tests with ./dev test")
-    folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run([uv, "build", "-q", "--wheel", "-o", folder, ROOT], check=True)
-    subprocess.run([uv, "venv", "-q", "--python", sys.executable, folder / "env"], check=True)
-    subprocess.run(
-        [uv, "pip", "install", "-q", "--python", folder / "env", *folder.glob("*.whl")], check=True
-    )
-    return folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "deltos"
 
 
 def test_the_wheel_works_without_any_extra_and_names_each_that_is_missing(installed, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -23,6 +24,17 @@ security: {{allow_lazy_installs: false, tirith_enabled: false}}
 model_catalog: {{enabled: false}}
 curator: {{enabled: false}}
 """
+
+
+def committed_source(folder):
+    """Return a new git repository that holds the source as it is now."""
+    repository = folder / "repository"
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(installation.PACKAGE.parent, repository / "src", ignore=ignored)
+    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add Deltos"]):
+        subprocess.run([*git, *command], check=True)
+    return repository
 
 
 class RealHermes:
@@ -49,13 +61,13 @@ class RealHermes:
         }
 
     def __call__(self, *arguments, check=True):
-        return self._run([BIN / "hermes", *arguments], check)
+        return self.run([BIN / "hermes", *arguments], check)
 
     def python(self, script):
         """Run a script beside Hermes, as its gateway would."""
-        return self._run([sys.executable, "-c", script], check=True)
+        return self.run([sys.executable, "-c", script], check=True)
 
-    def _run(self, command, check):
+    def run(self, command, check=True):
         done = subprocess.run(
             [str(part) for part in command],
             env=self.environment,

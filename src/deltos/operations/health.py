@@ -477,7 +477,7 @@ def _model_concerns(ctx: RequestContext) -> list[Concern]:
                     "model knows. To keep it anyway, set `embedding_model` to english."
                 )
                 command = "deltos config embedding_model multilingual && deltos index"
-                return [Concern(message, command)]
+                return [Concern(message, command, optional=True)]
     return []
 
 

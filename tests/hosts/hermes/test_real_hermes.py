@@ -1,12 +1,7 @@
 """The real `hermes` command, its loader and its gateway-shaped agents."""
 
 import json
-import shutil
-import subprocess
 import textwrap
-from pathlib import Path
-
-ROOT = Path(__file__).parents[3]
 
 
 def test_what_one_run_was_told_reaches_the_next_without_a_tool_call(hermes, model):
@@ -111,21 +106,6 @@ def test_hermes_deltos_passes_on_flags_and_exit_codes(hermes, tmp_path):
 
     assert failed.returncode == 1
     assert "nobody" in failed.stderr
-
-
-def test_hermes_installs_the_plugin_from_a_git_url(hermes, model, home, tmp_path):
-    shutil.rmtree(home.plugin)
-    repository = tmp_path / "repository"
-    ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "src", repository / "src", ignore=ignored)
-    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add Deltos"]):
-        subprocess.run([*git, *command], check=True)
-
-    hermes("plugins", "install", f"{repository.as_uri()}#src/deltos")
-    hermes("-z", "The boat is called Marmalade.")
-
-    assert "Marmalade" in hermes("deltos", "recall", "boat").stdout
 
 
 def test_a_real_agent_keeps_what_was_typed_and_nothing_off_the_record(hermes, model, cli):

@@ -12,9 +12,10 @@ import pytest
 import deltos
 from deltos.hosts.hermes import guided_setup, installation
 from deltos.hosts.hermes.home import FORM_KEYS, Home, allowed_accounts, config, provider_name
-from deltos.model.settings import Settings
+from deltos.model.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL, Settings
 from deltos.runtime import settings_file
 from tests.features.importers.test_hermes_sessions import History
+from tests.support.hermes import committed_source
 from tests.support.needs import need_hermes
 
 CONFIG = "# Mine\nmemory:\n  provider: mem0\n"
@@ -209,6 +210,20 @@ def test_a_missing_hermes_and_a_mistyped_home_are_named(cli, home, tmp_path, mon
     assert run.code == 1 and "Install Hermes first" in run.err and not home.root.exists()
 
 
+def test_a_store_outside_a_home_is_refused(cli, home, history, tmp_path):
+    run = cli("--db", tmp_path / "trial.db", "setup", "--yes")
+
+    assert run.code == 1 and "Leave out --db" in run.err and not home.plugin.exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such permissions")
+def test_a_store_that_hermes_unpacked_from_its_backup_is_made_private(cli, home, history):
+    cli("setup", "--yes")
+    home.store.chmod(0o644)
+
+    assert cli("setup", "--yes").code == 0 and home.store.stat().st_mode & 0o077 == 0
+
+
 def test_a_read_only_home_is_named(cli, home, monkeypatch):
     home.root.mkdir()
     home.config.write_text(CONFIG)
@@ -243,22 +258,30 @@ def test_without_a_network_it_finishes_by_words_and_offers_the_model_for_the_lan
     run = cli("setup", "--yes")
 
     assert run.code == 0 and run.out.endswith("All is well.\n")
-    assert "Search goes by words for now" in run.out and "cannot be fetched" in run.out
-    assert cli.json("config")["embedding_model"] == "multilingual"
+    assert "searched by words for now" in run.out and "cannot be fetched" in run.out
+    assert MULTILINGUAL_MODEL in run.out
+    assert cli.json("config")["embedding_model"] == DEFAULT_MODEL
     assert "peanuts" in cli("recall", "peanuts").out
 
 
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_after_set_up_a_real_turn_recalls_imported_history_by_meaning(
-    cli, hermes, history, model, semantic
+    source, cli, hermes, history, model, semantic, request, tmp_path
 ):
     installation.set_provider(hermes.home, "")
     installation.remove_plugin(hermes.home)
 
-    assert "Search by meaning is on" in cli("setup", "--yes").out
+    if source == "wheel":
+        run = hermes.run([request.getfixturevalue("installed"), "setup", "--yes"])
+    else:
+        hermes("plugins", "install", f"{committed_source(tmp_path).as_uri()}#src/deltos")
+        hermes("memory", "setup", "deltos")
+        run = hermes("deltos", "setup", "--yes")
+
+    assert "Search by meaning is on" in run.stdout and run.stdout.endswith("All is well.\n")
     assert cli.json("status")["semantic"]["backlog"] == 0
     hermes("-z", "Which pet do we have?")
-
-    assert "adopted a kitten" in model.last_prompt()
+    assert "adopted a kitten" in model.last_prompt().partition("## Relevant now")[2]
 
 
 def test_hermes_memory_setup_in_a_script_activates_and_prints_the_rest(hermes, home):

@@ -112,6 +112,11 @@ def setup(ctx: RequestContext, params: SetupParams) -> SetupReport:
 
 def _find_home(ctx: RequestContext, params: SetupParams) -> Home:
     """Return the home that was named, else the profile that `hermes` itself would use."""
+    if Home.around(ctx.engine.path) is None:
+        raise InvalidInput(
+            "set-up uses the store of a Hermes home. Leave out --db, and name another home with "
+            "--hermes-home"
+        )
     home = params.home(ctx)
     if not (params.hermes_home or os.environ.get("HERMES_HOME")) and home == Home.default():
         with suppress(OSError, ValueError):
@@ -174,6 +179,7 @@ class _Setup:
         self._skipped: list[SourceName] = [*params.skip]
         if self._mirrors:
             self._skipped.append("hermes-markdown")
+        self._tries_multilingual = False
         self._done: list[str] = []
         self._next: list[Concern] = []
 
@@ -184,6 +190,7 @@ class _Setup:
         sources = "; ".join(_SOURCES.get(name, name) for name in found)
         library = "" if installation.has_semantic(home) else "add fastembed to Hermes, and "
         earlier, asks_zone = self._earlier_provider, self._asks and zone.source == "machine"
+        runs_model = self._searches_by_meaning and not settings.embedding_url
         steps = {
             f"Install Deltos {VERSION} in {home.plugin}.": True,
             f"Count days in the time zone {zone.zone}.": not asks_zone,
@@ -191,8 +198,8 @@ class _Setup:
             f"Import what is new in: {sources}. The originals stay as they are.": found,
             "Read USER.md and MEMORY.md, and follow their changes from now on.": self._mirrors,
             "Ask who uses this Hermes, and which accounts are yours.": self._asks,
-            f"Turn on search by meaning: {library}fetch a small model from huggingface.co if it "
-            "is not here yet.": self._searches_by_meaning and not settings.embedding_url,
+            f"Turn on search by meaning: {library}fetch a model from huggingface.co if it is not "
+            "here yet (23 MB, or 220 MB for languages other than English).": runs_model,
             "Turn on search by meaning, through your embedding endpoint.": (
                 self._searches_by_meaning and settings.embedding_url
             ),
@@ -237,6 +244,8 @@ class _Setup:
         if "deltos setup" in mentioned or not self._searches_by_meaning:
             mentioned |= {"deltos index", "hermes deltos index"}
         mentioned.add("deltos config learning true")
+        if self._tries_multilingual:
+            mentioned |= {s.fix for s in diagnosis.suggestions if "multilingual" in (s.fix or "")}
         return replace(
             planned,
             outcome="done",
@@ -262,6 +271,10 @@ class _Setup:
     def _install(self) -> None:
         installation.copy_plugin(self._home)  # first, so that no older plugin meets a newer store
         self._ctx.engine.store(create=True)
+        for path in self._home.store.parent.glob(f"{self._home.store.name}*"):
+            if path.is_file():  # `hermes import` unpacks them readable by all.
+                with suppress(OSError):
+                    path.chmod(0o600)
         self._ctx.engine.update_settings({})  # The desktop app's form then shows them.
         self._done.append(f"Installed Deltos {VERSION} in {self._home.plugin}.")
 
@@ -350,11 +363,10 @@ class _Setup:
                 is_due = is_mostly_not_english(gate)
             if is_due:
                 is_wanted = not self._asks or ctx.confirm(_MULTILINGUAL)
-                model = "multilingual" if is_wanted else "english"
-                ctx.engine.update_settings({"embedding_model": model})
-                self._done.append(
-                    f"Most of your history is not in English; chose the {model} model."
+                ctx.engine.update_settings(
+                    {"embedding_model": "multilingual" if is_wanted else "english"}
                 )
+                self._tries_multilingual = is_wanted
 
     def _choose_learning(self) -> None:
         ctx = self._ctx
@@ -380,12 +392,21 @@ class _Setup:
         try:
             installation.add_semantic(self._home)
         except ModelUnavailable as error:
+            outcome = "Search goes by words for now"
+            if self._tries_multilingual:
+                # The English model may be at work already. The next run offers the other again.
+                ctx.engine.update_settings({}, unset="embedding_model")
+                outcome = "Most of your history is not in English, and is searched by words for now"
             self._leave(
-                f"Search goes by words for now, because {error}. To add search by meaning later:",
-                "deltos setup",
+                f"{outcome}, because {error}. To add search by meaning later:", "deltos setup"
             )
         else:
-            self._done.append("Search by meaning is on.")
+            self._done.append(
+                "Search by meaning is on, with the multilingual model, since most of your history "
+                "is not in English."
+                if self._tries_multilingual
+                else "Search by meaning is on."
+            )
 
     def _profile(self) -> list[str]:
         with self._ctx.as_peer(OWNER).read() as gate:

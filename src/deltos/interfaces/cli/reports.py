@@ -154,7 +154,7 @@ def show_setup(report: SetupReport) -> None:
         say("\nWhat Deltos knows about you", "bold")
         bullets(shorten(line, 200) for line in report.profile)
     else:
-        say("\nDeltos knows nothing lasting about you yet. Talk to Hermes as usual, and it will.")
+        say("\nDeltos knows little about you yet. It will remember what you tell Hermes.")
     if report.next_steps:
         say("\nIf you like", "bold")
         _concerns(report.next_steps)
