@@ -94,7 +94,7 @@ def test_the_ledger_s_terms_need_verbose_and_json_keeps_them(cli, talked, tmp_pa
 def test_the_recipe_for_a_new_machine_moves_settings_and_chats_off_the_record(
     cli, chats, talked, tmp_path, monkeypatch
 ):
-    recipe = page("setup").partition("## A new machine")[2].partition("\n## ")[0]
+    recipe = page("moving").partition("## A new machine")[2].partition("\n## ")[0]
     old, new = (
         [line.partition("#")[0].split()[1:] for line in block.strip().splitlines()]
         for block in re.findall(r"```\n(deltos.*?)```", recipe, re.DOTALL)
