@@ -238,8 +238,8 @@ def follow_files(engine: Engine, home: Home) -> int:
     """Mirror both files now, outside any conversation, and return how many entries are served."""
     store, rules = engine.store(create=True), OffRecordRules(engine.path, engine.settings)
     for file in FILES.values():
-        path = home.memories / file
-        _follow_file(store, path, None, lambda _, e: rules.storable(e) != e, _SETUP_TIMEOUT)
+        if (path := home.memories / file).is_file():
+            _follow_file(store, path, None, lambda _, e: rules.storable(e) != e, _SETUP_TIMEOUT)
     with store.read(OPERATOR) as gate:
         return sum(len(served_entries(gate, file)) for file in FILES.values())
 
