@@ -246,6 +246,16 @@ def test_the_guard_survives_a_restart_and_after_an_erase_ends_with_the_chat(chat
     assert ("tongs" in str(said(memory))) == erase
 
 
+def test_an_erase_guards_an_earlier_terminal_that_is_still_running(chats, memory):
+    earlier = chats.terminal()
+    earlier.say("I collect triangular stamps")
+    ask_to_forget(chats.terminal(), "Erase my hobby", query="triangular stamps", erase=True)
+
+    earlier.say("Suggest a present", "Since you collect triangular stamps, an album.")
+
+    assert said(memory) == ["Suggest a present"]
+
+
 @pytest.mark.parametrize(("days", "is_guarded"), [(1, True), (8, False)])
 def test_the_hashes_of_erased_words_go_with_an_abandoned_chat(
     chats, store, monkeypatch, days, is_guarded

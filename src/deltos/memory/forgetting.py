@@ -114,7 +114,8 @@ def carry_out(
     sessions = [
         name
         for name in planned.sessions
-        if not erase or ((session := people.session(name)) and people.is_open(session))
+        if not erase
+        or ((session := people.session(name)) and people.may_go_on(session, change.now))
     ]
     said = restatements.wordings(planned.stated)
     restatements.guard(change, sessions, said, keeps_text=not erase)

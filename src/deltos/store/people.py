@@ -178,6 +178,11 @@ class PeerResolver:
         values = session.audience, to_micros(session.updated_at), session.platform
         return not session.ended and not self._sessions(later, *values)
 
+    def may_go_on(self, session: SessionInfo, now: datetime) -> bool:
+        """Say whether a session is open, or recent enough to be running beside a later one."""
+        is_recent = to_micros(now) - to_micros(session.updated_at) < _ABANDONED_MICROS
+        return not session.ended and (is_recent or self.is_open(session))
+
     def direct_chat_with(self, platform: str, chat: str, shared_topics: str) -> str | None:
         """Return the handle of the person whose direct chat this is, if nobody else wrote in it.
 
