@@ -168,3 +168,12 @@ def test_the_assistants_repeats_are_not_counted(history, memory):
     history(*((f"2031-03-{day:02}", said, f"s{day}", "assistant") for day in range(1, 9)))
 
     assert [item.repeats for item in memory.recall("sailing boat").items] == [1]
+
+
+@pytest.mark.parametrize("remark", ["thanks", "ok great", "Thank you!"])
+def test_a_courtesy_after_a_line_is_not_its_correction(chats, remark):
+    chat = chats.terminal()
+    chat.say("I lock my bicycle behind the bakery")
+    chat.say(remark)
+    block = chats.terminal().begin("where do I lock my bicycle?")
+    assert "bakery" in block and remark not in block

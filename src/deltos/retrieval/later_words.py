@@ -164,7 +164,8 @@ class LaterWords:
             ids += index.matching(any_of(rarest), _NAMING_MESSAGES)
         found = index.remarks(index.gate.people.handles(who), [*ids, *self._best_hits])
         found = {i: r for i, r in found.items() if i in ids or r.chance >= _LIKELY_NEWS}
-        if (remark := index.next_remark(record.id, *_CORRECTION)) is not None:
+        remark = index.next_remark(record.id, *_CORRECTION)
+        if remark is not None and remark.terms - _NO_TOPIC:  # "Thanks" corrects nothing.
             found[remark.id] = remark
         return {i: remark for i, remark in found.items() if not remark.traits & _ONLY_ASKS}
 
