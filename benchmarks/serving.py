@@ -37,7 +37,7 @@ from .measure import print_table, scratch, side_by_side
 from .speed import add_random_vectors
 
 CLIENTS = 16
-TURNS = 200
+TURNS, PAGE_LOADS = 200, 10
 STATEMENTS = (
     "I am allergic to {}.",
     "Never use {} in your replies.",
@@ -190,15 +190,17 @@ def pages(url: str, server: psutil.Process, memory: Memory, prompts: Sequence[st
     headers = {"authorization": f"Bearer {TOKEN}"}
     with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as http:
         for name, (method, path, form) in requests.items():
-            times, cpu = [], cpu_seconds(server)
-            for prompt in prompts[:20]:
-                start = time.perf_counter()
+            times, cpu = [], []
+            for prompt in prompts[:PAGE_LOADS]:
+                start, before = time.perf_counter(), cpu_seconds(server)
                 sent = http.request(method, path.format(prompt), data=form, follow_redirects=True)
                 sent.raise_for_status()
                 times.append(1000 * (time.perf_counter() - start))
-            cpu = 1000 * (cpu_seconds(server) - cpu) / len(times)
-            rows.append((name, statistics.median(times), max(times), cpu))
-    print_table(("Page", "Median, ms", "Slowest of 20, ms", "Server CPU, mean ms"), rows)
+                cpu.append(1000 * (cpu_seconds(server) - before))
+            rows.append(
+                (name, statistics.median(times), max(times), statistics.mean(cpu), max(cpu))
+            )
+    print_table(("Page, ms", "Median", "Slowest", "Server CPU, mean", "Server CPU, most"), rows)
 
 
 def peak_megabytes(server: psutil.Process) -> float:

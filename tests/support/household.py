@@ -73,8 +73,8 @@ def conversations(shop):
             ),
         ]),
         ("ana", ANA | {"chat_id": "1001", "chat_type": "dm"}, [
-            ("My locker is number 6271. I am vegetarian.", "Both noted."),
-            ("What did I say about lunch?", "You are vegetarian, so I would pick the dal."),
+            ("My locker is number 6271. I am allergic to shellfish.", "Both noted."),
+            ("What did I say about lunch?", "You avoid shellfish, so I would pick the dal."),
         ]),
         ("ben", BEN | {"chat_id": "1002", "chat_type": "dm"}, [
             ("I play the cello on Thursdays.", "Enjoy it."),

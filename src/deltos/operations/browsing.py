@@ -15,6 +15,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ..features.curation import approval
+from ..memory.people import own_peer
 from ..model.errors import Conflict, NotFound
 from ..model.people import ASSISTANT, OWNER, Alias, Audience, Peer, PeerKind, SessionInfo
 from ..model.records import NO_DETAILS, Kind, Record, Status
@@ -211,6 +212,8 @@ class PersonDetails:
     #: The ids of the ended facts among those.
     ended: set[int]
     aliases: list[Alias]
+    #: The accounts that this peer was made for, which unlinking would not take away.
+    own_aliases: set[str]
 
 
 @operation("browse person")
@@ -227,6 +230,8 @@ def person(ctx: RequestContext, params: PersonParams) -> PersonDetails:
             if fact.id not in ended:
                 changes.append(history_of(gate, fact))
                 ended.update(each.id for each in changes[-1] if gate.has_ended(each))
+        aliases = [alias for alias in gate.people.aliases(of=peer) if alias.alias != peer]
+        made_for = {a.alias: own_peer(gate, a.alias, with_imported=False) for a in aliases}
         return PersonDetails(
             changes=changes,
             ended=ended,
@@ -234,7 +239,8 @@ def person(ctx: RequestContext, params: PersonParams) -> PersonDetails:
             is_owner=gate.people.same(peer, OWNER),
             facts=facts[: params.limit],
             has_more_facts=len(facts) > params.limit,
-            aliases=[alias for alias in gate.people.aliases(of=peer) if alias.alias != peer],
+            aliases=aliases,
+            own_aliases={alias for alias, own in made_for.items() if own == peer},
         )
 
 

@@ -234,7 +234,7 @@ def test_the_prompt_page_explains_the_profile_and_what_bears_on_a_task(page, mem
 
     lines = page.locator("#answer .rows > li:not(.folded)")
     for text in ("peanuts", "emojis"):
-        expect(lines.filter(has_text=text)).to_contain_text("on the profile")
+        expect(page.locator(".folded")).to_contain_text(text)
     kiln = lines.filter(has_text="kiln")
     expect(kiln).to_contain_text("It was saved for requests about “glaze” and “pottery”.")
     expect(kiln.get_by_label("Scores")).to_have_count(0)

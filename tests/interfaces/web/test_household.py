@@ -50,7 +50,8 @@ def test_the_first_page_is_what_is_known_about_the_owner(page, memory, expect):
     expect(row(page, "electric kiln")).to_contain_text("Comes up for pottery and glaze")
     expect(page.locator("#plans")).to_contain_text("dentist")
     expect(page.locator("#paused")).to_contain_text("The Telegram chat with Ben")
-    assert not re.search("vegetarian|cello|surprise party", page.content())
+    expect(page.locator(".health")).to_have_text("All is well")
+    assert not re.search("shellfish|cello|surprise party", page.content())
 
     press(row(page, "Our accountant"), "Correct…")
     page.locator(":popover-open textarea").fill("Our accountant is Priya Ramanathan")
@@ -136,6 +137,7 @@ def test_projects_actions_and_what_was_off_the_record(page, expect):
 
 def test_the_last_turns_and_a_stretch_are_forgotten(page, memory, expect):
     page.goto("/conversation?id=errands")
+    page.get_by_text("Forget some or all").click()
     press(page, "Forget the last turns…")
     press(page, "Preview")
     expect(page.locator("#going .words")).to_have_text([re.compile("cabin"), re.compile("restful")])
@@ -143,6 +145,7 @@ def test_the_last_turns_and_a_stretch_are_forgotten(page, memory, expect):
     press(page, "Forget")
     expect(page.locator(".bubble")).to_have_count(6)
 
+    page.get_by_text("Forget some or all").click()
     page.get_by_label("Choose a stretch to forget").check()
     for text in ("Our accountant", "My dentist"):
         page.locator(".said").filter(has_text=text).get_by_role("checkbox").check()
@@ -152,15 +155,15 @@ def test_the_last_turns_and_a_stretch_are_forgotten(page, memory, expect):
 
 
 def test_forgetting_one_person_s_line_leaves_another_s_same_words(page, memory, chats, expect):
-    chats.direct("1003", "Cai").say("I am vegetarian.")
+    chats.direct("1003", "Cai").say("I am allergic to shellfish.")
     page.goto(f"/person?id={ANA}")
-    press(row(page, "I am vegetarian"), "Forget…")
+    press(row(page, "I am allergic to shellfish"), "Forget…")
     assert set(page.locator("#going .whose").all_inner_texts()) == {"Ana's"}
     expect(page.locator("#going ins")).to_contain_text(["6271"])
     press(page, "Forget")
     expect(page.get_by_role("status")).to_contain_text("Forgotten.")
-    assert not memory.recall("vegetarian", peer=ANA).items
-    assert memory.recall("vegetarian", peer="telegram:1003").items
+    assert not memory.recall("shellfish", peer=ANA).items
+    assert memory.recall("shellfish", peer="telegram:1003").items
 
     page.goto("/timeline")
     change = page.locator(".change").first
@@ -168,7 +171,7 @@ def test_forgetting_one_person_s_line_leaves_another_s_same_words(page, memory, 
     press(change, "Undo…")
     press(page, "Undo")
     expect(page.get_by_role("status")).to_contain_text("Undone.")
-    assert memory.recall("vegetarian", peer=ANA).items
+    assert memory.recall("shellfish", peer=ANA).items
 
     page.goto(f"/person?id={BEN}")
     press(page, "Erase…")

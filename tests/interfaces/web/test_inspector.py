@@ -138,10 +138,11 @@ def test_the_prompt_page_shows_the_exact_block_and_a_reason_for_each_line(browse
 def test_accounts_are_linked_after_a_preview_and_unlinked(browser, memory, chats, store):
     chats.direct("1001", "Ana").say("The kiln fires on Fridays")
     link = {"alias": "telegram:1001", "peer": "user", "back": "/person?id=user"}
+    assert "Unlink" not in words(browser.get("/person?id=telegram:1001"))
     preview = browser.post("/do/link", data=link)
     assert "NowAna ThenYou" in words(preview)
     assert not memory.recall("kiln", peer="user").items
-    assert "telegram:1001" in words(confirm(browser, preview))
+    assert re.search("telegram:1001.*Unlink", words(confirm(browser, preview)))
     assert memory.recall("kiln", peer="user").items
     preview = browser.post("/do/unlink", data={"alias": "telegram:1001"})
     assert memory.recall("kiln", peer="user").items
