@@ -159,14 +159,14 @@ def test_a_question_about_several_things_covers_their_sessions(tell, memory):
 
 
 def test_past_its_allowance_a_conversation_is_answered_only_about_the_past(chats, memory):
-    said = ["The gate hinge is rusty", "The pond pump is clogged", "The shed roof leaks"]
-    for text, where in zip(said, ("at the top", "with weed", "over the bench"), strict=True):
+    said = ["The gate hinge is rusty", "The pond pump is clogged"]
+    for text, where in zip(said, ("at the top", "with weed"), strict=True):
         chats.terminal().say(f"{text} {where}")
     memory.run("config", key="conversation_budget", value="10")
     chat = chats.terminal()
 
     assert said[0] in chat.say("Order oil for the gate hinge")
     assert said[1] not in chat.say("Order a filter for the pond pump")
-    assert said[2] in chat.say("What did I say about the shed roof?")
+    assert said[1] in chat.say("What did I say about the pond pump?")
     chat.provider.on_pre_compress(chat.history)
     assert said[1] in chat.say("Order a filter for the pond pump")

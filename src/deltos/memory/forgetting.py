@@ -24,6 +24,7 @@ from .mentions import (
     clauses_saying,
     cutting,
     holding,
+    is_request,
     originals_of,
     replies_to,
     request_in,
@@ -170,10 +171,13 @@ class _Planner:
 
     def plan(self) -> ForgetPlan:
         gate, found = self._gate, self._plan
-        targets = [*map(Mention, self._named), *map(self._behind, self._request.found)]
-        for target in targets:
+        described = list(map(self._behind, self._request.found))
+        # An earlier request goes too, but its wording does not say what is meant.
+        told = list(filterfalse(is_request, described)) or described
+        targets = [*map(Mention, self._named), *told]
+        for target in (*targets, *(each for each in described if each not in told)):
             gate.require_owner(target.record)
-            found.take(target, ASKED_FOR)
+            found.take(target, ASKED_FOR if target in targets else _REQUEST)
         self._note_outdated(targets)
         found.stated = [each for target in targets for each in self._wordings_of(target)]
         self._take_sources()

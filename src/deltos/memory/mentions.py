@@ -160,7 +160,8 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
         raise InvalidInput(f"over {MAX_MATCHES} memories match {d.text!r}; be more exact")
     sayings = Sayings([wanted], [d.text], name)
     found = [clauses_saying(record, sayings, retriever) for record in records]
-    told = [e for e in found if e.record.role != "assistant" and not asks_to_forget(e.text)]
+    requests = [each for each in found if is_request(each)]
+    told = [each for each in found if each.record.role != "assistant" and each not in requests]
     done = [each for each in found if each.record.is_action]
     # What the assistant made of a person's words is traced from those.
     if not (found := told or [each for each in found if each.record.role == "assistant"]):
@@ -176,7 +177,12 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
             f"{d.text!r} matches {len(groups)} different things, so nothing was forgotten. "
             f"Add the ref of each that is meant, or ask for all:{choices}{more}"
         )
-    return found
+    return found + requests
+
+
+def is_request(mention: Mention) -> bool:
+    """Say whether these are a person's words that ask for something to be forgotten."""
+    return mention.record.role != "assistant" and asks_to_forget(mention.text)
 
 
 def _only_asks(text: str) -> bool:

@@ -166,7 +166,11 @@ def relevance(ranking: Ranking) -> float:
 def line_features(ranking: Ranking) -> list[tuple[Scored, dict[str, float]]]:
     """Return the best candidates, with what tells whether each is evidence for the prompt."""
     found = [
-        each for each in ranking.scored[:_LINES_JUDGED] if not (each.is_echo or each.is_direct)
+        each
+        for each in ranking.scored[:_LINES_JUDGED]
+        if not (each.is_echo or each.is_direct)
+        # Earlier copies of the prompt must not take the share of the line that answers it.
+        if each.entry.traits & _ASSISTANT or _tells(each.entry, ranking.query)
     ]
     scores = [each.score for each in found] or [0.0]
     total = scores[0] + math.log(sum(math.exp(score - scores[0]) for score in scores))
