@@ -84,7 +84,7 @@ class World:
         peer = self.rng.choice(["ann", "bo", "cy"])
         known = machine.rows(f"SELECT 1 FROM peers WHERE id = '{peer}'")
         machine.run("peer rename" if known else "peer add", id=peer, display_name=self.word())
-        machine.run("alias add", alias=self.rng.choice(["chat:a", "chat:b"]), peer=peer)
+        machine.run("alias add", alias=self.rng.choice(["irc:a", "irc:b"]), peer=peer)
 
     def settle(self, machine):
         for each in machine.run("sync rivals")[:1]:
@@ -148,7 +148,7 @@ def test_three_stores_end_equal(seed, machine, database, meet, clock_off_by, mon
     meet(*machines)
 
     first, dump = machines[0], database.dump()
-    assert world.erased and first.rows("SELECT * FROM aliases WHERE alias = 'chat:a'")
+    assert world.erased and first.rows("SELECT * FROM aliases WHERE alias = 'irc:a'")
     assert len(first.served()) > 20
     for each in machines:
         assert each.served() == first.served()
