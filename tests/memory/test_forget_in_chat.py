@@ -310,3 +310,73 @@ def test_a_correction_with_unchanged_text_changes_nothing(chats, memory):
 
     assert memory.correct(ref, " Collects stamps ").changeset is None
     assert memory.run("facts") == before and before[0]["evidence_message_ids"]
+
+
+def test_a_description_that_only_the_reply_matches_takes_the_words_that_it_answered(chats, memory):
+    reply = "I'm sorry about the diagnosis. Shingles is common."
+    chats.terminal().say("I got diagnosed with shingles last week", reply)
+
+    memory.run("forget", about="my shingles diagnosis", erase=True, apply=True)
+
+    assert memory.recall("shingles").items == []
+
+
+def test_a_later_update_and_a_quick_correction_are_offered(chats, memory):
+    chat = chats.terminal()
+    chat.say("I take 50mg sertraline every morning")
+    chat.say("oops sorry, 25mg")
+    chats.terminal().say("doc upped my sertraline to 100mg")
+
+    preview = memory.run("forget", about="I take sertraline every morning")
+
+    listed = json.dumps(preview["similar"])
+    assert "100mg" in listed and "sorry, 25mg" in listed
+
+
+@pytest.mark.parametrize(
+    ("said", "about", "rest"),
+    [
+        ("Tom's number is 555 0199, Ana's is 555 0123", "Tom's number", "555 0123"),
+        ("Ich hatte eine Affäre, außerdem brauche ich Winterreifen", "Affäre", "Winterreifen"),
+    ],
+)
+def test_a_second_thing_after_a_comma_stays(chats, memory, said, about, rest):
+    chats.terminal().say(said)
+
+    memory.run("forget", about=about, erase=True, apply=True)
+
+    (kept,) = memory.recall(rest).items
+    assert rest in kept.text and said[:12] not in kept.text
+
+
+def test_a_reply_that_repeats_most_of_a_private_span_is_not_stored(chats, memory):
+    chat = chats.terminal()
+    chat.say("<private>I have a tumour that I call Zorblat</private> what should i cook", "Soup.")
+
+    chat.say("thanks, anything else?", "With Zorblat, a tumour, rest matters.\n\nTry risotto too.")
+
+    assert memory.recall("Zorblat tumour").items == []
+    assert memory.recall("risotto").items[0].text == "Try risotto too."
+
+
+@pytest.mark.parametrize("way", ["hermes", "session", "import"])
+def test_a_secret_is_masked_where_the_reply_repeats_it(chats, memory, tmp_path, way):
+    turn = "is my password Tui4ever!22 strong enough?", "Tui4ever!22 is only moderately strong."
+    if way == "hermes":
+        chats.terminal().say(*turn)
+    elif way == "session":
+        with memory.session("any", peer="user") as chat:
+            chat.record(*turn)
+    else:
+        lines = (
+            {"id": who, "session": "s", "author": who, "role": who, "text": text}
+            | {"at": "2025-03-01T10:00:00Z"}
+            for who, text in zip(("user", "assistant"), turn, strict=True)
+        )
+        (path := tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        memory.run("import jsonl", file=path, apply=True)
+
+    found = [item.text for item in memory.recall("moderately strong").items]
+
+    assert "[secret removed] is only moderately strong." in found
+    assert "Tui4ever" not in str(found)

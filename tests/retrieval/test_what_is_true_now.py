@@ -142,6 +142,42 @@ def test_what_is_coming_up_is_listed_nearest_first(history, memory):
     assert "cabin" in block(memory, "do I have anything coming up?")
 
 
+@pytest.mark.parametrize(
+    ("prompt", "wanted"),
+    [
+        ("what's on next week?", "exam"),
+        ("what do I have to do today?", "cake"),
+        ("¿qué planes tengo en enero?", "cabin"),
+    ],
+)
+def test_the_plans_of_a_period_are_found_by_any_wording(history, memory, prompt, wanted):
+    history(
+        ("2031-10-01", "we booked a cabin for Jan 4 to 9"),
+        ("2031-11-20", "my exam will be on 20 December"),
+        ("2031-12-09", "tomorrow i have to pick up the cake"),
+    )
+
+    assert wanted in memory.recall(prompt, peer="user", now=NOW).items[0].text
+    assert wanted in block(memory, prompt)
+
+
+@pytest.mark.parametrize(
+    ("said", "is_past"),
+    [
+        ("Ab Oktober arbeite ich bei Quellwerk", False),
+        ("starting next month I will work at Quellwerk", False),
+        ("I'll be at Quellwerk from 4 October until 9 October", True),
+        ("I'll be at Quellwerk on 4 October", True),
+    ],
+)
+def test_what_starts_on_a_day_is_not_over_after_it(history, memory, said, is_past):
+    history(("2031-09-02", said))
+
+    text = block(memory, "Quellwerk")
+
+    assert said in text and ("now past" in text) == is_past
+
+
 def test_a_plan_joins_the_profile_when_near_and_leaves_when_past(history, memory):
     history(("2031-12-08", "we're flying to Oslo on Friday"))
 

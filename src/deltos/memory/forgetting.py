@@ -11,11 +11,15 @@ from itertools import filterfalse
 
 from ..model.records import CONVERSATIONAL, COPY_SOURCES, Kind, Record, Status, VersionState
 from ..retrieval.dense import DenseRetriever
+from ..retrieval.fitted import RARE
+from ..retrieval.later_words import CORRECTION, LIKELY_NEWS
 from ..retrieval.profile import Gist
 from ..retrieval.restating import Sayings, TopicTerms
 from ..store import undo, ungated
 from ..store.changeset import Changeset
 from ..store.gate import Gate
+from ..store.index import any_of
+from ..store.index_reader import Filters, IndexReader
 from ..text.terms import terms
 from . import restatements
 from .facts import fact_behind
@@ -39,6 +43,8 @@ RESTATES = "the assistant restates it"
 _REQUEST, _REPLY_TO_REQUEST = "the request to forget it", "the reply to the request"
 #: A request may come this many prompts before the turn that carries it out.
 _REQUEST_REACH = 4
+#: For each unusual word, this many of the latest records that hold it are offered.
+_UPDATES_LISTED = 5
 FORGOTTEN_WITH_IT = "forgotten with it"
 #: An erasure takes what is no longer served if it holds this share of a wording.
 _IS_A_COPY = 0.9
@@ -183,6 +189,7 @@ class _Planner:
         self._take_sources()
         subject = self._subject(targets)
         self._take_the_same(subject)
+        self._list_updates(subject)
         self._take_requests(subject.sayings)
         self._take_replies(subject.sayings)
         self._sort_other_facts(subject.sayings)
@@ -303,6 +310,21 @@ class _Planner:
                 self._plan.take(mention, _SAME)
             else:
                 self._plan.doubtful.append(mention)
+
+    def _list_updates(self, subject: Subject) -> None:
+        """List what else the person said that names the same unusual thing, or corrects it."""
+        gate, sayings = self._gate, subject.sayings
+        index = IndexReader(gate, Filters(workspace=subject.workspace))
+        unusual = [t for e in sayings.topics[:4] for t in e.rarest[:2] if e.weights[t] >= RARE]
+        ids = [i for term in unusual for i in index.matching(any_of([term]), _UPDATES_LISTED)]
+        for mention in self._plan.stated[:4]:
+            remark = index.next_remark(mention.record.id, *CORRECTION)
+            ids += [remark.id] if remark and remark.chance >= LIKELY_NEWS else []
+        asking = {record.id for record in self._request.asking}
+        for record in gate.serve(set(ids) - asking).values():
+            about = record.subject or record.author
+            if record.role != "assistant" and gate.people.same(about, subject.person):
+                self._plan.doubtful.append(clauses_saying(record, sayings, self._retriever))
 
     def _says_no_more(self, mention: Mention, sayings: Sayings) -> bool:
         """Say whether a message's clauses are mostly one of the sayings, about the same people."""

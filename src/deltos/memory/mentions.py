@@ -9,6 +9,7 @@ from ..model.events import Cut, Span
 from ..model.records import COPY_SOURCES, REMAINDER_SOURCE, Kind, Record, Status, VersionState
 from ..retrieval import search
 from ..retrieval.dense import DenseRetriever
+from ..retrieval.fitted import RARE
 from ..retrieval.profile import Gist
 from ..retrieval.restating import Sayings, TopicTerms, forget_terms
 from ..store import ungated
@@ -163,6 +164,7 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
     requests = [each for each in found if is_request(each)]
     told = [each for each in found if each.record.role != "assistant" and each not in requests]
     done = [each for each in found if each.record.is_action]
+    told = told or list(_prompts_behind(gate, found, sayings, retriever))
     # What the assistant made of a person's words is traced from those.
     if not (found := told or [each for each in found if each.record.role == "assistant"]):
         raise NotFound(_nothing_matches(gate, d, retriever))
@@ -178,6 +180,20 @@ def described(gate: Gate, description: Description, retriever: DenseRetriever) -
             f"Add the ref of each that is meant, or ask for all:{choices}{more}"
         )
     return found + requests
+
+
+def _prompts_behind(
+    gate: Gate, replies: Sequence[Mention], sayings: Sayings, retriever: DenseRetriever
+) -> Iterator[Mention]:
+    """Yield the words that some replies answered, where they name the thing in another way."""
+    (rarest, *_), answers = sayings.topics[0].rarest, (each.record for each in replies)
+    for reply in (each for each in answers if each.role == "assistant" and not each.is_action):
+        prompt = ungated.adjacent_message(gate, reply, later=False)
+        is_theirs = prompt and prompt.role != "assistant" and gate.owns(prompt)
+        if prompt and is_theirs and gate.passed(prompt):
+            held = sayings.held_by(prompt.text)
+            if rarest in held or sayings.heaviest_in(held) >= RARE:
+                yield clauses_saying(prompt, sayings, retriever)
 
 
 def is_request(mention: Mention) -> bool:

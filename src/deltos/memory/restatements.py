@@ -232,6 +232,10 @@ def storable(gate: Gate, exchange: Exchange, reply: str, retriever: DenseRetriev
     for person, sayings in _guarded(gate, exchange.session, exchange.prompt):
         if exchange.has_forgotten:
             gone.update(answering_the_rest(reply, sayings, exchange.prompt, retriever))
+        else:  # Its model surely had the words, and after an erase there is no meaning to go by.
+            gone.update(
+                (a, b) for a, b in spans if sayings.is_echoed_in(reply[a:b], exchange.prompt)
+            )
         is_theirs = person is None or gate.people.same(exchange.speaker, person)
         passages = [Passage(reply[a:b], exchange.prompt, is_theirs) for a, b in spans]
         judged = verdicts(sayings, passages, retriever, _EMBEDDED_IN_A_TURN)

@@ -24,7 +24,7 @@ from ..store.gate import Gate, Selection
 from ..store.projects import project_at
 from ..text.actions import Action
 from ..text.folding import storable
-from ..text.messages import clean_message
+from ..text.messages import clean_message, masking_echoes
 from .base import Effect, Name, Params, Positional, RequestContext, operation
 from .recall import is_unavailable
 
@@ -160,7 +160,8 @@ def cure(ctx: RequestContext, params: SessionCureParams) -> EarlierCure:
 @operation("session record", Effect.WRITES, for_viewers=True)
 def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
     """Store a prompt and its reply, without secrets, recalled context or what is off the record."""
-    prompt, reply = clean_message(params.prompt), clean_message(params.reply)
+    with masking_echoes():
+        prompt, reply = clean_message(params.prompt), clean_message(params.reply)
     if not (prompt or reply):
         raise InvalidInput("there is nothing to record: the prompt and the reply have no text")
     session = _resume(ctx, params)

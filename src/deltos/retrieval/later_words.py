@@ -34,14 +34,14 @@ _WORTH = 0.012
 _LEAST_RELIANCE = 0.1
 #: Wording that is this likely to be news counts as such, and gains if it is a best hit. Other
 #: messages lose, since real histories name a thing again far more often than the fitted ones.
-_LIKELY_NEWS, _HIT_BONUS, _PLAIN_PENALTY = 0.25, 3.0, 1.5
+LIKELY_NEWS, _HIT_BONUS, _PLAIN_PENALTY = 0.25, 3.0, 1.5
 #: Of a search's best entries, this many are compared with a line, and the first few of those
 #: answer the prompt as well as the line does.
 _HITS_COMPARED, _ANSWERS_TOO = 30, 4
 #: A change may not sound like news, but name the thing: by up to this many unusual words.
 _NAMING_WORDS, _NAMING_MESSAGES = 4, 6
 #: Nor may a correction, which has at most this many terms and comes this soon.
-_CORRECTION = 8, timedelta(minutes=10)
+CORRECTION = 8, timedelta(minutes=10)
 _ONLY_ASKS = Trait.ONLY_ASKS.value
 _NO_TOPIC = frozenset(terms(" ".join(FILLER) + " im ive dont cant new"))
 _TIMES, _NUMBERS = (frozenset(terms(" ".join(each))) for each in (TIME_WORDS, NUMBER_WORDS))
@@ -91,7 +91,7 @@ class LaterWords:
         widely, likely = reliance >= _LEAST_RELIANCE, []
         for remark, features in self.candidates(record, text, statement, widely=widely):
             score = fitted(self.model, tuple(features)).score(list(features.values()))
-            if score <= marks and remark.chance < _LIKELY_NEWS:
+            if score <= marks and remark.chance < LIKELY_NEWS:
                 score -= 0.0 if features["next_turn"] else _PLAIN_PENALTY
             elif score <= marks and remark.id in self._best_hits[:_ANSWERS_TOO]:
                 score = min(marks, score + _HIT_BONUS)
@@ -163,8 +163,8 @@ class LaterWords:
         if rarest := [term for _, term in named_again[:_NAMING_WORDS]]:
             ids += index.matching(any_of(rarest), _NAMING_MESSAGES)
         found = index.remarks(index.gate.people.handles(who), [*ids, *self._best_hits])
-        found = {i: r for i, r in found.items() if i in ids or r.chance >= _LIKELY_NEWS}
-        remark = index.next_remark(record.id, *_CORRECTION)
+        found = {i: r for i, r in found.items() if i in ids or r.chance >= LIKELY_NEWS}
+        remark = index.next_remark(record.id, *CORRECTION)
         if remark is not None and remark.terms - _NO_TOPIC:  # "Thanks" corrects nothing.
             found[remark.id] = remark
         return {i: remark for i, remark in found.items() if not remark.traits & _ONLY_ASKS}

@@ -160,7 +160,8 @@ _LOOKED_AT = 12
 _LONGEST_HISTORY = 8
 _CLOSE_IN_MEANING = 0.35
 _ASKS_ABOUT_THEN = (
-    r"\b(?:did|was|were)\b(?! \w+ (?:say|tell|mention|saying|telling)\b)|\bhave (?:i|we) \w+ed\b"
+    r"\b(?:did|was|were)\b(?! \w+ (?:say|tell|mention|saying|telling)\b)"
+    r"|\bhave (?:i|we) (?:ever )?\w+ed\b"
     r"|\b(?:used to|previous(?:ly)?|former(?:ly)?|in the past|back then|my (?:old|last|past|ex))\b"
     r"|\b(?:früher|vorher|antes|auparavant|autrefois|раньше|прежде)\b|\bavant\W*$|以前|之前|前は"
 )

@@ -7,10 +7,17 @@ from ..model.time import from_micros
 from ..store.gate import Gate
 from ..store.index_reader import IndexEntry, IndexReader
 from ..text.dates import DateMention, Period, find_mentions
+from ..text.folding import fold
+from ..text.patterns import lazy_pattern
 from ..text.sentences import Trait
+from ..text.terms import word_set
 
 #: A longer period, such as "next year", is no appointment.
 _LONGEST_DAYS = 62
+_FROM = word_set("from starting beginning ab desde partir des с")
+_UNTIL = lazy_pattern(
+    r"(?i)\b(?:(?:until|till|through|bis|hasta|jusqu|até|до|по)\b|to (?:the )?(?:\w+ )?\d)"
+)
 _NO_PLAN = Trait.ONLY_ASKS.value | Trait.IN_GAME.value
 
 
@@ -40,7 +47,14 @@ def planned_days(gate: Gate, record: Record, text: str) -> DateMention | None:
 
 def has_passed(gate: Gate, record: Record, text: str) -> bool:
     mention = planned_days(gate, record, text)
-    return mention is not None and mention.period.last < gate.today
+    return mention is not None and _is_over(gate, mention, text)
+
+
+def _is_over(gate: Gate, mention: DateMention, text: str) -> bool:
+    """Say whether a plan's days have passed. What holds "from October" has only begun."""
+    opening = text.partition(mention.words)[0].split()[-1:] + mention.words.split()[:1]
+    is_start = not _UNTIL.search(text) and not _FROM.isdisjoint(map(fold, opening))
+    return mention.period.last < gate.today and not is_start
 
 
 def date_remark(gate: Gate, record: Record, text: str) -> str:
@@ -48,7 +62,7 @@ def date_remark(gate: Gate, record: Record, text: str) -> str:
     mention = planned_days(gate, record, text)
     if mention is None:
         return ""
-    is_past = mention.period.last < gate.today
+    is_past = _is_over(gate, mention, text)
     if not (mention.is_relative or is_past):
         return ""
     words = " ".join(mention.words.split())

@@ -71,7 +71,8 @@ _OF_LAST_CONVERSATION = re.compile(
 _OF_PLANS = re.compile(
     r"\b(?:coming up|upcoming|(?:i|we) (?:got |have )?(?:any(?:thing)? )?(?:planned|plans|booked)"
     r"|(?:my|our) (?:plans|schedule|calendar|agenda)"
-    r"|was steht an|que tengo (?:pendiente|planeado))\b"
+    r"|what(?:'?s| is) (?:on|happening)|what (?:do|have) (?:i|we) (?:have|got)"
+    r"|was steht (?:\w+ ){0,3}an|que (?:tengo (?:pendiente|planeado)|planes (?:tengo|tenemos)))\b"
 )
 _OF_THE_SPEAKER = re.compile(r"\b(?:about|of) (?:me|myself)\b|\bwho (?:am i|i am)\b")
 #: The same question in other languages, folded. It must be nearly the whole prompt.
@@ -99,7 +100,8 @@ _OF_THE_SPEAKER_ELSEWHERE = fold(
 _OVERVIEW_TERMS = frozenset(
     terms("""last time session let's leave left stop work speak cover happen recap summary summarize
              summarise pick learn everything far stored saved memory information
-             come plan book schedule calendar agenda ahead next steht tengo pendiente planeado""")
+             come plan book schedule calendar agenda ahead next steht tengo tenemos
+             pendiente planeado planes""")
 )
 
 

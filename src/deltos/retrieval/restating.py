@@ -121,6 +121,16 @@ class Sayings:
         held = (w for each in self.topics for term, w in each.weights.items() if term in found)
         return max(held, default=0.0)
 
+    def is_echoed_in(self, text: str, prompt: str) -> bool:
+        """Say whether `text` has much of one of them, with an unusual word, that `prompt` lacks."""
+        held = self.held_by(text) - self.held_by(prompt)
+        return any(
+            len(own := each.weights.keys() & held) > 1
+            and each.share_in(own) >= 0.5
+            and max(each.weights[term] for term in own) >= RARE
+            for each in self.topics
+        )
+
     def is_named_in(self, text: str) -> bool:
         """Say whether `text` holds one of their rare names, numbers or addresses."""
         return self.heaviest_in(self.held_by(text)) >= RARE + _PARTICULAR

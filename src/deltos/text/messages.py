@@ -1,6 +1,7 @@
 """Reducing a chat message of any host to the text that is stored."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,7 +9,7 @@ from contextvars import ContextVar
 from .block import without_block
 from .folding import storable
 from .patterns import lazy_pattern
-from .secrets import remove_secrets
+from .secrets import MASK, remove_secrets, secrets_in
 
 MAX_MESSAGE_CHARS = 100_000
 CUT_MARK = " […cut here]"
@@ -24,6 +25,9 @@ _PRIVATE_TAG = lazy_pattern(
 #: What stands where a private span was.
 OMISSION = "[…]"
 _earlier_wordings: ContextVar[dict[str, str] | None] = ContextVar("wordings", default=None)
+#: The secrets of each of the last few texts. Shorter ones would be found everywhere.
+_recent_secrets: ContextVar[deque[list[str]] | None] = ContextVar("secrets", default=None)
+_TEXTS_REMEMBERED, _SHORTEST_ECHO, _MAX_ECHOES = 4, 4, 20
 
 
 def text_of(content: object) -> str:
@@ -55,12 +59,30 @@ def mask_secrets(text: str) -> str:
         pieces += remove_secrets(text[start : tag.start()]), tag[0]
         start = tag.end()
     masked = "".join([*pieces, remove_secrets(text[start:])])
+    if (recent := _recent_secrets.get()) is not None:
+        own = secrets_in(text)[:_MAX_ECHOES] if masked != text else []
+        for secret in (each for found in recent for each in found if each in masked):
+            masked = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, masked)
+        recent.append([each for each in own if len(each) >= _SHORTEST_ECHO and each not in MASK])
     if (wordings := _earlier_wordings.get()) is not None:
         from .release_secrets import masked_by_release
 
         if (earlier := masked_by_release(text)) != masked:
             wordings.setdefault(masked.strip(), earlier)
     return masked
+
+
+@contextmanager
+def masking_echoes() -> Iterator[None]:
+    """Within the block, also mask a secret where one of the next few texts repeats it.
+
+    A reply may quote a password without the label that gave it away in the prompt.
+    """
+    token = _recent_secrets.set(deque(maxlen=_TEXTS_REMEMBERED))
+    try:
+        yield
+    finally:
+        _recent_secrets.reset(token)
 
 
 @contextmanager

@@ -68,6 +68,11 @@ def remove_secrets(text: str) -> str:
     return text
 
 
+def secrets_in(text: str) -> list[str]:
+    """Return the values that `remove_secrets` would mask."""
+    return [text[start:end] for start, end in _find(text)]
+
+
 def _find(text: str) -> Iterator[Span]:
     # With masks blanked out, "secret" in one is no label, and each is a single word.
     text = text.replace(MASK, BLANK * len(MASK))

@@ -29,6 +29,9 @@ _NEW_THOUGHT = (
     r"|,?\s(?=(?:(?:oh )?and )?(?:btw|anyway|by the way|unrelated|separately)\b)(?<!\band )"
     r"|,\s(?=(?:but |oh )?also\b|plus\b|and \S+ \S+ \S|(?:i|im|i'm|ive|my|we) )"
     r"|,?\s(?=(?:and|but) (?:also |now )?(?:i|im|i'm|ive|i've|my|we|our) |also (?:my|i|can|what)\b)"
+    r"|,\s(?=\w+['’]s (?:\w+ )?(?:is|are|was)\b)"
+    r"|,\s(?=(?:außerdem|übrigens|und ich|además|por cierto|y yo|d'ailleurs|au fait|et je"
+    r"|além disso|aliás|inoltre|кстати|а ещё|а еще)\b)|，(?=另外|对了|还有|顺便)"
     rf"|,\s(?=(?:(?:so|and|but) )?(?:{_WH}(?<!which)(?<!who)|{_INVERSION}))"
 )
 _BOUNDARIES = (

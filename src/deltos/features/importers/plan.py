@@ -21,6 +21,7 @@ from ...text.messages import (
     CUT_MARK,
     MAX_MESSAGE_CHARS,
     mask_secrets,
+    masking_echoes,
     noting_earlier_wordings,
     private_tags,
 )
@@ -103,7 +104,8 @@ class ImportPlan:
             with (
                 noting_earlier_wordings(self.earlier_wordings)
                 if may_be_forgotten
-                else nullcontext()
+                else nullcontext(),
+                masking_echoes(),
             ):
                 for done, item in enumerate(source.items):
                     self._add(item)

@@ -14,7 +14,7 @@ from typing import Any
 
 from ...session.turns import Interjection
 from ...text.folding import storable
-from ...text.messages import clean_message, text_of
+from ...text.messages import clean_message, masking_echoes, text_of
 from ...text.patterns import lazy_pattern
 
 _SUMMARY_STARTS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:")
@@ -129,6 +129,7 @@ class CapturedTurn:
     rows: Sequence[Mapping[str, Any]] = ()
 
 
+@masking_echoes()
 def read_turn(
     content: object, reply: object, messages: object, speaker_name: str | None
 ) -> CapturedTurn:
