@@ -173,6 +173,35 @@ def test_a_crash_between_ledger_witness_and_store_is_recovered(path, monkeypatch
         assert memory.verify().problems == memory.verify().warnings == []
 
 
+@pytest.mark.parametrize("mishap", ["crash", "restore"])
+def test_the_ledger_alone_keeps_what_a_fact_says_when_its_earlier_wording_is_erased(
+    path, tmp_path, monkeypatch, mishap
+):
+    def crashing(file, links, append=ledger.append):
+        append(file, links)
+        raise Crash
+
+    with Memory.open(path) as memory:
+        old = memory.remember("Lives in Zanzibar").ref
+        memory.run("card set", card=["Lives in Zanzibar"])
+        ref = memory.correct(old, "Lives in Lisbon").ref
+        if mishap == "crash":
+            with monkeypatch.context() as patch, pytest.raises(Crash):
+                patch.setattr(ledger, "append", crashing)
+                memory.forget(about="Zanzibar", erase=True, apply=True)
+        else:
+            memory.backup(tmp_path / "backup.db")
+            memory.run("profile pin", ref=ref)
+            memory.forget(about="Zanzibar", erase=True, apply=True)
+            memory.restore(tmp_path / "backup.db", apply=True)
+
+    with Memory.open(path) as memory:
+        facts = [fact["content"] for fact in memory.run("facts")]
+        assert facts == memory.run("card show")["card"] == ["Lives in Lisbon"]
+        assert memory.verify().ok
+    assert b"Zanzibar" not in path.read_bytes()
+
+
 def test_a_crash_after_a_correction_loses_neither_it_nor_its_event(path, monkeypatch):
     ref = with_secret(path)
 

@@ -129,7 +129,7 @@ def carry_out(
     cuts = {m.record.name: m.cut for m, _ in planned.roots.values() if m.cut}
     heads = planned.carried_over
     lines = [line for line in ungated.taken_with(change.gate, heads) if line.kind is Kind.CARD]
-    copies = undo.readmit(change, [*heads, *filter(change.gate.passed, lines)])
+    copies = undo.carry_over(change, [*heads, *filter(change.gate.passed, lines)])
     return change.withdraw(
         planned.records,
         erase=erase,

@@ -16,7 +16,7 @@ from ..model.errors import StoreBusy, Unavailable
 from ..model.events import Event
 from ..model.people import OPERATOR, Viewer
 from ..model.refs import random_id
-from . import dating, meta, migrations
+from . import dating, meta, migrations, undo
 from .changeset import ChangeMeta, Changeset
 from .database import LOCK_TIMEOUT as LOCK_TIMEOUT
 from .database import Database, connect, named_failures
@@ -275,6 +275,7 @@ def apply_events(db: Connection, events: list[Event]) -> None:
     """Apply the events of the ledger that a store has missed."""
     change = Changeset(db, ChangeMeta("authority", "reconcile"), time.now())
     for event in events:
+        undo.carry_over_again(change, event)
         change.apply_event(event)
     change.finish()
     if events:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from ..model.errors import Conflict
-from ..model.events import Verb
+from ..model.events import Event, Verb
 from ..model.people import Alias, Peer, PeerKind
 from ..model.records import (
     ACTIONS_SUFFIX,
@@ -20,7 +20,7 @@ from ..model.records import (
     Status,
     VersionState,
 )
-from ..model.refs import random_id, record_id
+from ..model.refs import derived_id, random_id, record_id
 from ..model.time import from_micros
 from . import impressions, journal, ledger, rows
 from .changeset import Changeset
@@ -129,14 +129,42 @@ def _undo_forgetting(change: Changeset, event_ids: Iterable[str]) -> list[Record
     return copies
 
 
-def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
+def carry_over(change: Changeset, heads: Iterable[Record]) -> list[Record]:
+    """Copy what records say now into new ones, before their earlier wordings are withdrawn.
+
+    The copies' ids follow from the originals', so the withdrawal's event, which spares the copies,
+    is enough for `carry_over_again`.
+    """
+    return readmit(change, heads, is_repeatable=True)
+
+
+def carry_over_again(change: Changeset, event: Event) -> None:
+    """Make the copies that `event` spares, in a store that a crash or a restore left without."""
+    if spared := set(event.spared):
+        heads = (rows.head(change._db, each.workspace, each.name) for each in event.tombstones)
+        current = (head for head in heads if head and head.state is VersionState.CURRENT)
+        carry_over(change, [e for e in current if (e.workspace, _carried_name(e)) in spared])
+
+
+def _carried_name(record: Record) -> str:
+    """Name a copy after the content, since a backup may predate a change of its cues or its pin."""
+    return f"{record.kind}_{derived_id(f'carried name {record.basis}')}"
+
+
+def readmit(
+    change: Changeset, versions: Iterable[Record], *, is_repeatable: bool = False
+) -> list[Record]:
     """Copy versions into new records, with their statuses and corrections and the links among them.
 
     A version stays out if it is derived from something that is forgotten and is not among them.
     """
     db, copies = change._db, change.readmitted
     olds = sorted(versions, key=lambda record: record.id)
-    names = {old.name: record_id(old.kind) + ACTIONS_SUFFIX * old.is_action for old in olds}
+    names = {
+        old.name: (_carried_name(old) if is_repeatable else record_id(old.kind))
+        + ACTIONS_SUFFIX * old.is_action
+        for old in olds
+    }
     latest: dict[str, Record] = {}
     heads = {old.name: old for old in olds if not _was_replaced(change, old)}
     was_weighed, change.tombstones.was_weighed = change.tombstones.was_weighed, lambda event: True
@@ -148,7 +176,8 @@ def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
             continue
         if not (old.text or rows.children(db, [old.version])):  # pruned, and nothing rests on it
             continue
-        version, basis = random_id(), copies.get(old.basis)
+        version = derived_id(f"carried {old.version}") if is_repeatable else random_id()
+        basis = copies.get(old.basis)
         copy = replace(
             old,
             name=names[old.name],
@@ -170,6 +199,7 @@ def readmit(change: Changeset, versions: Iterable[Record]) -> list[Record]:
             ]
         earlier = latest.get(old.name)
         stored = change.insert_remote(copy, links, [earlier.version] if earlier else [])
+        stored = stored or rows.by_version(db, version)  # Another machine has made this copy.
         assert stored
         copies[old.version] = latest[old.name] = stored
         # The facts that outlived a cut cite its remainder.

@@ -230,6 +230,15 @@ def test_an_undone_cut_leaves_the_words_once_everywhere(laptop, desk, meet):
     assert messages(laptop) == messages(desk) and " ".join(messages(desk)) == MIXED
 
 
+def test_two_machines_that_erase_an_earlier_wording_keep_one_correction(shared, laptop, desk, meet):
+    laptop.memory.correct(shared, "Collects coins")
+    meet(laptop, desk)
+    for each in (laptop, desk):
+        each.memory.forget(about="triangular", erase=True, apply=True)
+    meet(laptop, desk)
+    assert laptop.facts() == desk.facts() == ["Collects coins"]
+
+
 def test_erasing_an_earlier_wording_keeps_the_correction_everywhere(shared, laptop, desk, meet):
     laptop.memory.correct(shared, "Collects coins")
     meet(laptop, desk)
