@@ -15,15 +15,14 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby, product
 from operator import itemgetter
 from pathlib import Path
 
-from . import indexing, synthetic
-from .cases import first_messages
+from . import synthetic
 from .measure import print_table, scratch
 from .synthetic import Line
 
@@ -141,8 +140,14 @@ def chat_beside(folder: Path, source: Path) -> list[object]:
     return [len(waits), stored, waits[len(waits) // 2], waits[-1]]
 
 
-def beside(checkout: Path, histories: Mapping[str, list[Line]], rounds: int) -> None:
+def beside(checkout: Path, size: int, cases: list[Path], rounds: int) -> None:
     """Import each history into a new store, in turns with another checkout, by CPU time."""
+    # These load numpy, and on Linux a child's peak memory is at least this process's size.
+    from . import indexing
+    from .cases import first_messages
+
+    histories = {"Invented": list(synthetic.messages(size))}
+    histories |= {path.name: first_messages(path, size) for path in cases}
     rows = []
     with scratch() as folder:
         for name, lines in histories.items():
@@ -167,9 +172,7 @@ def main() -> None:
     arguments = parser.parse_args()
     sizes = arguments.sizes
     if arguments.beside:
-        histories = {"Invented": list(synthetic.messages(sizes[0]))}
-        histories |= {path.name: first_messages(path, sizes[0]) for path in arguments.cases}
-        beside(arguments.beside, histories, arguments.rounds)
+        beside(arguments.beside, sizes[0], arguments.cases, arguments.rounds)
         return
     os.environ["DELTOS_SEMANTIC"] = "off"
     with scratch() as folder:
