@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..model.records import Kind, Record
 from ..model.time import to_micros
 from ..store.gate import Served
-from ..store.index import any_of
+from ..store.index import STATEMENTS_PER_ENTRY, any_of
 from ..store.index_reader import IndexReader, Remark, ViewCache
 from ..text.sentences import NUMBER_WORDS, TIME_WORDS, Trait
 from ..text.terms import FILLER, terms
@@ -26,10 +26,12 @@ from .fitted import RARE, fitted, is_common, surprise
 if TYPE_CHECKING:
     from .vectors import StoredVectors
 
-_RECENT_NEWS = 80
+_RECENT_NEWS, _RECENT_STATEMENTS = 80, 300
 _COMPARED, _NEAR = 5, 0.3
 #: A doubtful later word is given if the chance that it saves a wrong answer is at least this.
-_WORTH = 0.012
+_WORTH = 0.02
+#: A second one is given if its score is within this of the first's.
+_RUNNER_UP = 1.5
 #: None is looked for behind a line that is less likely than this to be acted on.
 _LEAST_RELIANCE = 0.1
 #: Wording that is this likely to be news counts as such, and gains if it is a best hit. Other
@@ -61,6 +63,11 @@ class _News(NamedTuple):
 
     remarks: dict[int, Remark]
     vectors: "list[StoredVectors]"
+    #: How close each is to the nearest thing that was stated before it. News of one thing is
+    #: seldom news of another too.
+    nearest: dict[int, float]
+    #: The entry in which each term was first stated.
+    first_stated: dict[str, int]
 
 
 class LaterWords:
@@ -99,7 +106,7 @@ class LaterWords:
                 likely.append((score, remark))
         likely.sort(reverse=True)
         sure = sorted((each for each in likely if each[0] > marks), key=lambda e: -e[1].at)
-        chosen = sure[:2] or likely[:2]
+        chosen = sure[:2] or [each for each in likely[:2] if each[0] > likely[0][0] - _RUNNER_UP]
         served = self._index.gate.serve(remark.id for _, remark in chosen) if chosen else {}
         return [LaterWord(served[r.id], score > marks) for score, r in chosen if r.id in served]
 
@@ -139,19 +146,31 @@ class LaterWords:
             # A correction leans on the turn before, and need not resemble it.
             behind = 0.0 if is_next else closeness[closest[0]] - closeness[remark.id]
             features["behind_closest"] = behind
+            features["names_another_thing"] = 0.0 if is_next else line.rival_words(remark, news)
             if self._similarities:
                 cosine = cosines.get(remark.id, 0.0)
                 features["meaning"] = cosine
                 features["meaning_above_close"] = max(0.0, cosine - 0.45)
                 features["meaning_in_next_turn"] = cosine * is_next
+                gap = news.nearest.get(remark.id, 0.0) - cosine
+                features["closer_to_another"] = 0.0 if is_next else max(0.0, gap)
             yield remark, features
 
     def _news_by(self, who: str) -> _News:
         index, similarities = self._index, self._similarities
 
         def read() -> _News:
-            remarks = index.latest_news(index.gate.people.handles(who), _RECENT_NEWS)
-            return _News(remarks, [similarities.load(remarks)] if similarities else [])
+            handles = index.gate.people.handles(who)
+            remarks = index.latest_news(handles, _RECENT_NEWS)
+            stated = index.latest_statement_terms(handles, _RECENT_STATEMENTS) if remarks else {}
+            vectors = [similarities.load(remarks)] if similarities else []
+            nearest = similarities.to_earlier(vectors[0], stated) if similarities else {}
+            first_stated = {
+                term: statement // STATEMENTS_PER_ENTRY
+                for statement in sorted(stated, reverse=True)
+                for term in stated[statement].split()
+            }
+            return _News(remarks, vectors, nearest, first_stated)
 
         return self._cache.get(index, ("news", index.gate.people.handles(who), self.model), read)
 
@@ -200,6 +219,12 @@ class _Line:
     def shared_with(self, remark: Remark) -> float:
         """Return the weight of the words that both hold. An unusual word weighs 1."""
         return sum(self._weights[term] for term in self.terms & remark.terms)
+
+    def rival_words(self, remark: Remark, news: _News) -> float:
+        """Score the words that a remark shares with earlier statements, but not with this line."""
+        others = remark.terms - self.terms - _NO_TOPIC
+        stated = (term for term in others if news.first_stated.get(term, remark.id) < remark.id)
+        return max((surprise(term) / RARE for term in stated), default=0.0) ** 4
 
     def with_other_values(self, later: Sequence[Remark]) -> Iterator[int]:
         """Yield the likeliest news that holds another number or time than the line does."""

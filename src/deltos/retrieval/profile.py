@@ -36,6 +36,8 @@ _LEANS_BACK = re.compile(r"(?:but|they|it|its|he|she|which|that|though)\b", re.I
 _NOT = frozenset({"not"})
 #: The nearest plan within this many days joins the profile, as if it mattered this much.
 _SOON, _IMPORTANCE_OF_SOON = 7, 0.7
+#: How likely a conversation is to act on any one line of its profile.
+_RELIANCE = 0.1
 _STANDS_ALONE = re.compile(r"(?:i|im|ive|my)\b", re.IGNORECASE)
 _NEGATIONS = NEGATIONS | {word.replace("'", "") for word in NEGATIONS}
 #: In a portrait, each round takes one line of each of these.
@@ -131,7 +133,8 @@ def profile_lines(
         if cost <= room and (is_worth_it or DERIVED_CHARS - room + cost <= _FREELY_SPENT):
             if is_outdated_statement(index.gate, line.record, line.text):
                 continue
-            both = [e for e in after_later_word(later, line) if is_own(gate, e.record, person)]
+            both = after_later_word(later, line, _RELIANCE)
+            both = [each for each in both if is_own(gate, each.record, person)]
             if not both or both[-1].record is not line.record:
                 continue
             both = [each for each in both if each is both[-1] or not _is_among(each, kept)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..model.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from ..store import vectors as stored_vectors
 from ..store.gate import Gate
+from ..store.index import STATEMENTS_PER_ENTRY
 from ..store.index_reader import IndexReader
 from ..store.vectors import Column
 from ..text.sentences import PASSAGE_CHARS, spans
@@ -343,9 +344,23 @@ class Similarities:
         vector = self._unit(own[0][1])[0]
         ids = np.concatenate([each.entries for each in others])
         values = np.concatenate([np.einsum("ij,j->i", each.vectors, vector) for each in others])
+        return self._best_by_entry(ids, values)
+
+    def to_earlier(self, later: StoredVectors, statements: Iterable[int]) -> dict[int, float]:
+        """Return each entry's best cosine with any of the statements that were written before."""
+        rows = stored_vectors.of_statements(self._gate, statements)
+        if not (rows and len(later.entries)):
+            return {}
+        said = np.frombuffer(b"".join(blob[: self._dimensions] for _, blob in rows), np.int8)
+        values = cosines(said.reshape(len(rows), -1), later.vectors)
+        entries = np.array([statement for statement, _ in rows]) // STATEMENTS_PER_ENTRY
+        best = np.where(entries[:, None] < later.entries, values, 0).max(axis=0)
+        return self._best_by_entry(later.entries, best)
+
+    def _best_by_entry(self, entries: NDArray[np.int64], values: Vectors) -> dict[int, float]:
         order = np.argsort(values)  # The best of an entry's vectors is entered last.
         best = _rescaled(values[order], self._floor)
-        return dict(zip(ids[order].tolist(), best.tolist(), strict=True))
+        return dict(zip(entries[order].tolist(), best.tolist(), strict=True))
 
     def _unit(self, blob: bytes) -> Vectors:
         return unit(np.frombuffer(blob, np.int8).reshape(-1, self._dimensions))

@@ -384,6 +384,14 @@ class IndexReader:
         order = f"ORDER BY s.id DESC LIMIT {limit:d}"
         return self._statements(where, order, first, as_list(handles), 100 * confidence)
 
+    def latest_statement_terms(self, handles: Collection[str], limit: int) -> dict[int, str]:
+        """Return the terms of a person's statements by id, among the store's newest `limit`."""
+        query = f"""SELECT s.id, s.terms
+                    FROM (SELECT id, who, terms FROM statements ORDER BY id DESC LIMIT {limit:d}) s
+                    CROSS JOIN entries e ON e.id = s.id / {STATEMENTS_PER_ENTRY}
+                    WHERE s.who IN {LIST} AND e.kind = 'message' AND {self._where}"""
+        return dict(self._db.execute(query, (as_list(handles), *self._values)))
+
     def latest_news(self, handles: Collection[str], limit: int) -> dict[int, Remark]:
         """Return a person's newest messages that are worded like news of a change."""
         query = f"""SELECT {_REMARK} FROM change_hints c CROSS JOIN entries e ON e.id = c.entry
