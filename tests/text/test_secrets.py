@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.secret_filter import INVENTED, SecretCase, read_secret_cases
+from deltos.text import secret_labels
 from deltos.text.secrets import MASK, remove_secrets
 
 RANDOM = "Zq7x" * 10
@@ -157,3 +158,11 @@ def test_a_second_pass_changes_nothing(text):
     once = remove_secrets(text)
 
     assert remove_secrets(once) == once
+
+
+def test_a_table_with_a_label_in_every_row_is_read_once(monkeypatch):
+    judged, judge = [], secret_labels.judge
+    monkeypatch.setattr(secret_labels, "judge", lambda *given: judged.append(1) or judge(*given))
+    table = "a@password,a\n" * 300 + "Xq7!mz92Lp,a\n"
+    assert remove_secrets(table).endswith(f"{MASK},a\n")
+    assert len(judged) < 10 * 300

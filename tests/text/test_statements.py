@@ -83,3 +83,8 @@ def test_a_total_holds_each_models_own_sum():
     scores = [_score(model.total(features), field) for field in range(len(models))]
 
     assert scores == pytest.approx([sum(each.get(f, 0) for f in features) for each in models])
+
+
+def test_a_long_run_of_blank_lines_is_passed_over():
+    """Reading it again from each line would take minutes."""
+    assert list(found("im allergic to figs" + "\n" * 200_000 + "thanks")) == ["im allergic to figs"]

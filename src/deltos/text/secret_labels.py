@@ -38,6 +38,8 @@ from .secret_rules import (
 #: How far a value may stand from its label, in characters and in words.
 REACH = 240
 _REACH_WORDS = 14
+#: Where the last row begins that was read of a column, by its kind, separator and index.
+_ColumnsRead = dict[tuple[LabelKind, str, int], int]
 
 
 def labelled_secrets(text: str, letters: str, present: set[str]) -> Iterator[Span]:
@@ -45,8 +47,9 @@ def labelled_secrets(text: str, letters: str, present: set[str]) -> Iterator[Spa
 
     `letters` are the text's `plain_letters`, and `present` the `LABEL_WORDS` among them.
     """
+    columns: _ColumnsRead = {}
     for label in _labels(text, letters, present):
-        yield from _after_label(text, label)
+        yield from _after_label(text, label, columns)
 
 
 # Finding labels
@@ -215,7 +218,7 @@ _LOGIN_PAIR = lazy_pattern(
 )
 
 
-def _after_label(text: str, label: SecretLabel) -> Iterator[Span]:
+def _after_label(text: str, label: SecretLabel, columns: _ColumnsRead) -> Iterator[Span]:
     if label.kind in (LabelKind.PASSWORD, LabelKind.PASS, LabelKind.LOGIN):
         yield from unmistakable_passwords(text, max(label.start - 80, 0), label.limit)
     match label.kind:
@@ -235,7 +238,7 @@ def _after_label(text: str, label: SecretLabel) -> Iterator[Span]:
         case LabelKind.LOGIN:
             yield from _login(text, label)
         case _:
-            yield from _column(text, label) or _single_values(text, label)
+            yield from _column(text, label, columns) or _single_values(text, label)
 
 
 def unmistakable_passwords(text: str, start: int, end: int) -> Iterator[Span]:
@@ -437,7 +440,7 @@ def strong_value(text: str, position: int) -> Iterator[Span]:
         yield value.start, value.end
 
 
-def _column(text: str, label: SecretLabel) -> list[Span]:
+def _column(text: str, label: SecretLabel, columns: _ColumnsRead) -> list[Span]:
     """Return the cells under a label that heads a column of a Markdown or CSV table."""
     if not (cell_end := _HEADER_CELL_END.match(text, label.end)):
         return []
@@ -448,10 +451,13 @@ def _column(text: str, label: SecretLabel) -> list[Span]:
     if not line_end or not separator or (separator in ",;" and separator + " " in header):
         return []
     position, spans, index = label.end + len(rest) + 1, [], before.count(separator)
-    rows = text[position : position + 20 * REACH].split("\n")
-    if separator == "|" and "--" not in rows[0]:
+    end, column = position + 20 * REACH, (label.kind, separator, index)
+    if separator == "|" and "--" not in text[position:end].partition("\n")[0]:
         return []
-    for row in rows:
+    # Every row may hold a label, and would otherwise have all the rows under it judged again.
+    position = max(position, columns.get(column, 0))
+    for row in text[position:end].split("\n"):
+        columns[column] = position
         cells = row.split(separator)
         if len(cells) != header.count(separator) + 1 or text[label.start : label.end] in cells:
             break
