@@ -22,6 +22,7 @@ from ..session.undo import TurnText
 from ..store import impressions, ungated
 from ..store.gate import Gate, Selection
 from ..store.projects import project_at
+from ..store.store import LOCK_TIMEOUT
 from ..text.actions import Action
 from ..text.folding import storable
 from ..text.messages import clean_message, masking_echoes
@@ -164,7 +165,8 @@ def record(ctx: RequestContext, params: SessionRecordParams) -> RecordedTurn:
         prompt, reply = clean_message(params.prompt), clean_message(params.reply)
     if not (prompt or reply):
         raise InvalidInput("there is nothing to record: the prompt and the reply have no text")
-    session = _resume(ctx, params)
+    # A turn cannot wait in the spool until its session is claimed, so it waits for the lock.
+    session = _resume(ctx, params, LOCK_TIMEOUT)
     actions = [each.reduced(session.conversation.directory) for each in params.actions]
     try:
         session.record(session.finish(prompt, reply, actions=actions))
@@ -233,13 +235,13 @@ def _directory(ctx: RequestContext, params: SessionParams, person: str) -> str |
     return storable(str(Path(path).resolve()))
 
 
-def _resume(ctx: RequestContext, params: SessionParams) -> Session:
+def _resume(ctx: RequestContext, params: SessionParams, timeout: float = INLINE_TIMEOUT) -> Session:
     """Return the person's session, and claim its id for them if it is new."""
     session = _session_for(ctx, params)
     with ctx.read() as gate:
         if _exists_as_theirs(gate, session):
             return session
-    with ctx.store.write(ctx.change_meta("turn"), timeout=INLINE_TIMEOUT) as change:
+    with ctx.store.write(ctx.change_meta("turn"), timeout=timeout) as change:
         _exists_as_theirs(change.gate, session)  # Another process may have claimed it since.
         join_session(change, session.finish("", ""), ctx.settings)
     return session

@@ -5,11 +5,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from threading import Timer
 
 import pytest
 
 from deltos import Client, errors
 from deltos.model.people import OPERATOR
+from deltos.session.session import INLINE_TIMEOUT
 from tests.support.doors import TOKEN
 from tests.support.files import files_holding
 
@@ -164,6 +166,15 @@ def test_a_turn_waits_in_the_spool_while_the_store_is_locked(memory, home):
         other.execute("BEGIN IMMEDIATE")
         assert chat.record("Plant birch", "Birch planted").spooled
     assert len(chat.rewind().undone) == 2
+    assert said(memory, "monday") == ["Alder planted", "Plant alder"]
+
+
+def test_a_first_turn_outwaits_a_lock_since_it_cannot_be_spooled(memory, home):
+    with closing(sqlite3.connect(home.store, check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (holding := Timer(INLINE_TIMEOUT + 0.3, other.rollback)).start()
+        memory.session("monday").record("Plant alder", "Alder planted")
+        holding.join()
     assert said(memory, "monday") == ["Alder planted", "Plant alder"]
 
 
