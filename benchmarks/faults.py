@@ -1,9 +1,12 @@
 """Kill Deltos at random moments, fill its disk, lock its folder and jump its clock.
 
-    ./dev bench faults [--kills 200] [--seed 1]
+    ./dev bench faults [--kills 270] [--seed 1] [--only WORK ...]
 
-After each fault: no acknowledged write is lost, nothing forgotten is served, nothing erased is
-in a file, and `verify` passes. Exits 1 otherwise. Unix only.
+Half the kills come after a random amount of CPU time. The others come just after a file was
+flushed, renamed or removed, since a write that spans several files is most exposed there.
+
+After each fault: no acknowledged write is lost or doubled, nothing forgotten is served, nothing
+erased is in a file, and `verify` passes. Exits 1 otherwise. Unix only.
 """
 
 import argparse
@@ -11,12 +14,16 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import resource
+import shutil
 import signal
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
@@ -24,31 +31,26 @@ from pathlib import Path
 import psutil
 
 from deltos import DeltosError, Memory
+from deltos.hosts.agents import AGENTS
 from deltos.hosts.hermes.home import Home
-from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.interfaces import commands
 from deltos.model import time as clock
+from deltos.model.errors import NotFound
+from deltos.runtime import incidents
 from deltos.session import turns as spool
-from deltos.store import migrations
+from deltos.store import index, meta, migrations
+from deltos.store.database import connect
+from tests.support.release import Release
 
-from . import synthetic
+from . import synthetic, workloads
 from .measure import print_table, scratch
-
-#: What a worker has been promised: ("kept" | "gone" | "erased", a word unique to one record).
-Promise = tuple[str, str]
-Work = Callable[[Home, str], Iterator[Promise]]
+from .workloads import Promise, Work, cuts, hooks, learning, turns
 
 _NOBODY = 65534
 _LINES_IMPORTED = 3000
-
-
-def turns(home: Home, tag: str) -> Iterator[Promise]:
-    provider = DeltosProvider()
-    provider.initialize(tag, hermes_home=str(home.root), platform="cli")
-    for i in count():
-        provider.prefetch(f"Where is {tag}n{i}?")
-        provider.sync_turn(f"Remember {tag}n{i}x", "Noted.")
-        yield "kept", f"{tag}n{i}x"
+#: The first is indexed anew within the migration, and the second in the background afterwards.
+_HISTORIES = (300, 2600)
+_KILLS_PER_STORE, _KILLS_PER_MIGRATION = 16, 3
 
 
 def imports(home: Home, tag: str) -> Iterator[Promise]:
@@ -61,11 +63,11 @@ def imports(home: Home, tag: str) -> Iterator[Promise]:
 def patches(home: Home, tag: str) -> Iterator[Promise]:
     with Memory.open(home.store) as memory:
         for i in count():
-            facts = [{"content": f"Owns {tag}n{i}{half}"} for half in "ab"]
+            facts = [{"content": f"Owns patch{tag}n{i}{half}"} for half in "ab"]
             patch = {"subject_peer_id": "user", "observer_peer_id": "ai", "new_facts": facts}
             (home.root / "patch.json").write_text(json.dumps(patch))
             assert memory.run("apply-patch", file=home.root / "patch.json", apply=True)["writes"]
-            yield "kept", f"{tag}n{i}a"
+            yield Promise("kept", f"patch{tag}n{i}a")
 
 
 def erasures(home: Home, tag: str) -> Iterator[Promise]:
@@ -74,7 +76,7 @@ def erasures(home: Home, tag: str) -> Iterator[Promise]:
             ref = memory.correct(memory.put(f"First {tag}n{i}x").ref, f"Then {tag}n{i}x").ref
             memory.put(f"From {tag}n{i}x", derives=[ref])
             memory.forget(ref, erase=True, apply=True)
-            yield "erased", f"{tag}n{i}x"
+            yield Promise("erased", f"{tag}n{i}x")
 
 
 def restores(home: Home, tag: str) -> Iterator[Promise]:
@@ -85,26 +87,22 @@ def restores(home: Home, tag: str) -> Iterator[Promise]:
             backup.unlink(missing_ok=True)
             memory.backup(backup)
             memory.forget(ref, apply=True)
-            yield "gone", f"{tag}n{i}x"
+            yield Promise("gone", f"{tag}n{i}x")
             memory.restore(backup, apply=True)
 
 
 def migrating(home: Home, tag: str) -> Iterator[Promise]:
-    """A pretend next release rewrites every record. `check` then opens the store as it."""
+    """Open the release's store, then talk and cut its old messages while they are reindexed."""
+    rng, talk = random.Random(tag), turns(home, tag)
     with Memory.open(home.store) as memory:
-        memory.put(f"After {tag}x")
-    yield "kept", f"{tag}x"
-    yield from turns(home, tag)
-
-
-def add_migration(folder: Path) -> None:
-    folder.mkdir(parents=True)
-    (folder / "1.sql").write_text(
-        f"CREATE TABLE step_{migrations.FORMAT} AS SELECT id FROM versions;\n"
-        "UPDATE versions SET written = written + 1;\n"
-    )
-    migrations._MIGRATIONS.append(folder)
-    migrations.FORMAT += 1
+        newest = memory.run("status")["counts"]["messages"]
+        while True:
+            yield next(talk)
+            word = f"old{rng.randrange(0, newest, 20)}a"
+            with suppress(NotFound):  # It was cut before.
+                memory.forget(about=word, apply=True)
+                yield Promise("gone", word)
+            time.sleep(0.02)
 
 
 def on_a_full_disk(home: Home, tag: str) -> Iterator[Promise]:
@@ -127,7 +125,7 @@ def until_refused(home: Home, tag: str) -> Iterator[Promise]:
         with Memory.open(home.store) as memory:
             for i in range(1000):
                 memory.put(f"Squeezed {tag}n{i}x")
-                yield "kept", f"{tag}n{i}x"
+                yield Promise("kept", f"{tag}n{i}x")
     except DeltosError:
         return
     raise AssertionError("the fault never struck")
@@ -141,57 +139,166 @@ def with_a_jumping_clock(home: Home, tag: str) -> Iterator[Promise]:
         yield from map(next, workers)
 
 
-def run(work: Work, home: Home, tag: str, kill_after: float | None) -> list[Promise]:
+@dataclass(frozen=True)
+class Kill:
+    """When a worker dies: after this much CPU time, or sooner at this operation on a file."""
+
+    seconds: float
+    at_file_operation: int | None
+
+
+#: For each work, the CPU seconds and the operations on files within which it is killed.
+SPANS: dict[Work, tuple[float, int]] = {
+    turns: (0.15, 4),
+    imports: (1.0, 4),
+    patches: (0.15, 4),
+    erasures: (0.4, 16),
+    restores: (0.6, 24),
+    cuts: (0.6, 24),
+    hooks: (0.4, 24),
+    learning: (0.4, 4),
+    migrating: (0.7, 6),
+}
+
+
+def die_at_file_operation(number: int) -> None:
+    """Make this process kill itself as soon as it has flushed, renamed or removed enough files."""
+    done = count(1)
+
+    def fatal(operation: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: object, **options: object) -> None:
+            operation(*arguments, **options)
+            if next(done) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        return call
+
+    os.fsync, os.replace, os.unlink = map(fatal, (os.fsync, os.replace, os.unlink))
+
+
+def run(work: Work, home: Home, tag: str, kill: Kill | None) -> list[Promise]:
     """Promises reach the parent through a pipe, each only after its call has returned."""
     reading, writing = os.pipe()
 
     def worker() -> None:
+        if kill and kill.at_file_operation:
+            die_at_file_operation(kill.at_file_operation)
         for promise in work(home, tag):
             os.write(writing, f"{' '.join(promise)}\n".encode())
 
     process = multiprocessing.get_context("fork").Process(target=worker)
     process.start()
     os.close(writing)
-    if kill_after is not None:
+    if kill:
         watched = psutil.Process(process.pid)
-        while process.is_alive() and sum(watched.cpu_times()[:2]) < kill_after:
+        while process.is_alive() and sum(watched.cpu_times()[:2]) < kill.seconds:
             time.sleep(0.002)  # by its own CPU time, so that a busy machine changes nothing
-        time.sleep(kill_after % 0.01)
+        time.sleep(kill.seconds % 0.01)
         process.kill()
     with os.fdopen(reading) as pipe:
-        promises = [(line.split()[0], line.split()[1]) for line in pipe]
+        promises = [Promise(*line.split()) for line in pipe]
     process.join()
-    assert process.exitcode == (0 if kill_after is None else -signal.SIGKILL), work.__name__
+    assert process.exitcode == (-signal.SIGKILL if kill else 0), work.__name__
     home.store.parent.chmod(0o700)
     home.store.chmod(0o600)
     return promises
 
 
-def check(home: Home, promises: list[Promise]) -> list[str]:
+def check(home: Home, promises: list[Promise], work: Work) -> list[str]:
+    """Go on as the user would after the fault, and describe all that is wrong then."""
+    if work is hooks and len(promises) % 2:  # Otherwise the next prompt finds the turn open.
+        for agent in AGENTS.values():
+            workloads.send(home, agent, "reply")
     with Memory.open(home.store) as memory:
         if spool.spooled_turns(home.store):
             memory.run("doctor", fix=True)
+        if work is learning:
+            workloads.learn(memory)
         verdict = memory.verify()
-        with memory._ctx.read() as gate:
-            served = [r.text for r in gate.serve(range(1, 100_000)).values()]
-    words = Counter(word for text in served for word in text.split())
-    files = {path: path.read_bytes() for path in home.root.rglob("*") if path.is_file()}
+        words = workloads.served_words(memory)
+    # The tool calls of a turn that is still open are stored when it ends.
+    waiting = "".join(path.read_text() for path in home.root.rglob("*.calls"))
+    words.update(word for word in set(re.findall(r"\w+", waiting)) if not words[word])
     faults = [*verdict.problems, *verdict.warnings]
-    faults += [
-        f"imported twice: {word}" for word, n in words.items() if word.startswith("line") and n > 1
-    ]
-    faults += [
-        f"half a patch: {text}"
-        for text in served
-        if text.startswith("Owns ") and words[text[5:-1] + "a"] != words[text[5:-1] + "b"]
-    ]
-    for promise, word in promises:
-        if words[word] != (promise == "kept"):
-            faults.append(f"{word} was {promise}, and is served {words[word]} times")
-        if promise == "erased":
-            holding = (path for path, data in files.items() if word.encode() in data)
-            faults += [f"{word} was erased, and is in {path.name}" for path in holding]
-    return faults
+    if work is hooks:  # A hook exits 0 whatever happens.
+        faults += [f"caught: {each.message}" for each in incidents.recent(home.store)]
+    faults += [f"imported twice: {w}" for w, n in words.items() if w.startswith("line") and n > 1]
+    halves = {word[:-1] for word in words if word.startswith("patch")}
+    faults += [f"half a patch: {w}" for w in halves if words[w + "a"] != words[w + "b"]]
+    return faults + workloads.broken(promises, words, home.root)
+
+
+@dataclass
+class Campaign:
+    """Rounds of a fault and a check, with their tally."""
+
+    rng: random.Random
+    rounds: Counter[str] = field(default_factory=Counter)
+    checked: Counter[str] = field(default_factory=Counter)
+    #: How far the migration had come at each kill.
+    stages: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+
+    def strike(self, work: Work, home: Home, promises: list[Promise], scale: float = 1) -> None:
+        """Run `work` until its fault, add its promises, and check them with the earlier ones."""
+        number, kill = self.rounds.total(), None
+        if work in SPANS:
+            seconds, operations = SPANS[work]
+            kill = Kill(self.rng.uniform(0, scale * seconds), None)
+            if self.rng.random() < 0.5:
+                kill = Kill(
+                    scale * seconds * self.rng.uniform(0.5, 1), self.rng.randint(1, operations)
+                )
+        promises += (new := run(work, home, f"round{number}", kill))
+        self.rounds[work.__name__] += 1
+        self.checked[work.__name__] += len(new)
+        if work is migrating:
+            self.stages[stage := stage_of_migration(home.store)] += 1
+            if stage == _UNMIGRATED and self.rng.random() < 0.5:
+                return  # A check would migrate it, and the next kill is to meet what this left.
+        self.note(work, check(home, promises, work))
+
+    def note(self, work: Work, faults: list[str]) -> None:
+        place = f"round {self.rounds.total() - 1}, {work.__name__}"
+        self.faults += [f"{place}: {fault}" for fault in faults]
+
+    def mixed(self, folder: Path, plan: list[Work]) -> None:
+        """Take a new store now and then, so that imports have work to do."""
+        for start in range(0, len(plan), _KILLS_PER_STORE):
+            home, promises = prepared(folder / str(self.rounds.total())), list[Promise]()
+            for work in plan[start : start + _KILLS_PER_STORE]:
+                self.strike(work, home, promises)
+
+    def migrations(self, folder: Path, kills: int) -> None:
+        """Start again and again from the files that the release wrote, at the same paths."""
+        (folder / "release").mkdir()
+        release = Release(folder / "release")
+        for history, scale in zip(_HISTORIES, (0.25, 1), strict=True):
+            live, saved = folder / f"old-{history}", folder / f"saved-{history}"
+            home = Home(live / "home")
+            os.environ["XDG_STATE_HOME"] = str(live / "state")
+            released = workloads.write_on_the_release(release, home, "founding", history)
+            live.rename(saved)
+            for _ in range(0, kills // len(_HISTORIES), _KILLS_PER_MIGRATION):
+                shutil.copytree(saved, live)
+                promises = list(released)
+                for _ in range(_KILLS_PER_MIGRATION):
+                    self.strike(migrating, home, promises, scale)
+                with Memory.open(home.store) as memory:
+                    memory._ctx.engine.finish_reindexing()
+                self.note(migrating, check(home, promises, migrating))
+                self.note(migrating, workloads.stale_indexes(home.store))
+                shutil.rmtree(live)
+
+
+_UNMIGRATED = "before its commit"
+
+
+def stage_of_migration(store: Path) -> str:
+    with closing(connect(store, "mode=ro")) as db:
+        if migrations.format_of(db, store) < migrations.FORMAT:
+            return _UNMIGRATED
+        return "while reindexing" if meta.get(db, index._STALE) else "afterwards"
 
 
 def prepared(folder: Path) -> Home:
@@ -204,50 +311,36 @@ def prepared(folder: Path) -> Home:
 
 
 def main() -> None:
+    named = {work.__name__: work for work in SPANS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=270)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", nargs="+", choices=named, help="kill during these alone")
     arguments = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     commands.operations()  # imported once, so that each worker starts at its work
-    rng = random.Random(arguments.seed)
-    #: Each with the seconds of CPU time within which it is killed.
-    killed = {
-        turns: 0.15,
-        imports: 1.0,
-        patches: 0.15,
-        erasures: 0.4,
-        migrating: 0.04,
-        restores: 0.6,
-    }
-    plan: list[tuple[Work, float | None]] = []
-    while len(plan) < arguments.kills:
-        plan += [
-            (work, rng.uniform(0, span))
-            for work, span in rng.sample(list(killed.items()), len(killed))
-        ]
-    plan[arguments.kills :] = [
-        (w, None) for w in (on_a_full_disk, in_a_read_only_folder, with_a_jumping_clock)
-    ]
-    rounds, checked, faults = Counter[str](), Counter[str](), []
+    campaign = Campaign(random.Random(arguments.seed))
+    chosen = [named[name] for name in arguments.only or named]
+    each = arguments.kills // len(chosen)
+    plan = [work for work in chosen if work not in (learning, migrating)] * each
+    campaign.rng.shuffle(plan)
+    if not arguments.only:
+        plan += on_a_full_disk, in_a_read_only_folder, with_a_jumping_clock
     with scratch() as folder:
         folder.chmod(0o755)
-        for number, (work, kill_after) in enumerate(plan):
-            if number % 12 == 0:  # a new store now and then, so that imports have work to do
-                home, promises = prepared(folder / str(number)), []
-            if work is migrating:
-                add_migration(folder / "migrations" / str(number))
-            # Random ids have no "o" or "u", so none can hold one of these words by chance.
-            promises += (new := run(work, home, f"round{number}", kill_after))
-            rounds[work.__name__] += 1
-            checked[work.__name__] += len(new)
-            faults += [
-                f"round {number}, {work.__name__}: {fault}" for fault in check(home, promises)
-            ]
-    rows = [(name.replace("_", " "), rounds[name], checked[name]) for name in rounds]
-    print_table(("Fault during", "Rounds", "Acknowledged and checked"), rows)
-    print(f"\n{len(faults)} faults", *faults[:20], sep="\n")
-    sys.exit(bool(faults))
+        for variable in (agent.folder_variable[0] for agent in AGENTS.values()):
+            os.environ[variable] = str(folder / "agents")
+        campaign.mixed(folder, plan)
+        # Apart from the others, whose imports would leave it thousands of messages to read first.
+        campaign.mixed(folder, [learning] * each * (learning in chosen))
+        if migrating in chosen:
+            campaign.migrations(folder, each)
+    rows = [(n.replace("_", " "), campaign.rounds[n], campaign.checked[n]) for n in campaign.rounds]
+    print_table(("Fault during", "Rounds", "Acknowledged and checked"), sorted(rows))
+    if campaign.stages:
+        print_table(("The migration was killed", "Rounds"), campaign.stages.items())
+    print(f"\n{len(campaign.faults)} faults", *campaign.faults[:20], sep="\n")
+    sys.exit(bool(campaign.faults))
 
 
 if __name__ == "__main__":

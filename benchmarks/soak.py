@@ -2,8 +2,12 @@
 
     ./dev bench soak [--turns 50000] [--processes 4] [--providers 128]
 
-Each turn is recalled for and stored. Providers are dropped without `shutdown` and made anew,
-as a gateway does. Exits 1 if a turn is lost, any failure is caught, or the WAL passes 256 MB.
+The store starts as release 0.1 wrote it, so the processes race to migrate and reindex it. Each
+turn is recalled for and stored. Providers are dropped without `shutdown` and made anew, as a
+gateway does. One more process learns, forgets parts of messages and runs coding agents' hooks.
+
+Exits 1 if a turn is lost, something forgotten is served, any failure is caught, the index is not
+what a rebuild makes, or the WAL passes 256 MB.
 """
 
 import argparse
@@ -12,20 +16,33 @@ import os
 import random
 import sys
 import threading
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import psutil
 
 from deltos import Memory
+from deltos.hosts.agents import AGENTS
 from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider
+from deltos.session.turns import replay_spool, spooled_turns
+from tests.support.release import Release
 
-from . import synthetic
+from . import synthetic, workloads
 from .measure import print_table, resident_megabytes, scratch
+from .workloads import Promise, cuts, hooks, learning
 
 _SAMPLES = 5
 _TURNS_PER_SESSION = 25
+#: The owner does one step of work for so many of the gateways' turns.
+_TURNS_PER_STEP = 500
+_MAX_WAIT_SECONDS = 60
+_HISTORY = 2600
+#: Each of the gateways' messages holds this word once.
+_MARK = "soaked"
 
 Sample = tuple[float, int, int, float]
 
@@ -48,10 +65,10 @@ def gateway(root: Path, number: int, providers: int, turns: int) -> list[Sample]
                 chat_type="dm",
             )
             chats[slot] = provider
-        prompt = synthetic.sentence(rng, 14)
+        prompt = f"{synthetic.sentence(rng, 13)} {_MARK}"
         chats[slot].on_turn_start(round_, prompt)
         chats[slot].prefetch(prompt)
-        chats[slot].sync_turn(prompt, synthetic.sentence(rng, 30))
+        chats[slot].sync_turn(prompt, f"{synthetic.sentence(rng, 29)} {_MARK}")
         largest_wal = max(largest_wal, wal.stat().st_size)
 
     samples = []
@@ -66,6 +83,27 @@ def gateway(root: Path, number: int, providers: int, turns: int) -> list[Sample]
     return samples
 
 
+def owner(root: Path, steps: int, turns: int) -> list[Promise]:
+    """Spread the owner's own work over the gateways' `turns`, by how many have been stored."""
+    home, promises = Home(root), []
+    works = [work(home, f"our{work.__name__}") for work in (cuts, learning, hooks)]
+    with Memory.open(home.store) as memory:
+        for step in range(steps):
+            deadline = time.monotonic() + _MAX_WAIT_SECONDS
+            while time.monotonic() < deadline and _newest(memory) < 2 * turns * step / steps:
+                time.sleep(0.2)
+            # So many promises make one cycle of each.
+            for work, promised in zip(works, (5, 3, 3), strict=True):
+                promises += islice(work, promised)
+        workloads.learn(memory)
+    return promises
+
+
+def _newest(memory: Memory) -> int:
+    with memory._ctx.read() as gate:
+        return gate.newest_id - _HISTORY
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=50_000)
@@ -74,11 +112,25 @@ def main() -> None:
     a = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     each = a.turns // a.processes
-    with scratch() as root, multiprocessing.get_context("spawn").Pool(a.processes) as pool:
-        shares = [(root, number, a.providers // a.processes, each) for number in range(a.processes)]
-        by_process = pool.starmap(gateway, shares)
-        with Memory.open(Home(root).store) as memory:
-            status, problems = memory.run("status"), memory.verify().problems
+    with scratch() as folder:
+        home = Home(folder / "home")
+        for variable in (agent.folder_variable[0] for agent in AGENTS.values()):
+            os.environ[variable] = str(folder / "agents")
+        promises = workloads.write_on_the_release(Release(folder), home, "founding", _HISTORY)
+        with multiprocessing.get_context("spawn").Pool(a.processes + 1) as pool:
+            owners = pool.apply_async(owner, (home.root, a.turns // _TURNS_PER_STEP, a.turns))
+            shares = [(home.root, n, a.providers // a.processes, each) for n in range(a.processes)]
+            by_process = pool.starmap(gateway, shares)
+            promises += owners.get()
+        with Memory.open(home.store) as memory:
+            spooled = len(spooled_turns(home.store))
+            caught = memory.run("status")["incidents"]
+            replay_spool(memory._ctx.store, memory._ctx.settings)
+            memory._ctx.engine.finish_reindexing()
+            faults = [*memory.verify().problems, *(f"caught: {each}" for each in caught)]
+            words = workloads.served_words(memory)
+        faults += workloads.broken(promises, words, home.root)
+        faults += workloads.stale_indexes(home.store)
     print_table(
         (
             "Share of the turns",
@@ -92,10 +144,15 @@ def main() -> None:
             for i, at_once in enumerate(zip(*by_process, strict=False))
         ],
     )
-    lost = 2 * each * a.processes - status["counts"]["messages"]
-    print(f"\n{lost} messages lost; caught: {status['incidents']}; verify: {problems or 'ok'}")
-    overgrown = max(samples[-1][3] for samples in by_process) > 256
-    sys.exit(bool(lost or status["incidents"] or problems or overgrown))
+    if lost := 2 * each * a.processes - words[_MARK]:
+        faults.append(f"{lost} messages were lost")
+    if max(samples[-1][3] for samples in by_process) > 256:
+        faults.append("the WAL passed 256 MB")
+    fates = ", ".join(f"{n} {fate}" for fate, n in Counter(p.fate for p in promises).items())
+    print(f"\nBeside the turns, these words were checked: {fates}.")
+    print(f"{spooled} turns were still in the spool at the end.")
+    print(f"\n{len(faults)} faults", *faults[:20], sep="\n")
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

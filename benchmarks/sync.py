@@ -14,8 +14,6 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from deltos import Memory
 from deltos.features.sync import worker
 from deltos.hosts.hermes.home import Home
@@ -88,18 +86,11 @@ def idle(folder: Path, database: Database, sizes: list[int]) -> None:
         def sync(size: int, _: object) -> None:
             stores[size].run("sync", postgres=database.url, namespace=f"n{size}")
 
-        rounds, before = 100, _server_seconds(database.server)
+        rounds, before = 100, database.server.cpu_seconds()
         medians = side_by_side({f"{n:,}": partial(sync, n) for n in sizes}, range(rounds))
-        each = (_server_seconds(database.server) - before) / (rounds * len(sizes))
+        each = (database.server.cpu_seconds() - before) / (rounds * len(sizes))
     print_table(("Records", "A sync with nothing to do, ms"), medians.items())
     print(f"\nEach costs the server {1000 * each:.1f} ms of CPU, its login included.")
-
-
-def _server_seconds(server: Postgres) -> float:
-    """The CPU time of the connections that have ended."""
-    time.sleep(0.3)
-    used = psutil.Process(server.pid).cpu_times()
-    return used.user + used.system + used.children_user + used.children_system
 
 
 def turns(folder: Path, database: Database) -> None:
@@ -143,11 +134,11 @@ def many_at_once(folder: Path, database: Database) -> None:
         ("one namespace", ["shared"] * STORES, STORES * ROUNDS),
         ("one each", [f"own{number}" for number in range(STORES)], ROUNDS),
     ):
-        start, before = time.perf_counter(), _server_seconds(database.server)
+        start, before = time.perf_counter(), database.server.cpu_seconds()
         with ThreadPoolExecutor(STORES) as pool:
             jobs = [pool.submit(work, number, name) for number, name in enumerate(names)]
         seconds, errors = time.perf_counter() - start, sum(bool(j.exception()) for j in jobs)
-        each = 1000 * (_server_seconds(database.server) - before) / (STORES * ROUNDS)
+        each = 1000 * (database.server.cpu_seconds() - before) / (STORES * ROUNDS)
         complete = sum(facts_in(number, name) == expected for number, name in enumerate(names))
         table.append((layout, STORES * ROUNDS, seconds, each, errors, f"{complete} of {STORES}"))
     headers = ("Syncs", "Seconds", "Server CPU a sync, ms", "Errors", "Stores complete")

@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 PASSWORD = "quince-Jam-41"
@@ -73,9 +74,11 @@ class Postgres:
             time.sleep(0.05)
         raise RuntimeError((self._folder / "log").read_text())
 
-    @property
-    def pid(self):
-        return self._process.pid
+    def cpu_seconds(self):
+        """Its CPU time, with that of the connections that have ended."""
+        time.sleep(0.3)
+        used = psutil.Process(self._process.pid).cpu_times()
+        return used.user + used.system + used.children_user + used.children_system
 
     def kill(self):
         """As a power cut would: no checkpoint, and every connection is cut at once."""
