@@ -155,7 +155,7 @@ SPANS: dict[Work, tuple[float, int]] = {
     erasures: (0.4, 16),
     restores: (0.6, 24),
     cuts: (0.6, 24),
-    hooks: (0.4, 24),
+    hooks: (0.6, 40),
     learning: (0.4, 4),
     migrating: (0.7, 6),
 }

@@ -93,7 +93,7 @@ def owner(root: Path, steps: int, turns: int) -> list[Promise]:
             while time.monotonic() < deadline and _newest(memory) < 2 * turns * step / steps:
                 time.sleep(0.2)
             # So many promises make one cycle of each.
-            for work, promised in zip(works, (5, 3, 3), strict=True):
+            for work, promised in zip(works, (5, 3, 10), strict=True):
                 promises += islice(work, promised)
         workloads.learn(memory)
     return promises

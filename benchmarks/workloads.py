@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, redirect_stdout
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -158,16 +158,26 @@ def learn(memory: Memory) -> None:
 
 def hooks(home: Home, tag: str) -> Iterator[Promise]:
     """Each agent has one conversation, so its next hook meets what a killed one left behind."""
-    for i in count():
+
+    def run_a_command(agent: CodingAgent, word: str) -> None:
+        send(
+            home, agent, "tool", tool_name=agent.shell_tool, tool_input={"command": f"make {word}"}
+        )
+
+    for i, erasing in enumerate(cycle(AGENTS.values())):
         for agent in AGENTS.values():
             stem = f"{tag}n{i}{agent.name[:2]}"
             send(home, agent, "prompt", prompt=f"Deploy {stem}a")
             yield Promise("kept", f"{stem}a")
-            call = {"tool_name": agent.shell_tool, "tool_input": {"command": f"make {stem}b"}}
-            send(home, agent, "tool", **call)
+            run_a_command(agent, f"{stem}b")
             yield Promise("kept", f"{stem}b")
             send(home, agent, "reply", **{agent.reply_field: f"It runs as {stem}c."})
             yield Promise("kept", f"{stem}c")
+        send(home, erasing, "prompt", prompt=f"Unlock {tag}n{i}x")
+        run_a_command(erasing, f"{tag}n{i}x")
+        with Memory.open(home.store) as memory:  # while the turn is still open
+            memory.forget(about=f"{tag}n{i}x", erase=True, apply=True)
+        yield Promise("erased", f"{tag}n{i}x")
 
 
 def send(home: Home, agent: CodingAgent, meaning: str, **fields: object) -> None:

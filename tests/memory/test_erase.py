@@ -1,12 +1,17 @@
 """Copies of forgotten words: erasing all of them, keeping them away, and admitting them again."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from deltos import Memory, errors
+from deltos.model.people import Speaker
+from deltos.session.session import Conversation, Session
+from deltos.session.turns import spool_turn
 from tests.memory.test_forget_in_chat import MIXED, ask_to_forget, facts, said, tell
 from tests.support.files import files_holding
 
@@ -85,6 +90,26 @@ def test_erasing_what_a_fact_used_to_say_keeps_what_it_says_now(chats, memory, h
     assert facts(memory) == memory.run("card show")["card"] == ["Lives in Lisbon"]
     assert "I live in Lisbon, as you know" in said(memory) and memory.verify().ok
     assert files_holding("zanzib", home.root) == []
+
+
+def test_an_erasure_takes_the_draft_of_a_turn_whose_writer_was_killed(memory, home):
+    memory.remember(OWNS)
+    conversation = Conversation(id="chat", speaker=Speaker("user", is_resolved=True))
+    session = Session(memory._ctx.engine, conversation)
+    with pytest.MonkeyPatch.context() as patch:  # Neither step is reached.
+        patch.setattr(Path, "replace", lambda *_: None)
+        patch.setattr(Path, "unlink", lambda *_, **__: None)
+        spool_turn(home.store, session.finish("I own a zanzibarite crystal", "Noted."))
+
+    def erase_meanwhile(descriptor):
+        patch.undo()
+        memory.forget(about="zanzibarite", erase=True, apply=True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", erase_meanwhile)
+        waiting = spool_turn(home.store, session.finish("I ride a tandem", "Noted."))
+
+    assert files_holding("zanzib", home.root) == [] and "tandem" in waiting.read_text()
 
 
 def test_a_request_before_a_clarifying_question_goes_and_so_does_the_title(chats, memory, home):

@@ -206,8 +206,11 @@ def spool_path(store: Path, turn: Turn) -> Path:
 
 
 def spool_turn(store: Path, turn: Turn) -> Path:
-    path = spool_path(store, turn)
-    write_atomically(path, _codec().dump_json(turn).decode())
+    path, text = spool_path(store, turn), _codec().dump_json(turn).decode()
+    try:
+        write_atomically(path, text)
+    except FileNotFoundError:  # An erasure took the draft for one that a killed process had left.
+        write_atomically(path, text)
     return path
 
 

@@ -5,12 +5,15 @@ WAL. The step that is still due is kept in the store, so a crash or a busy reade
 delays it.
 """
 
+import json
 import shutil
+from contextlib import suppress
+from pathlib import Path
 from sqlite3 import Connection
 
 from ..model.errors import StoreBusy
 from ..model.events import Event, Verb
-from ..model.refs import random_id
+from ..model.refs import DEFAULT_WORKSPACE, random_id
 from . import meta
 from .database import Database, truncate_wal
 from .files import backups_folder, side_file
@@ -81,10 +84,28 @@ def _rewrite(database: Database) -> str:
     shutil.rmtree(backups_folder(database.path), ignore_errors=True)
     side_file(database.path, "incidents").unlink(missing_ok=True)
     with database.connection() as db:
+        _clear_spool(db, side_file(database.path, "spool"))
         db.execute("VACUUM")
     due = f"checkpoint {random_id()}"
     _advance(database, "vacuum", due)
     return due
+
+
+def _clear_spool(db: Connection, spool: Path) -> None:
+    """Remove what the spool holds and can never be stored, since it may have the erased words.
+
+    That is the draft of a turn whose writer was killed, and the tool calls that a coding agent has
+    made for a prompt that is now forgotten.
+    """
+    for draft in spool.glob(".*.json.*"):
+        with suppress(OSError):
+            draft.unlink()
+    for turn in spool.glob("open/*.turn"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            prompt = DEFAULT_WORKSPACE, str(json.loads(turn.read_bytes())["name"])
+            query = "SELECT 1 FROM tombstones WHERE workspace = ? AND name = ?"
+            if db.execute(query, prompt).fetchall():
+                turn.with_suffix(".calls").unlink()
 
 
 def _truncate_wal(database: Database, due: str) -> bool:

@@ -170,6 +170,20 @@ def test_a_prompt_forgotten_during_its_turn_takes_the_answer_along(hooks, cli, s
     assert "Claude Code keeps its own transcripts" in json.dumps(forgotten)
 
 
+def test_erasing_a_prompt_takes_the_tool_calls_of_its_open_turn(hooks, cli, stored, home):
+    killed, other = hooks.claude(), hooks.claude()
+    killed.prompt("My landlord is Mr Quibble.")
+    killed.run("make quibble")
+    other.prompt("Build it.")
+    other.run("make all")
+
+    cli.json("forget", "--about", "Quibble", "--erase", "--apply")
+
+    assert files_holding(home, "uibble") == []
+    other.stop()
+    assert "make all" in stored()[-1]
+
+
 def test_forgetting_names_the_transcript_that_was_only_shown_it(hooks, chats, cli):
     chats.terminal().say("I am allergic to peanuts.")
     chat = hooks.claude()

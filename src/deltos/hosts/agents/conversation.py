@@ -294,7 +294,10 @@ def _read_turn(file: Path) -> OpenTurn:
 
 
 def _read_actions(file: Path, directory: str | None) -> Iterator[Action]:
-    lines = file.read_bytes().splitlines() if file.is_file() else []
+    try:
+        lines = file.read_bytes().splitlines()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # An erasure may remove it.
+        return
     for line in filter(None, lines):
         try:
             call = json.loads(line)
