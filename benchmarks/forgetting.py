@@ -30,7 +30,8 @@ from deltos.retrieval.dense import WORDS_ONLY, DenseRetriever
 from deltos.retrieval.restating import Passage, Sayings, sentence_features
 from deltos.runtime import settings_file
 from deltos.runtime.engine import Engine
-from deltos.session.session import Conversation, Session
+from deltos.session.conversation import Conversation
+from deltos.session.session import Session
 from deltos.store.gate import Selection
 from deltos.store.store import Store
 from deltos.text.sentences import paragraphs

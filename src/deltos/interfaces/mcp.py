@@ -22,7 +22,8 @@ from ..model.results import Item
 from ..operations import facts, history, recall, records
 from ..operations.base import Effect, Params, RequestContext
 from ..runtime.engine import START_SECONDS, warm
-from ..session.session import Conversation, Session
+from ..session.conversation import Conversation
+from ..session.session import Session
 from ..text.quoting import one_line, shorten
 from ..tools import shared
 from ..tools.base import Answer, Tool, ToolFailure, bounded, find_tool

@@ -16,7 +16,8 @@ from ..model.people import ASSISTANT, OWNER, Speaker
 from ..model.records import Kind
 from ..model.refs import Ref
 from ..model.results import Block, SearchStatus
-from ..session.session import INLINE_TIMEOUT, Conversation, Session
+from ..session.conversation import Conversation
+from ..session.session import INLINE_TIMEOUT, Session
 from ..session.turns import join_session, replay_spool
 from ..session.undo import TurnText
 from ..store import impressions, ungated

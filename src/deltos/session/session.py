@@ -4,7 +4,6 @@ A host's calls may come from several threads, and a turn may be recorded after t
 begun. So open turns wait in a queue, and impressions wait in memory until something is written.
 """
 
-import json
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from zlib import crc32
 from ..memory.people import is_registered, register_speaker
 from ..model import time
 from ..model.errors import BadSettings, Forbidden, StoreBusy, Unavailable
-from ..model.people import OPERATOR, Audience, SessionInfo, Speaker, Viewer
+from ..model.people import OPERATOR, Speaker, Viewer
 from ..model.records import Content, Kind, Record
 from ..model.refs import Ref, record_id
 from ..model.results import Block
@@ -25,12 +24,13 @@ from ..runtime.engine import Engine
 from ..store import impressions
 from ..store.changeset import ChangeMeta, Changeset
 from ..store.gate import Gate
-from ..store.impressions import Impression, Injection
+from ..store.impressions import Impression
 from ..store.index_reader import Filters, IndexReader
 from ..store.store import LOCK_TIMEOUT, Store
 from ..text.actions import Action, condense
 from . import undo
-from .off_record import SWITCHES, ChatNames, OffRecordReason, OffRecordRules, notice
+from .conversation import Conversation, ImpressionBuffer
+from .off_record import SWITCHES, OffRecordReason, OffRecordRules, notice
 from .turns import (
     OFF_RECORD_MARK,
     Interjection,
@@ -55,63 +55,6 @@ _SPOOL_AFTER = 1.5
 _MAX_OPEN_TURNS = 8
 #: The key of the impression which notes that a conversation was told that memory is off in it.
 _TOLD_OFF_MARK = "memory is off"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Conversation:
-    """A conversation as its host describes it. Nothing here comes from a model or a message."""
-
-    id: str
-    #: Who speaks, unless a turn names someone else.
-    speaker: Speaker
-    #: The group that listens. `None` is a direct chat.
-    chat: Audience | None = None
-    #: Where what is said in `chat` is delivered, if that is several places.
-    recipients: tuple[Audience, ...] = ()
-    #: The key of the thread or topic within its chat, whose own history comes first.
-    topic: str | None = None
-    workspace: str | None = None
-    #: The `source` of its messages.
-    source: str = "session"
-    #: False for one that only reads, such as a scheduled job's.
-    is_recorded: bool = True
-    profile: str = "default"
-    platform: str | None = None
-    external_id: str | None = None
-    title: str | None = None
-    #: Where the agent works, if that is on this machine.
-    directory: str | None = None
-    #: The project around that directory, as `store.projects.project_at` identifies it.
-    repository: str | None = None
-    #: Its model may be told only of work. See `Viewer.work_only`.
-    work_only: bool = False
-
-    def viewer(self, speaker: Speaker | None = None) -> Viewer:
-        handle = (speaker or self.speaker).handle
-        return Viewer(handle, self.chat, self.workspace, self.recipients, self.work_only)
-
-    @property
-    def names(self) -> ChatNames:
-        return ChatNames.of(self.id, self.platform, self.external_id, self.chat)
-
-    def info(self) -> SessionInfo:
-        """Return the row that the store keeps for it, as of now."""
-        now = time.now()
-        return SessionInfo(
-            id=self.id,
-            audience=self.viewer().audience,
-            created_at=now,
-            updated_at=now,
-            profile_id=self.profile,
-            platform=self.platform,
-            external_id=self.external_id,
-            title=self.title,
-            scope="group" if self.chat else "private",
-            directory=self.directory,
-            repository=self.repository,
-            ended=False,
-            metadata_json=json.dumps({"topic": self.topic} if self.topic else {}),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,8 +88,7 @@ class Session:
         self.has_withheld = False
         #: The name of the turn that began last, whether or not it was stored.
         self._latest_turn: str | None = None
-        self._unsaved: list[Impression] = []
-        self._unsaved_injections: list[Injection] = []
+        self._impressions = ImpressionBuffer()
         #: The correction that stood beside a message when a tool showed it.
         self._corrections_shown: dict[str, str] = {}
         #: The plan of each forgetting that a tool has previewed, by its arguments.
@@ -218,7 +160,7 @@ class Session:
         if reason.is_lasting and self._has_mark(_TOLD_OFF_MARK):
             return ""
         if reason.is_lasting or reason is OffRecordReason.SWITCHED_OFF:
-            self._mark(self.id, _TOLD_OFF_MARK)
+            self._impressions.mark(self.id, _TOLD_OFF_MARK)
         return notice(reason, self.conversation.names, host)
 
     @property
@@ -255,6 +197,7 @@ class Session:
         engine.await_model()
         with store.read(self.viewer) as gate:
             in_prompt = self.id, impressions.compacted_through(gate, self.id)
+            spent = self._impressions.allowance_spent(gate, self.id)
             request = ContextRequest(
                 budget=engine.settings.context_budget - reserved,
                 session=self.id,
@@ -262,14 +205,12 @@ class Session:
                 previous_prompt=self.previous_prompt(gate),
                 filters=replace(self.filters(), in_prompt=in_prompt, topic=self.conversation.topic),
                 with_history=self.wants_history(prompt),
-                is_allowance_spent=self._spent(gate) >= engine.settings.conversation_budget,
+                is_allowance_spent=spent >= engine.settings.conversation_budget,
                 held=held,
                 cache=engine.view_cache,
             )
             composed = compose(gate, prompt, retriever, request)
-        self._remember(composed.impressions)
-        with self._lock:
-            self._unsaved_injections.append(composed.injection)
+        self._impressions.add(composed.impressions, composed.injection)
         return composed.block
 
     def cure(self, failure: Action) -> str:
@@ -295,8 +236,10 @@ class Session:
             if cure is None or shown.get(key):
                 return ""
             new = [record.version for record in cure.records if record.version not in shown]
-            self._remember(Impression(self.id, item, gate.newest_id, live=False) for item in new)
-            self._remember([Impression(self.id, key, gate.newest_id)])
+            self._impressions.add(
+                [Impression(self.id, item, gate.newest_id, live=False) for item in new]
+            )
+            self._impressions.add([Impression(self.id, key, gate.newest_id)])
             return cure_line(index, cure)
 
     def finish(
@@ -446,7 +389,9 @@ class Session:
         with self.engine.store().read(self.viewer) as gate:
             after = gate.newest_id
             known = {each.item for each in self.shown(gate) if not each.noticed}
-        self._remember(Impression(self.id, item, after, live=False) for item in versions - known)
+        self._impressions.add(
+            [Impression(self.id, item, after, live=False) for item in versions - known]
+        )
         if correction:
             self._corrections_shown.update(dict.fromkeys(versions, correction))
 
@@ -457,17 +402,14 @@ class Session:
         with self.engine.store().read(self.viewer) as gate:
             due = notices_due(gate, self.shown(gate), self._corrections_shown)
             told = [notice.ref.version for notice in due[:take]]
-            self._remember(
+            self._impressions.add(
                 Impression(self.id, item, gate.newest_id, live=False, noticed=True) for item in told
             )
         return due
 
     def shown(self, gate: Gate) -> list[Impression]:
         """Return what the conversation has been shown, whether or not that is saved yet."""
-        latest = {each.item: each for each in impressions.in_session(gate, self.id)}
-        with self._lock:
-            latest.update({each.item: each for each in self._unsaved if each.session == self.id})
-        return list(latest.values())
+        return self._impressions.shown(gate, self.id)
 
     # For the operations that a tool runs during a turn
 
@@ -495,7 +437,7 @@ class Session:
             return []
         with self._lock:
             turn = self._open[-1] if self._open else self._new_turn("")
-            impressions.save(change, self._unsaved)  # One of them may keep the title out.
+        impressions.save(change, self._impressions.waiting())  # One may keep the title out.
         return store_evidence(change, turn, self.engine.settings)
 
     def note_forgetting(self, remainder: str | None) -> None:
@@ -543,7 +485,7 @@ class Session:
 
     def _withhold(self, turn: Turn, texts: Iterable[str]) -> None:
         """Keep words for the guard, which gets them with the next write."""
-        self._mark(turn.session.id, OFF_RECORD_MARK)
+        self._impressions.mark(turn.session.id, OFF_RECORD_MARK)
         with self._lock:
             self._withheld += (turn.said_as(text) for text in texts if text)
             self.has_withheld = True
@@ -554,13 +496,9 @@ class Session:
             with self._writing("turn", timeout=timeout):
                 pass
 
-    def _mark(self, session: str, key: str) -> None:
-        self._remember([Impression(session, key, 0, live=False, noticed=True)])
-
     def _has_mark(self, key: str) -> bool:
         with suppress(Unavailable), self.engine.store().read(self.viewer) as gate:
-            is_waiting = any((e.session, e.item) == (self.id, key) for e in list(self._unsaved))
-            return is_waiting or impressions.has_mark(gate, self.id, key)
+            return self._impressions.has_mark(gate, self.id, key)
         return False
 
     def _store(self, turns: list[Turn], timeout: float = LOCK_TIMEOUT) -> None:
@@ -607,15 +545,6 @@ class Session:
             turn, reply_withheld=True, reply_remainder=kept[-1] * (not turn.reply_withheld)
         )
 
-    def _spent(self, gate: Gate) -> int:
-        with self._lock:
-            waiting = sum(e.for_prompt for e in self._unsaved_injections if e.session == self.id)
-        return impressions.allowance_spent(gate, self.id) + waiting
-
-    def _remember(self, shown: Iterable[Impression]) -> None:
-        with self._lock:
-            self._unsaved += shown
-
     @contextmanager
     def _writing(
         self,
@@ -626,29 +555,16 @@ class Session:
     ) -> Iterator[Changeset]:
         """Open a changeset that also saves the impressions and withheld words that wait."""
         with self._lock:
-            shown, withheld = list(self._unsaved), list(self._withheld)
+            withheld = list(self._withheld)
         store = store or self.engine.store(create=True)
-        injections: list[Injection] = []
-        try:
-            with store.write(ChangeMeta("capture", action, reason), timeout=timeout) as change:
-                # Taken under the write lock, or two threads that wait for it would both add them.
-                with self._lock:
-                    injections, self._unsaved_injections = self._unsaved_injections, []
-                if shown:
-                    impressions.save(change, shown)
-                impressions.save_injections(change, injections)
-                for message in withheld:
-                    from ..memory.restatements import guard_withheld  # seldom needed
+        writing = store.write(ChangeMeta("capture", action, reason), timeout=timeout)
+        with self._impressions.saving(writing) as change:
+            for message in withheld:
+                from ..memory.restatements import guard_withheld  # seldom needed
 
-                    guard_withheld(change, message)
-                yield change
-        except BaseException:
-            with self._lock:
-                self._unsaved_injections[:0] = injections
-            raise
-        saved = set(map(id, shown))
+                guard_withheld(change, message)
+            yield change
         with self._lock:
-            self._unsaved = [each for each in self._unsaved if id(each) not in saved]
             self._withheld = [each for each in self._withheld if each not in withheld]
 
     def _spool(self, turns: list[Turn]) -> None:

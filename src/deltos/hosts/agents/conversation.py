@@ -24,7 +24,8 @@ from ...retrieval.dense import ModelRetriever
 from ...retrieval.embedding_models import is_present
 from ...runtime import incidents
 from ...runtime.engine import Engine
-from ...session.session import Conversation, Session
+from ...session.conversation import Conversation
+from ...session.session import Session
 from ...session.turns import Turn, spool_path, spool_turn
 from ...store import vectors
 from ...store.files import create_private, write_atomically

@@ -30,7 +30,8 @@ from ...model.people import OPERATOR, OWNER, Audience, Speaker, Viewer
 from ...model.records import LIVE_SOURCE
 from ...model.settings import Settings
 from ...runtime.engine import Engine
-from ...session.session import INLINE_TIMEOUT, Conversation
+from ...session.conversation import Conversation
+from ...session.session import INLINE_TIMEOUT
 from ...store.changeset import ChangeMeta, Changeset
 from ...store.files import side_file, write_atomically
 from ...store.gate import Gate

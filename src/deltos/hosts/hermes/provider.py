@@ -18,7 +18,8 @@ from ...operations.base import RequestContext
 from ...runtime import incidents, settings_file
 from ...runtime.engine import resident
 from ...runtime.plugins import load
-from ...session.session import INLINE_TIMEOUT, Conversation, Session
+from ...session.conversation import Conversation
+from ...session.session import INLINE_TIMEOUT, Session
 from ...store.store import LOCK_TIMEOUT
 from ...text.folding import storable
 from ...text.messages import text_of
