@@ -19,7 +19,7 @@ from hermes_local_memory.reflection import build_reflection_maintenance_plan
 
 from deltos import Memory
 from deltos.features.curation.language_model import ChatMessage
-from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.operations.base import RequestContext
 from deltos.operations.maintenance import run_maintenance
 from deltos.operations.review import reflection_packets

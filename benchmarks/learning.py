@@ -13,7 +13,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from deltos.features.curation.language_model import ChatMessage
-from deltos.features.curation.maintenance import MaintenanceMode, MaintenanceReport
+from deltos.features.curation.maintenance import MaintenanceReport
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.model.people import OPERATOR
 from deltos.model.records import Kind
 from deltos.operations.base import RequestContext

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from deltos import Memory
 from deltos.features.curation.language_model import ChatMessage
-from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.hosts.agents import AGENTS, CodingAgent, hook
 from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider

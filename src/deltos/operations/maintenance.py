@@ -18,15 +18,11 @@ from ..features.curation.language_model import (
     ModelExchange,
     answer_from_memory,
 )
-from ..features.curation.maintenance import (
-    MaintenanceMode,
-    MaintenanceReport,
-    MaintenanceRun,
-    build_report,
-)
+from ..features.curation.maintenance import MaintenanceReport, MaintenanceRun, build_report
 from ..features.curation.packets import FactScope
 from ..features.curation.patches import Editor
 from ..features.curation.peer_review import IdentityQuestion, open_questions
+from ..features.curation.scheduling import MaintenanceMode
 from ..model.errors import Forbidden, StoreBusy, Unavailable
 from ..model.people import ASSISTANT, OPERATOR, OWNER, Viewer
 from ..model.records import Kind, Record

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.hosts.hermes.cron import report_reader
 from deltos.model.settings import Settings
 from deltos.operations.base import RequestContext

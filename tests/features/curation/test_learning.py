@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from deltos.features.curation.learning import KNOWN_CHARS, TALK_CHARS
-from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.hosts.hermes import hooks, language_model
 from deltos.model import time
 from deltos.model.errors import ModelUnavailable

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from deltos.features.curation.maintenance import MaintenanceMode
+from deltos.features.curation.scheduling import MaintenanceMode
 from deltos.model.errors import ModelUnavailable
 from tests.features.curation.conftest import prompts_in
 
@@ -178,7 +178,7 @@ def test_a_killed_run_loses_nothing_and_applies_nothing_twice(home, desk, mainta
     script = f"""
         import json, os
         from pathlib import Path
-        from deltos.features.curation.maintenance import MaintenanceProgress, MaintenanceMode
+        from deltos.features.curation.scheduling import MaintenanceProgress, MaintenanceMode
         from deltos.operations.base import RequestContext
         from deltos.operations.maintenance import run_maintenance
         from deltos.runtime.engine import Engine

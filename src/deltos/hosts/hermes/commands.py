@@ -9,7 +9,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ...features.curation.language_model import CitedAnswer
-from ...features.curation.maintenance import MaintenanceMode, MaintenanceReport
+from ...features.curation.maintenance import MaintenanceReport
+from ...features.curation.scheduling import MaintenanceMode
 from ...model.errors import InvalidInput, ModelUnavailable
 from ...model.people import OPERATOR, OWNER
 from ...model.release import VERSION

@@ -77,7 +77,7 @@ def _maintain_if_due(ctx: RequestContext, session: Session, _: str) -> None:
 
 
 def _maintain(ctx: RequestContext) -> None:
-    from ...features.curation.maintenance import MaintenanceMode
+    from ...features.curation.scheduling import MaintenanceMode
     from ...operations.maintenance import run_maintenance
     from .language_model import users_model
 
@@ -141,7 +141,7 @@ def _learn_if_due(engine: Engine, *, at_a_break: bool) -> None:
     with ctx.read() as gate:
         if not (ctx.settings.learning and _is_learning_due(gate, at_a_break=at_a_break)):
             return
-    from ...features.curation.maintenance import MaintenanceMode
+    from ...features.curation.scheduling import MaintenanceMode
     from ...operations.maintenance import run_maintenance
     from .language_model import users_model
 

@@ -57,7 +57,7 @@ _HEADLINES = {
 
 
 def show_maintenance(report: MaintenanceReport) -> None:
-    from ...features.curation.maintenance import MaintenanceMode
+    from ...features.curation.scheduling import MaintenanceMode
 
     applied = report.mode is MaintenanceMode.APPLY
     counts = ", ".join(f"{number} {what}" for what, number in report.counts.items())
