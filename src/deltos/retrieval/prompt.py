@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from ..text.dates import period_words
 from ..text.folding import fold, storable
+from ..text.patterns import lazy_pattern
 from ..text.sentences import sentences, stated_and_asked
 from ..text.small_talk import is_small_talk
 from ..text.terms import (
@@ -27,9 +28,9 @@ from ..text.terms import (
 _READ_CHARS = 12_000
 _FOCUS_CHARS = 420
 
-_UNSPACED_STOP = re.compile("|".join(sorted(map(fold, UNSPACED), key=len, reverse=True)))
+_UNSPACED_STOP = lazy_pattern("|".join(sorted(map(fold, UNSPACED), key=len, reverse=True)))
 _KOREAN_STOP = word_set("내 내가 나 나는 나의 제 제가 저 저는 저의 우리 그 이 뭐 몇 좀 왜")
-_HIRAGANA = re.compile("[\u3041-\u309f]")
+_HIRAGANA = lazy_pattern("[\u3041-\u309f]")
 _FIRST_PERSON = word_set("i i'm i've i'd my me mine myself we our")
 _POINTS_BACK = word_set("that it its this those they them their he she him her his there then")
 

@@ -6,13 +6,13 @@ the person, and how close it is in meaning. `./dev bench forgetting --fit` fits 
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Self
 
 from ..text.folding import fold
+from ..text.patterns import lazy_pattern
 from ..text.sentences import sentences
 from ..text.terms import terms, word_set, words
 from .dense import DenseRetriever
@@ -29,16 +29,16 @@ SECOND_PERSON = word_set(
 )
 #: A name or a number singles out what was said more than its frequency shows.
 _PARTICULAR = 2.0
-_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
-_RECALLS = re.compile(
+_NAME = lazy_pattern(r"(?<=[\w,] )[A-Z]\w+")
+_RECALLS = lazy_pattern(
     r"\b(?:since|as|because|now that|while|after|with|given|considering|about|from|on|for)"
     r"(?: that| all| the| everything)? your?\b(?! (?:can|may|might|want|like|need|go)\b)"
     r"|\byou(?:'ve| have| had)? (?:mentioned|said|told|been)\b|\b(?:given|considering)\b"
 )
-_OWNS = re.compile(
+_OWNS = lazy_pattern(
     r"\b(?:your|dein\w*|tus?|ton|ta|tes|votre|teu|tua|sua|seu|тво\w+)((?: \S+){1,4})"
 )
-_SUPPOSES = re.compile(r"\b(?:if|when|whether|unless) you\b|\byou (?:can|could|might|may)\b")
+_SUPPOSES = lazy_pattern(r"\b(?:if|when|whether|unless) you\b|\byou (?:can|could|might|may)\b")
 #: Of all the sentences in one judgement, at most this many are compared by meaning.
 _EMBEDDED = 80
 _MAX_SENTENCES, _SENTENCE_CHARS = 120, 500

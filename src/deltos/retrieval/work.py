@@ -23,6 +23,7 @@ from ..text.actions import (
     steps_in,
     telling_line,
 )
+from ..text.patterns import lazy_pattern
 from ..text.quoting import one_line, quote, shorten
 from ..text.terms import FILLER, terms
 
@@ -30,22 +31,22 @@ _HERE_BONUS, _ELSEWHERE_PENALTY = 1.0, -2.5
 #: The share of a question's topic words that a turn must hold. A task needs them all.
 _COVERED = 0.6
 _MAX_TOPICS, _MAX_TURNS, _MAX_STEPS = 6, 2, 3
-_ASKS_HOW = re.compile(
+_ASKS_HOW = lazy_pattern(
     r"(?i)\b(?:how (?:d[io]\w*|to|can|should|was|were|is|are)|how'd|commands?|invocation|flags?"
     r"|what did (?:we|you|i) (?:run|use|do|change)|(?:which|what) files?|wie|befehl|comment"
     r"|commande|c[oó]mo|comando|как|команд\w+)\b|怎么|如何|命令|どうやって|コマンド"
 )
-_PERSONAL = re.compile(
+_PERSONAL = lazy_pattern(
     r"(?i)\b(?:everywhere|for everything|in general|(?:all|every|any)(?: of)?(?: my| our)? "
     r"(?:code|projects?|repos?|repositor\w+)|i (?:always|never|prefer|like|hate)"
     r"|überall|partout)\b"
 )
-_OF_THIS_PROJECT = re.compile(
+_OF_THIS_PROJECT = lazy_pattern(
     r"(?i)\b(?:this|diesem|ce|este) (?:repo\w*|proje\w+|proyecto|code ?base|service|app)\b"
     r"|这个(?:项目|仓库)"
 )
 #: A code span, a call, an option, a snake_case name, a path or a file's name.
-_CODE = re.compile(
+_CODE = lazy_pattern(
     r"`|\w\(\)|(?<!\S)--[a-z]|[a-z]_[a-z]|[a-z]/(?:\s|$|\w+[/.]\w)"
     r"|\w\.(?:py|[jt]sx?|go|rs|rb|java|sh|sql|toml|ya?ml|json)\b"
     r"|(?i:\b(?:tests|unit test|the code)\b)"
