@@ -305,3 +305,36 @@ def test_of_a_statement_and_its_denial_the_later_is_on_the_profile(chats, memory
     tell(chats, "i'm vegan", "i'm not vegan any more")
 
     assert "not vegan" in profile(memory).splitlines()[0]
+
+
+def test_an_entry_of_the_users_file_reaches_other_hosts_and_its_correction_reaches_hermes(
+    chats, memory, home
+):
+    home.memories.mkdir(parents=True, exist_ok=True)
+    (home.memories / "USER.md").write_text("Is allergic to shellfish.")
+    chats.terminal().say("Good morning")
+    (fact,) = memory.recall("shellfish").items
+
+    assert "shellfish" not in chats.terminal().say("Suggest a curry")
+    with memory.session("elsewhere", peer="user") as chat:
+        assert "shellfish" in chat.context("Suggest a curry").text
+
+    memory.run("correct", ref=str(fact.ref), text="Is allergic to peanuts.")
+
+    assert "peanuts" in chats.terminal().say("Suggest a curry")
+    assert "peanuts" in memory.context("Suggest a curry", peer="user").text
+
+
+def test_a_correction_marks_only_its_own_clause_and_is_not_announced_twice(chats, memory):
+    chats.terminal().say("I work at Nordlys Bank. My daughter Mia is allergic to eggs.")
+    message = memory.recall("Nordlys").items[0]
+    pinned = memory.run("profile pin", ref=str(message.ref), words="I work at Nordlys Bank")
+    (fact,) = pinned["refs"]
+    memory.run("correct", ref=fact, text="Works at Fjordkraft")
+    chat = chats.terminal()
+
+    first = chat.say("What did I say about Nordlys Bank?")
+
+    (mia,) = [line for line in first.splitlines() if "Mia" in line and "Nordlys" not in line]
+    assert "corrected" not in mia and "corrected" in first
+    assert "No longer valid" not in chat.say("Thanks")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from ..model.records import MIRROR_SOURCE, Kind, Record, Sort
+from ..model.records import Kind, Record, Sort
 from ..model.results import Block, Item
 from ..store.gate import Gate, Served
 from ..store.impressions import GivenLine, Impression, Injection
@@ -27,6 +27,7 @@ from .profile import (
     after_later_word,
     cached_profile,
     in_its_sentence,
+    is_in_host_notes,
     is_own,
     portrait,
     speaker_of,
@@ -284,7 +285,7 @@ class _Composer:
         return bool(given) and (len(repeats) == 1 or max(given) >= max(e.at for e in repeats))
 
     def _is_new(self, record: Record) -> bool:
-        in_prompt = self._request.held is None and record.source == MIRROR_SOURCE
+        in_prompt = self._request.held is None and is_in_host_notes(self._index, record)
         # What was true once may be true again, and then both periods are worth a line.
         is_said = normalise(record.text) in self._said and not self._gate.has_ended(record)
         return not (in_prompt or is_said or record.version in self._live)

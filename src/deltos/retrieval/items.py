@@ -9,6 +9,7 @@ from ..model.results import Item
 from ..store.gate import Gate, Served
 from ..store.impressions import Impression
 from ..store.index_reader import IndexReader
+from ..store.outdated import indexed_terms
 from ..text.quoting import quote, shorten
 from ..text.sentences import spans
 from ..text.terms import is_unspaced, pairs, terms, terms_of, words
@@ -49,6 +50,8 @@ def correction(gate: Gate, record: Record, passage: str | None = None) -> str | 
         since = f"from {gate.day_of(start)} " if start else ""
         return f"no longer true: held {since}until {gate.day_of(end)}"
     latest = gate.corrections(record) if record.kind is Kind.MESSAGE else []
+    if passage and record.role != "assistant":
+        latest = [fact for fact in latest if not _came_from_the_rest(gate, fact, record, passage)]
     if record.role == "assistant" and record.session:
         latest += gate.corrections_of_prompt(record)
     remarks = {fact.id: _describe(gate, fact) for fact in latest[:2]}
@@ -57,6 +60,13 @@ def correction(gate: Gate, record: Record, passage: str | None = None) -> str | 
         which = "" if is_all else f"{quote(shorten(echo.sentence, 80))}: "
         remarks.setdefault(echo.latest.id, which + _describe(gate, echo.latest))
     return "; ".join(list(remarks.values())[:2]) or None
+
+
+def _came_from_the_rest(gate: Gate, fact: Record, message: Record, passage: str) -> bool:
+    """Say whether a fact has words of its message, and none of them from this passage."""
+    said = (child.text for child in gate.children(message) if child.name == fact.name)
+    own = indexed_terms(" ".join(said))
+    return own.isdisjoint(terms(passage)) and not own.isdisjoint(terms(message.text[:4000]))
 
 
 def excerpt(text: str, query: Query, limit: int = EXCERPT_CHARS, hint: int | None = None) -> str:
@@ -162,11 +172,21 @@ def notices_due(
     A message that was shown together with its present correction needs no notice.
     """
     told = corrections_shown or {}
+    waiting = {each.item: each for each in shown if not each.noticed}
+
+    def was_told(message: Record) -> bool:
+        known = told.get(message.version, "") == correction(gate, message)
+        return known or all(
+            fact.id <= waiting[message.version].after
+            and (fact.details.valid_until or fact.written) <= fact.written
+            for fact in gate.corrections(message)
+        )
+
     return [
         notice
-        for record in gate.maybe_outdated(each.item for each in shown if not each.noticed)
+        for record in gate.maybe_outdated(waiting)
         if (notice := _notice(gate, record))
-        if gate.refusal(record) or told.get(record.version, "") != correction(gate, record)
+        if gate.refusal(record) or not was_told(record)
     ]
 
 

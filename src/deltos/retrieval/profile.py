@@ -11,6 +11,7 @@ from typing import Self
 from ..model.people import EVERYONE, OWNER
 from ..model.records import DISMISSAL_SOURCE, MIRROR_SOURCE, Kind, Record, Sort
 from ..store.gate import Gate, Served
+from ..store.impressions import is_mirrored
 from ..store.index_reader import IndexReader, StatementEntry, ViewCache
 from ..text.block import EARLIER, Heading
 from ..text.quoting import shorten
@@ -189,7 +190,7 @@ def _candidates(index: IndexReader, person: str, known: Iterable[str] = ()) -> l
     newest = index.newest_statements(handles, _NEWEST, _LEAST_CONFIDENCE)
     for entry in without_foreign_rules(index, newest):
         chosen.setdefault(entry.id, entry)  # It may be the present wording of one of those.
-    return _distinct(index.gate, person, list(chosen.values()), known)
+    return _distinct(index, person, list(chosen.values()), known)
 
 
 def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list[Quotation]:
@@ -202,8 +203,14 @@ def portrait(index: IndexReader, person: str, known: Iterable[str] = ()) -> list
     by_sort[-1] = sorted(by_sort[-1], key=lambda entry: -entry.id)[:3]
     entries = [entry for entry in chain.from_iterable(zip_longest(*by_sort)) if entry]
     entries.sort(key=lambda entry: not entry.is_pinned)
-    lines = _distinct(index.gate, person, entries, known)
+    lines = _distinct(index, person, entries, known)
     return [line for line in lines if is_own(index.gate, line.record, person)]
+
+
+def is_in_host_notes(index: IndexReader, record: Record) -> bool:
+    """Say whether the reader has a record from its host's memory files. A corrected one is not."""
+    is_note = index.filters.has_host_notes and record.source == MIRROR_SOURCE
+    return is_note and is_mirrored(index.gate, record.text)
 
 
 def is_own(gate: Gate, record: Record, person: str) -> bool:
@@ -262,10 +269,10 @@ def _recency(line: Quotation) -> tuple[datetime, int]:
 
 
 def _distinct(
-    gate: Gate, person: str, entries: list[StatementEntry], known: Iterable[str]
+    index: IndexReader, person: str, entries: list[StatementEntry], known: Iterable[str]
 ) -> list[Quotation]:
     chosen = DistinctLines(known)
-    for line, is_dismissed in _usable(gate, person, entries):
+    for line, is_dismissed in _usable(index, person, entries):
         if is_dismissed:
             chosen.exclude(line.text)
         else:
@@ -274,13 +281,14 @@ def _distinct(
 
 
 def _usable(
-    gate: Gate, person: str, entries: list[StatementEntry]
+    index: IndexReader, person: str, entries: list[StatementEntry]
 ) -> Iterator[tuple[Quotation, bool]]:
     """Yield each entry that may stand on the profile, and whether it was dismissed."""
+    gate = index.gate
     served = gate.serve(entry.entry for entry in entries)
     for entry in entries:
         record = served.get(entry.entry)
-        if record is None or record.source == MIRROR_SOURCE:
+        if record is None or is_in_host_notes(index, record):
             continue
         if record.kind is not Kind.MESSAGE and not is_own(gate, record, person):
             continue
@@ -293,7 +301,7 @@ def _usable(
             continue
         elif not entry.has_children:
             yield line, False
-        elif not correction(gate, record):
+        elif not correction(gate, record, line.text):
             yield line, any(_overlaps(each, entry) for each in dismissals(gate, record))
 
 

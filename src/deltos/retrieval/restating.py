@@ -124,6 +124,8 @@ class Sayings:
     def is_echoed_in(self, text: str, prompt: str) -> bool:
         """Say whether `text` has much of one of them, with an unusual word, that `prompt` lacks."""
         held = self.held_by(text) - self.held_by(prompt)
+        if not self.texts and self.heaviest_in(held) >= RARE + _PARTICULAR:
+            return True  # These words were to leave no trace, so a rare name is too much.
         return any(
             len(own := each.weights.keys() & held) > 1
             and each.share_in(own) >= 0.5

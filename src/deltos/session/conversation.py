@@ -43,6 +43,8 @@ class Conversation:
     repository: str | None = None
     #: Its model may be told only of work. See `Viewer.work_only`.
     work_only: bool = False
+    #: Its model is given the memory files that the store mirrors, and need not be told of them.
+    has_host_notes: bool = False
 
     def viewer(self, speaker: Speaker | None = None) -> Viewer:
         handle = (speaker or self.speaker).handle

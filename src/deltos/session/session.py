@@ -423,13 +423,14 @@ class Session:
     def filters(self) -> Filters:
         """Return the present project, and the narrowing that `project_scope` asks for."""
         c, scope = self.conversation, self.engine.settings.project_scope
+        usual = Filters(here=c.repository, has_host_notes=c.has_host_notes)
         if scope == "global" or not (c.directory and c.is_recorded):
-            return Filters(here=c.repository)
+            return usual
         narrowing = {
             "session": ("id", c.id),
             "repository": c.repository and ("repository", c.repository),
         }.get(scope) or ("directory", c.directory)
-        return Filters(project=narrowing, here=c.repository)
+        return replace(usual, project=narrowing)
 
     def evidence(self, change: Changeset) -> list[Record]:
         """Return the message that is being answered, and store it now if need be."""

@@ -203,6 +203,12 @@ def mirrored_entries(gate: Gate, file: str) -> dict[str, str | None]:
     return dict(gate._db.execute(query, (file,)))
 
 
+def is_mirrored(gate: Gate, text: str) -> bool:
+    """Say whether one of a host's memory files holds this entry now."""
+    query = "SELECT 1 FROM mirror WHERE entry = ? AND present"
+    return gate._db.execute(query, (gate.tombstones.digest(text),)).fetchone() is not None
+
+
 def was_mirrored(gate: Gate, file: str, entry: str) -> bool:
     query = "SELECT 1 FROM mirror WHERE file = ? AND entry = ?"
     return gate._db.execute(query, (file, entry)).fetchone() is not None

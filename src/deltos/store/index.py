@@ -243,7 +243,8 @@ class Indexer:
         )
 
     def _entry(self, r: Record) -> _Row:
-        telling, asking = r.text, ""
+        # The label of a command that worked must not answer "Where do I work?"
+        telling, asking = r.text.replace("Worked: ", "") if r.is_action else r.text, ""
         if "?" in r.text or "？" in r.text:
             telling, asking = ("\n".join(part) for part in stated_and_asked(r.text))
         told, asked = words(telling), words(asking)

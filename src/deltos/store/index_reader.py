@@ -45,6 +45,8 @@ class Filters:
     in_prompt: tuple[str, int] | None = None
     #: The thread that is asking. It narrows nothing, but its sessions are the first to be resumed.
     topic: str | None = None
+    #: Whether the reader's prompt has the host's own memory files, whose entries are mirrored.
+    has_host_notes: bool = True
 
 
 NO_FILTERS = Filters()

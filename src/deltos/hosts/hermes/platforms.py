@@ -268,6 +268,7 @@ class ChatContext:
         directory, repository = working_directory(self.cwd) if self.is_local else (None, None)
         viewer = self.viewer(session)
         return Conversation(
+            has_host_notes=True,
             id=session,
             speaker=self.speaker,
             chat=viewer.chat,
