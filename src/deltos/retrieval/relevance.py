@@ -224,8 +224,8 @@ def _tells(entry: IndexEntry, query: Query) -> bool:
         return False
     if entry.traits & _ONLY_ASKS and not query.looks_back:
         return False
-    asked = query.prompt.words
-    if entry.length > len(asked) or query.looks_back or query.prompt.is_keywords:
+    asked, answers = query.prompt.words, query.prompt.asks and not entry.traits & _ASKS
+    if entry.length > len(asked) or answers or query.looks_back or query.prompt.is_keywords:
         return True
     return not {word.term for word in asked}.issuperset(entry.terms.split()[1:])
 

@@ -115,6 +115,11 @@ _FOR_ONCE = lazy_pattern(
     r"|this (?:time|once)|(?:in|for) this (?:one|e?mail|message|draft|letter|reply|answer|chat))\b"
 )
 #: A notice that a program wrote, such as "[IMPORTANT: …]".
+#: What is typed to Deltos itself says nothing of the person.
+_COMMAND = lazy_pattern(
+    r"(?i)\s*(?:memory|deltos)[ ,:]+(?:(?:me|profile|show|help|why|off|on|pending)\W*$"
+    r"|(?:why|(?:un)?pin|(?:un)?share|approve|reject) )"
+)
 _NOTICE = lazy_pattern(r"\s*\[[A-Z]{4,}\b")
 
 
@@ -131,7 +136,7 @@ def is_qualified(text: str, start: int, end: int) -> bool:
 
 def own_words(text: str) -> list[Span]:
     """Return the spans that are left without pasted text, code, quotations and suppositions."""
-    if _NOTICE.match(text):
+    if _NOTICE.match(text) or _COMMAND.match(text):
         return []
     lowered = text.lower()
     taken = [found] if (found := pasted(text)) else []

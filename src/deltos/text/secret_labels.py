@@ -387,11 +387,12 @@ def _value_before(text: str, label: SecretLabel) -> Iterator[Span]:
 
 
 def _seed_phrase(text: str, label: SecretLabel) -> Iterator[Span]:
-    """Find twelve or more short words in a row that make no sentence."""
+    """Find twelve or more short words in a row, mostly different, that make no sentence."""
     for stretch in _SEED_WORDS.finditer(text, label.end, label.stop):
         found = re.finditer(r"[A-Za-z]+", stretch[0])
         for is_sentence, group in groupby(found, lambda m: m[0].lower() in FUNCTION_WORDS):
-            if is_sentence or len(run := list(group)) < 12:
+            run = list(group)
+            if is_sentence or len(run) < 12 or len({word[0] for word in run}) < 8:
                 continue
             start, end = stretch.start() + run[0].start(), stretch.start() + run[-1].end()
             is_plain = re.fullmatch(r"[a-z ]+", text[start:end])

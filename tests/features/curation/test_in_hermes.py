@@ -63,7 +63,7 @@ def test_the_cron_job_gives_the_next_chat_its_new_card(
 
 def test_a_job_is_replaced_and_removed_and_status_follows(scheduler, home, chats):
     chats.terminal().say("Hello")
-    assert "maintenance is not set up" in concerns(scheduler)
+    assert "Learning is off" in concerns(scheduler)
     scheduler.json("schedule", "create")
     flags = ["--every", "6h", "--report-only", "--deliver", "telegram:1001"]
 
@@ -108,7 +108,7 @@ def test_maintain_and_ask_use_the_users_model(hermes, chats, model):
     model.default = answer
     printed = hermes("deltos", "ask", "How many beehives?").stdout
     assert printed.startswith("Two.\n")
-    assert "user: I keep two beehives [" in printed
+    assert "you: I keep two beehives [" in printed
 
 
 def test_without_cron_every_nth_turn_maintains_in_the_background(hermes, cli, desk, curating):

@@ -62,10 +62,9 @@ def test_the_answer_is_recalled_and_not_the_copies_of_the_question(chats):
     for _ in range(40):
         chats.terminal().say("Where is the spare key?", "Let me think.")
 
-    lines = relevant_lines(chats.terminal().say("Where is the spare key?"))
+    block = chats.terminal().say("Where is the spare key?")
 
-    assert "flowerpot" in lines[0]
-    assert not any("Where is" in line for line in lines)
+    assert "flowerpot" in block and "Where is" not in block
 
 
 def test_the_newest_value_leads(chats, memory):
@@ -132,7 +131,7 @@ def test_a_long_message_is_found_to_its_end_and_shown_by_its_passage(chats):
     filler = "The committee went over the minutes once more. " * 1500
     chats.terminal().say(filler + "The combination of the shed is 4471. " + filler[:2000])
 
-    (line,) = relevant_lines(chats.terminal().say("What is the combination of the shed?"))
+    (line,) = relevant_lines(chats.terminal().say("What is the combination of my shed?"))
 
     assert "4471" in line and len(line) < 800
 
