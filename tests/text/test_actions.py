@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from deltos.text.actions import (
     MAX_BYTES,
     Action,
+    _without_here_documents,
     condense,
     is_same_job,
     signature,
@@ -189,3 +190,9 @@ def test_any_command_and_output_read_back_as_one_step(command, output, code):
     (step,) = steps_in(text)
     assert str(step) == text
     assert step.worked != "forged"
+
+
+def test_a_line_of_here_documents_without_a_body_is_read_once():
+    """Reading to its end from each of them would take minutes."""
+    line = "cat <<a " * 100_000
+    assert _without_here_documents(line) == line

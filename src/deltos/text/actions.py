@@ -189,7 +189,7 @@ def _field(text: str, limit: int) -> str:
 #: The exit codes of a command that was stopped with Ctrl-C or killed, which says nothing of it.
 _INTERRUPTED = (130, 143)
 _HERE_DOCUMENT = lazy_pattern(
-    r"(?<!<)(<<-?[ \t]*\\?(['\"]?)([A-Za-z_]\w*)\2[^\n]*)\n.*?(?:^[ \t]*\3[ \t]*$|\Z)",
+    r"(?<!<)(<<-?[ \t]*\\?(['\"]?)([A-Za-z_]\w*)\2[^\n]*).*?(?:^[ \t]*\3[ \t]*$|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 #: The words that `echo` sends into a file or a program: a file's content, or a password.
