@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 
 from ..model.records import CONVERSATIONAL, COPY_SOURCES, Kind, Record, Status, VersionState
-from ..retrieval.dense import DenseRetriever
+from ..retrieval.dense import WORDS_ONLY, DenseRetriever
 from ..retrieval.fitted import RARE
 from ..retrieval.later_words import CORRECTION, LIKELY_NEWS
 from ..retrieval.profile import Gist
@@ -150,6 +150,11 @@ def plan_restatements(
     return _Planner(change, Targets(found=said), retriever).restatements(only_shown=only_shown)
 
 
+def plan_forgotten_copies(change: Changeset, said: Sequence[Mention]) -> ForgetPlan:
+    """Plan for the forgotten records that still hold the words of `said`, which is being erased."""
+    return _Planner(change, Targets(found=said), WORDS_ONLY).forgotten_copies()
+
+
 def plan_sources(
     change: Changeset,
     records: Iterable[Record],
@@ -216,6 +221,22 @@ class _Planner:
         subject = self._subject(said)
         self._take_restatements(replace(subject, audiences=()) if only_shown else subject)
         found.roots = {i: root for i, root in found.roots.items() if root[1] == RESTATES}
+        return found
+
+    def forgotten_copies(self) -> ForgetPlan:
+        found, said = self._plan, self._request.found
+        found.stated = [each for target in said for each in self._wordings_of(target)]
+        subject = self._subject(said)
+        gone = [
+            record
+            for record in ungated.unindexed(self._gate, subject.workspace)
+            if record.state is VersionState.FORGOTTEN
+            and self._holds(record.text, subject.sayings)
+            and self._concerns(record, subject)
+        ]
+        for record in still_forgotten(self._gate, gone):
+            if ungated.head(self._gate, record.workspace, record.name) is None:
+                found.take(Mention(record), _SAME)
         return found
 
     def sources(self, is_taken_anyway: Callable[[Record], bool]) -> ForgetPlan:

@@ -221,6 +221,23 @@ def test_two_machines_that_cut_one_message_differently_serve_neither_part(
     assert not (erase and b"penicillin" in laptop.files() + late.files())
 
 
+@pytest.mark.parametrize("was_forgotten", [False, True])
+def test_an_erasure_reaches_a_forgotten_copy_that_only_another_machine_has(
+    laptop, desk, meet, was_forgotten
+):
+    laptop.chats.terminal().say(MIXED, "So you collect triangular stamps.")
+    [reply] = [each for each in laptop.run("messages") if each["role"] == "assistant"]
+    laptop.memory.forget(reply["ref"], apply=True)  # It is sent without its text.
+    meet(laptop, desk)
+    if was_forgotten:
+        desk.memory.forget(about="triangular stamps", apply=True)
+        meet(laptop, desk)
+    desk.memory.forget(about="triangular stamps", erase=True, apply=True)
+    meet(laptop, desk)
+    assert b"riangular" not in laptop.files() + desk.files()
+    assert messages(laptop) == ["My daughter is allergic to penicillin. The van is grey."]
+
+
 def test_an_undone_cut_leaves_the_words_once_everywhere(laptop, desk, meet):
     laptop.chats.terminal().say(MIXED)
     forgetting = laptop.memory.forget(about="triangular stamps", apply=True)

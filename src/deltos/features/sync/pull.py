@@ -5,15 +5,15 @@ meantime, and that can depend on the order of arrival. A follow-up event names t
 so whatever is forgotten on one machine ends up forgotten on all.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from ...memory.forgetting import ForgetPlan, carry_out, plan_restatements
+from ...memory.forgetting import ForgetPlan, carry_out, plan_forgotten_copies, plan_restatements
 from ...memory.mentions import Mention
 from ...model.errors import InvalidInput
-from ...model.events import Event, Verb
+from ...model.events import Cut, Event, Verb
 from ...model.people import OPERATOR, Alias, Peer, SessionInfo
 from ...model.records import Details, Kind, Record, VersionState
 from ...model.refs import Ref
@@ -177,23 +177,35 @@ def _dropped_parents(
 def _local_restatements(change: Changeset, event: Event) -> ForgetPlan:
     """Plan for the assistant's restatements of what `event` forgets, where it does not name them.
 
-    What a conversation was shown stays on its machine, so only that machine can trace them. Call
+    What a conversation was shown stays on its machine, so only that machine can trace them. So
+    does the text of what was forgotten before it was sent, which an erasure must take too. Call
     this before applying the event, while the text is still there.
     """
     named = {(each.workspace, each.name): each.cut for each in event.tombstones}
-    heads = [(ungated.head(change.gate, *name), named[name]) for name in sorted(named)]
-    said = [Mention(head, cut) for head, cut in heads if head and head.text]
-    facts = [each for each in said if each.record.kind is Kind.FACT]
-    stated = facts or [each for each in said if each.record.role == "user"]
-    if not 0 < len(stated) <= _MAX_TRACED:
-        return ForgetPlan()
-    found = plan_restatements(change, stated, WORDS_ONLY, only_shown=False)
+    found = ForgetPlan()
+    heads = [ungated.head(change.gate, *name) for name in sorted(named)]
+    if stated := _stating(filter(None, heads), named):
+        found = plan_restatements(change, stated, WORDS_ONLY, only_shown=False)
+    if event.verb is Verb.ERASE:  # What it names may itself be forgotten here.
+        latest = (v for name in sorted(named) for v in ungated.versions_of(change.gate, *name)[-1:])
+        if stated := _stating(latest, named):
+            found.roots |= plan_forgotten_copies(change, stated).roots
     roots = {
         i: (mention, why)
         for i, (mention, why) in found.roots.items()
         if (mention.record.workspace, mention.record.name) not in named
     }
     return ForgetPlan(roots, stated=found.stated, sessions=found.sessions)
+
+
+def _stating(
+    records: Iterable[Record], cuts: Mapping[tuple[str, str], Cut | None]
+) -> list[Mention]:
+    """Return the facts among `records`, or else a person's words. Too many are not traced."""
+    said = [Mention(each, cuts[each.workspace, each.name]) for each in records if each.text]
+    facts = [each for each in said if each.record.kind is Kind.FACT]
+    stated = facts or [each for each in said if each.record.role == "user"]
+    return stated if len(stated) <= _MAX_TRACED else []
 
 
 def _add_follow_up_events(change: Changeset, withdrawn: Iterable[Record]) -> None:
