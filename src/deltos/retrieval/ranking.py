@@ -94,7 +94,8 @@ def score_candidates(
         query = build_query(prompt, index)
     else:
         query = Query(prompt, [], frozenset(), (), False, None, None)
-    embedding = retriever.embedding(query, index.gate) if index.spaces else None
+    has_meaning = index.spaces and (query.topics or not query.period)  # "What did I say on Monday?"
+    embedding = retriever.embedding(query, index.gate) if has_meaning else None
     done = work.answering_actions(index, prompt.whole, is_task=query.is_task)
     direct = list(dict.fromkeys(direct_lookup(query, index) or done))
     candidate_set = gather(query, index, embedding, wanted, direct)

@@ -129,9 +129,9 @@ def _highest(ranking: Ranking, best: Sequence[Scored], feature: str) -> float:
 
 _LINES_JUDGED = 60
 #: The likelihood that a prompt is about something remembered, from which it gets history.
-_LIKELY, _VERY_LIKELY = 0.5, 0.6
+_LIKELY_FOR_A_QUESTION, _LIKELY, _VERY_LIKELY = 0.38, 0.5, 0.6
 #: The probability from which a line is given.
-_WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.004, 0.15
+_WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.002, 0.15
 _CLOSE_IN_MEANING = 0.28
 #: The fitted models have seen only English. In other languages, this share of the prompt decides.
 _FOREIGN_COVERAGE = 0.4
@@ -189,9 +189,11 @@ def judge(ranking: Ranking) -> Judgement:
         return Judgement(likelihood, direct)
     is_unclear = p.is_foreign or p.is_keywords or query.period is not None
     is_own_life = query.looks_back or ((p.first_person or is_unclear) and not query.is_task)
-    if likelihood < (_LIKELY if is_own_life else _VERY_LIKELY):
+    is_question = query.looks_back or (is_own_life and p.asks and not p.states_and_asks)
+    needed = _LIKELY if is_own_life else _VERY_LIKELY
+    if likelihood < (_LIKELY_FOR_A_QUESTION if is_question else needed):
         return Judgement(likelihood, [])
-    least = _WORTH_TO_A_QUESTION if query.looks_back or is_unclear else _WORTH_TO_A_TASK
+    least = _WORTH_TO_A_QUESTION if is_question or is_unclear else _WORTH_TO_A_TASK
     name, topics, lines = f"{family(ranking.embedding)}_lines", query.topics, []
     for each, features in line_features(ranking):
         chance = likelihood * probability(name, features)
