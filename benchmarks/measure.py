@@ -23,15 +23,17 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
 
 
 def side_by_side(
-    rivals: Mapping[str, Callable[[T], object]], inputs: Iterable[T]
+    rivals: Mapping[str, Callable[[T], object]],
+    inputs: Iterable[T],
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Median milliseconds. The rivals take turns, so a busy machine slows them all alike."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for value in inputs:
         for name, run in rivals.items():
-            start = time.perf_counter()
+            start = clock()
             run(value)
-            times[name].append(1000 * (time.perf_counter() - start))
+            times[name].append(1000 * (clock() - start))
     return {name: statistics.median(each) for name, each in times.items()}
 
 

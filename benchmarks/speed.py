@@ -9,6 +9,7 @@ mean. Queries are embedded by the real model.
 import argparse
 import multiprocessing
 import random
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -100,7 +101,8 @@ def main() -> None:
             for name in ("plain FTS5", "hermes-local-memory")
         }
         side_by_side(ours | theirs, synthetic.questions(103)[100:])  # loads the vectors
-        usual, long = side_by_side(ours | theirs, prompts), side_by_side(ours, long_prompts)
+        usual = side_by_side(ours | theirs, prompts, time.process_time)
+        long = side_by_side(ours, long_prompts, time.process_time)
         print_table(
             ("Messages", "Median, ms", "2,000 words, ms"),
             [(name, usual[name], long.get(name, "")) for name in usual],
