@@ -113,11 +113,12 @@ def measure(cases: Sequence[Case], folder: Path, *, semantic: bool) -> tuple[flo
 
 def _sources_of_facts(path: Path) -> dict[str, set[str | None]]:
     with closing(Engine(path)) as engine, engine.store().read(OPERATOR) as gate:
-        found = gate.scan(Selection(kinds=[Kind.FACT], any_time=True))
-        sources = {fact: {each.source_id for each in gate.evidence(fact)} for fact in found}
-        cards = gate.scan(Selection(kinds=[Kind.CARD]))
-        shown = {line: sources.get(fact, set()) for line in cards for _, fact in gate.parents(line)}
-    return {record.ref: said for record, said in (sources | shown).items()}
+        found = gate.select(Selection(kinds=[Kind.FACT], any_time=True))
+        sources = {fact.ref: {each.source_id for each in gate.evidence(fact)} for fact in found}
+        by_name = {fact.name: sources[fact.ref] for fact in found}
+        for line in gate.select(Selection(kinds=[Kind.CARD], any_time=True)):
+            sources |= {line.ref: by_name.get(fact.name, set()) for _, fact in gate.parents(line)}
+    return sources
 
 
 def learning_step(case: Case, folder: Path, number: int) -> bool:
