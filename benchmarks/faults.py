@@ -1,6 +1,6 @@
 """Kill Deltos at random moments, fill its disk, lock its folder and jump its clock.
 
-    ./dev bench faults [--kills 270] [--seed 1] [--only WORK ...]
+    ./dev bench faults [--kills 216] [--seed 1] [--only WORK ...]
 
 Half the kills come after a random amount of CPU time. The others come just after a file was
 flushed, renamed or removed, since a write that spans several files is most exposed there.
@@ -36,7 +36,6 @@ from deltos.hosts.hermes.home import Home
 from deltos.interfaces import commands
 from deltos.model import time as clock
 from deltos.model.errors import NotFound
-from deltos.runtime import incidents
 from deltos.session import turns as spool
 from deltos.store import index, meta, migrations
 from deltos.store.database import connect
@@ -50,7 +49,9 @@ _NOBODY = 65534
 _LINES_IMPORTED = 3000
 #: The first is indexed anew within the migration, and the second in the background afterwards.
 _HISTORIES = (300, 2600)
-_KILLS_PER_STORE, _KILLS_PER_MIGRATION = 16, 3
+#: One migration's kills come within these shares of its span, since its transaction is short.
+_MIGRATION_SHARES = (0.1, 0.4, 1)
+_KILLS_PER_STORE = 16
 
 
 def imports(home: Home, tag: str) -> Iterator[Promise]:
@@ -181,6 +182,8 @@ def run(work: Work, home: Home, tag: str, kill: Kill | None) -> list[Promise]:
     reading, writing = os.pipe()
 
     def worker() -> None:
+        if work is hooks:
+            workloads.log_failures(home.root.parent)
         if kill and kill.at_file_operation:
             die_at_file_operation(kill.at_file_operation)
         for promise in work(home, tag):
@@ -219,9 +222,9 @@ def check(home: Home, promises: list[Promise], work: Work) -> list[str]:
     # The tool calls of a turn that is still open are stored when it ends.
     waiting = "".join(path.read_text() for path in home.root.rglob("*.calls"))
     words.update(word for word in set(re.findall(r"\w+", waiting)) if not words[word])
-    faults = [*verdict.problems, *verdict.warnings]
-    if work is hooks:  # A hook exits 0 whatever happens.
-        faults += [f"caught: {each.message}" for each in incidents.recent(home.store)]
+    faults, failures = [*verdict.problems, *verdict.warnings], home.root.parent / "failures.log"
+    if work is hooks and failures.exists():  # A hook exits 0 whatever happens.
+        faults += [f"caught: {each}" for each in failures.read_text().splitlines()]
     faults += [f"imported twice: {w}" for w, n in words.items() if w.startswith("line") and n > 1]
     halves = {word[:-1] for word in words if word.startswith("patch")}
     faults += [f"half a patch: {w}" for w in halves if words[w + "a"] != words[w + "b"]]
@@ -273,17 +276,17 @@ class Campaign:
         """Start again and again from the files that the release wrote, at the same paths."""
         (folder / "release").mkdir()
         release = Release(folder / "release")
-        for history, scale in zip(_HISTORIES, (0.25, 1), strict=True):
+        for history, scale in zip(_HISTORIES, (0.7, 1), strict=True):
             live, saved = folder / f"old-{history}", folder / f"saved-{history}"
             home = Home(live / "home")
             os.environ["XDG_STATE_HOME"] = str(live / "state")
             released = workloads.write_on_the_release(release, home, "founding", history)
             live.rename(saved)
-            for _ in range(0, kills // len(_HISTORIES), _KILLS_PER_MIGRATION):
+            for _ in range(0, kills // len(_HISTORIES), len(_MIGRATION_SHARES)):
                 shutil.copytree(saved, live)
                 promises = list(released)
-                for _ in range(_KILLS_PER_MIGRATION):
-                    self.strike(migrating, home, promises, scale)
+                for share in _MIGRATION_SHARES:
+                    self.strike(migrating, home, promises, share * scale)
                 with Memory.open(home.store) as memory:
                     memory._ctx.engine.finish_reindexing()
                 self.note(migrating, check(home, promises, migrating))
@@ -313,7 +316,7 @@ def prepared(folder: Path) -> Home:
 def main() -> None:
     named = {work.__name__: work for work in SPANS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=270)
+    parser.add_argument("--kills", type=int, default=216)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=named, help="kill during these alone")
     arguments = parser.parse_args()

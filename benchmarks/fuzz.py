@@ -32,7 +32,7 @@ from deltos.retrieval.prompt import read_prompt
 from deltos.session.off_record import screen_words
 from deltos.text.actions import Action, condense, steps_in
 from deltos.text.dates import find_mentions
-from deltos.text.decoding import decode_utf8
+from deltos.text.decoding import decode_utf8, user_files
 from deltos.text.json_reader import JsonReader, as_object
 from deltos.text.quoting import quote
 from deltos.text.secrets import remove_secrets
@@ -218,7 +218,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     rows, faults = [], []
-    with scratch() as folder:
+    with scratch() as folder, user_files(None):  # as within a command, which collects warnings
         for name, target in targets(folder).items():
             if any(wanted in name for wanted in arguments.only):
                 seed = f"{arguments.seed} {name}"

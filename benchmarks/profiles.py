@@ -32,7 +32,7 @@ from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.memory.forgetting import ASKED_FOR
 from deltos.model.errors import NotFound
-from deltos.runtime import incidents, settings_file
+from deltos.runtime import settings_file
 from tests.support.postgres import Database, Postgres
 from tests.support.release import Release
 
@@ -170,7 +170,6 @@ class Profile:
                 found = list(memory.verify().problems)
                 seen.append(words := workloads.served_words(memory))
             found += workloads.broken(promises, words, home.root)
-            found += [f"caught: {each.message}" for each in incidents.recent(home.store)]
             strays = (w for w in words if w.startswith("user") and w not in self.fates)
             found += [f"{word} is of another profile" for word in strays]
             faults += [f"on the {machine} machine, {fault}" for fault in found]
@@ -219,7 +218,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ["DELTOS_SEMANTIC"] = "off"
     with scratch() as folder, Postgres() as server:
-        database = server.new_database()
+        database, failures = server.new_database(), workloads.log_failures(folder)
         (folder / "release").mkdir()
         profiles = profiles_of(folder, database, arguments.profiles, arguments.seed)
         play(profiles, arguments.rounds, Release(folder / "release"))
@@ -229,6 +228,7 @@ def main() -> None:
         faults = [f"{each.name}: {fault}" for each in profiles for fault in each.settle()]
         logged = set(re.findall(r"\w+", database.dump()))
         faults += [f"{each.name}: {fault}" for each in profiles for fault in each.audit(logged)]
+        faults += [f"caught: {each}" for each in failures.read_text().splitlines()]
         time.sleep(1)  # The server counts a connection once it has ended.
         [(rows, logins)] = database.execute(
             """SELECT (SELECT count(*) FROM deltos.log), sessions FROM pg_stat_database

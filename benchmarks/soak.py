@@ -117,14 +117,18 @@ def main() -> None:
         for variable in (agent.folder_variable[0] for agent in AGENTS.values()):
             os.environ[variable] = str(folder / "agents")
         promises = workloads.write_on_the_release(Release(folder), home, "founding", _HISTORY)
-        with multiprocessing.get_context("spawn").Pool(a.processes + 1) as pool:
+        failures, spawning = workloads.log_failures(folder), multiprocessing.get_context("spawn")
+        with spawning.Pool(a.processes + 1, workloads.log_failures, [folder]) as pool:
             owners = pool.apply_async(owner, (home.root, a.turns // _TURNS_PER_STEP, a.turns))
             shares = [(home.root, n, a.providers // a.processes, each) for n in range(a.processes)]
             by_process = pool.starmap(gateway, shares)
             promises += owners.get()
         with Memory.open(home.store) as memory:
             spooled = len(spooled_turns(home.store))
-            caught = memory.run("status")["incidents"]
+            caught = failures.read_text().splitlines()
+            # A hook waits only a moment for the lock. It then spools its turn, and says so.
+            waits = [each for each in caught if "the hook" in each and "locked" in each]
+            caught = [each for each in caught if each not in waits]
             replay_spool(memory._ctx.store, memory._ctx.settings)
             memory._ctx.engine.finish_reindexing()
             faults = [*memory.verify().problems, *(f"caught: {each}" for each in caught)]
@@ -150,6 +154,7 @@ def main() -> None:
         faults.append("the WAL passed 256 MB")
     fates = ", ".join(f"{n} {fate}" for fate, n in Counter(p.fate for p in promises).items())
     print(f"\nBeside the turns, these words were checked: {fates}.")
+    print(f"Hooks met a locked store {len(waits)} times.")
     print(f"{spooled} turns were still in the spool at the end.")
     print(f"\n{len(faults)} faults", *faults[:20], sep="\n")
     sys.exit(bool(faults))

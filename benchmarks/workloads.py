@@ -6,6 +6,7 @@ after the call that wrote or forgot it has returned.
 
 import io
 import json
+import logging
 import re
 import sqlite3
 import sys
@@ -23,6 +24,7 @@ from deltos.hosts.agents import AGENTS, CodingAgent, hook
 from deltos.hosts.hermes.home import Home
 from deltos.hosts.hermes.provider import DeltosProvider
 from deltos.operations.maintenance import run_maintenance
+from deltos.runtime import incidents
 from deltos.store import index
 from deltos.store.database import connect
 from tests.support.release import Release
@@ -64,6 +66,15 @@ def broken(promises: Iterable[Promise], words: Counter[str], folder: Path) -> li
             holding = (path for path, data in files.items() if word.encode() in data)
             faults += [f"{word} was erased, and is in {path.name}" for path in holding]
     return faults
+
+
+def log_failures(folder: Path) -> Path:
+    """Have this process add the failures that it catches to a file, and return that.
+
+    The store's own list of incidents would not do, since an erasure removes it.
+    """
+    incidents.log.addHandler(logging.FileHandler(file := folder / "failures.log"))
+    return file
 
 
 def stale_indexes(store: Path) -> list[str]:
