@@ -24,6 +24,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
+from deltos.memory.facts import fact_behind
 from deltos.model.people import OPERATOR, Viewer
 from deltos.model.records import Kind
 from deltos.operations.base import RequestContext
@@ -117,7 +118,7 @@ def _sources_of_facts(path: Path) -> dict[str, set[str | None]]:
         sources = {fact.ref: {each.source_id for each in gate.evidence(fact)} for fact in found}
         by_name = {fact.name: sources[fact.ref] for fact in found}
         for line in gate.select(Selection(kinds=[Kind.CARD], any_time=True)):
-            sources |= {line.ref: by_name.get(fact.name, set()) for _, fact in gate.parents(line)}
+            sources[line.ref] = by_name.get(fact_behind(gate, line).name, set())
     return sources
 
 
