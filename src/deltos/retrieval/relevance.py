@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..store.index_reader import IndexEntry
+from ..store.index_reader import IndexEntry, IndexReader
 from ..text.sentences import Trait
 from ..text.terms import words
 from .dense import family
@@ -20,6 +20,8 @@ from .ranking import Ranking, Scored
 _LOOKED_AT = 5
 #: Chance matches grow with the store. Past the sizes that were fitted, assume no more.
 _LARGEST_FITTED = 60_000
+#: Past this many entries, a prompt that does not look back has to match ever better.
+_USUAL_SIZE, _DOUBT = 2000, 0.6
 #: The assistant holds forth on everything, so its words say less about the user's life.
 _ASSISTANT_TRUST = 0.6
 _RELATED_CREDIT, _RESPELLED_CREDIT = 0.7, 0.9
@@ -163,6 +165,11 @@ def relevance(ranking: Ranking) -> float:
     return likelihood
 
 
+def coincidence(index: IndexReader) -> float:
+    """Return the logarithm of how much likelier a chance match is than in a store of usual size."""
+    return math.log(max(1.0, min(index.entries, _LARGEST_FITTED) / _USUAL_SIZE))
+
+
 def line_features(ranking: Ranking) -> list[tuple[Scored, dict[str, float]]]:
     """Return the best candidates, with what tells whether each is evidence for the prompt."""
     found = [
@@ -190,8 +197,10 @@ def judge(ranking: Ranking) -> Judgement:
     is_unclear = p.is_foreign or p.is_keywords or query.period is not None
     is_own_life = query.looks_back or ((p.first_person or is_unclear) and not query.is_task)
     is_question = query.looks_back or (is_own_life and p.asks and not p.states_and_asks)
-    needed = _LIKELY if is_own_life else _VERY_LIKELY
-    if likelihood < (_LIKELY_FOR_A_QUESTION if is_question else needed):
+    needed = _LIKELY_FOR_A_QUESTION if is_question else _LIKELY if is_own_life else _VERY_LIKELY
+    if not (query.looks_back or p.possessive or is_unclear):
+        needed /= needed + (1 - needed) * math.exp(-_DOUBT * coincidence(ranking.index))
+    if likelihood < needed:
         return Judgement(likelihood, [])
     least = _WORTH_TO_A_QUESTION if is_question or is_unclear else _WORTH_TO_A_TASK
     name, topics, lines = f"{family(ranking.embedding)}_lines", query.topics, []

@@ -15,7 +15,7 @@ from .dense import QueryEmbedding
 from .fitted import RARE, fitted, surprise
 from .profile import speaker_of
 from .query import Query, Term
-from .relevance import wording_features
+from .relevance import coincidence, wording_features
 
 MAX_STATEMENTS = 6
 #: A prompt of more characters than this matches some statement by chance.
@@ -23,6 +23,8 @@ _USUAL_PROMPT = 140
 _PER_TERM, _NEAREST, _COMPARED = 60, 120, 30
 #: Beside the best statement, one is given if it is this likely to be the one that matters.
 _LEAST_CHANCE = 0.017
+#: How fast the threshold rises in a large store. A missed rule costs more than a needless line.
+_DOUBT = 0.35
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ def bearing_on(query: Query, index: IndexReader, embedding: QueryEmbedding | Non
     relevance = judge.score(list(best.values()))
     # A chatty prompt gets fewer lines than a terse one, but not none: it may need the allergy.
     if_terse = judge.score(list((best | {"long_prompt": 0.0}).values()))
-    if if_terse <= fitted("thresholds", (name,)).weights[0]:
+    if if_terse <= fitted("thresholds", (name,)).weights[0] + _DOUBT * coincidence(index):
         return []
     odds = [math.exp(score - scores[order[0]]) for score in scores]
     total, any_bears = sum(odds), 1 / (1 + math.exp(-relevance))
