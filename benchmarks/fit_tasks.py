@@ -38,6 +38,8 @@ from .tasks import Person, add_arguments, data_sets, opened
 _FOLDS, _TOPICS, _PENALTY, _HISTORIES = 4, 12, 0.05, 8
 #: The share of off-topic prompts that must stay silent. History may break the silence too.
 _SILENCE = {"lexical_statements": 0.975, "semantic_statements": 0.992}
+#: Whole blocks stay silent often enough with the threshold this much lower.
+_LEEWAY = {"lexical_statements": 0.0, "semantic_statements": 0.3}
 #: Tasks of another domain teach that the wording of a request is not enough.
 _STRANGERS_TASKS, _STRANGERS_WEIGHT = 20, 0.7
 
@@ -215,7 +217,7 @@ def main() -> None:
             names = next(each.features[0] for each in examples if each.features)
             weights[name] = {n: each for n, each in zip(names, w.tolist(), strict=True) if each}
             weights[f"{name}_relevance"] = dict(zip(names, relevance.tolist(), strict=True))
-            weights.setdefault("thresholds", {})[name] = round(float(threshold), 2)
+            weights.setdefault("thresholds", {})[name] = round(float(threshold) - _LEEWAY[name], 2)
     print_table(("Model", "On", "Measure", "By person", "By topic"), rows)
     if arguments.write:
         fitted.WEIGHTS_FILE.write_text(json.dumps(dict(sorted(weights.items())), indent=2) + "\n")
