@@ -40,7 +40,7 @@ _OWNS = lazy_pattern(
 )
 _SUPPOSES = lazy_pattern(r"\b(?:if|when|whether|unless) you\b|\byou (?:can|could|might|may)\b")
 #: Of all the sentences in one judgement, at most this many are compared by meaning.
-_EMBEDDED = 12
+_EMBEDDED = 80
 _MAX_SENTENCES, _SENTENCE_CHARS = 120, 500
 
 
