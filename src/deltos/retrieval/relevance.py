@@ -135,8 +135,9 @@ _LIKELY_FOR_A_QUESTION, _LIKELY, _VERY_LIKELY = 0.38, 0.5, 0.6
 #: The probability from which a line is given.
 _WORTH_TO_A_QUESTION, _WORTH_TO_A_TASK = 0.002, 0.15
 _CLOSE_IN_MEANING = 0.28
-#: The fitted models have seen only English. In other languages, this share of the prompt decides.
-_FOREIGN_COVERAGE = 0.4
+#: The fitted models have seen only English. In other languages, this share of the prompt decides,
+#: or this cosine where the model knows the language.
+_FOREIGN_COVERAGE, _FOREIGN_COSINE = 0.4, 0.5
 _MEANINGS = ("meaning", "meaning_of_a_sentence", "soft_words")
 _ASKS, _ASSISTANT = Trait.ASKS.value, Trait.ASSISTANT.value
 _ONLY_ASKS, _NO_RECORD = Trait.ONLY_ASKS.value, Trait.NO_RECORD.value
@@ -161,7 +162,8 @@ def relevance(ranking: Ranking) -> float:
     likelihood = probability(f"{family(ranking.embedding)}_relevance", found)
     if ranking.query.prompt.is_foreign:
         covered = max(found["line_covers"], found["question_covered"])
-        return max(likelihood, min(1.0, 0.5 * covered / _FOREIGN_COVERAGE))
+        by_meaning = 1 / (1 + math.exp(15 * (_FOREIGN_COSINE - found.get("meaning", 0.0))))
+        return max(likelihood, by_meaning, min(1.0, 0.5 * covered / _FOREIGN_COVERAGE))
     return likelihood
 
 
