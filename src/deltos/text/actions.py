@@ -391,7 +391,7 @@ def telling_line(output: str, *, only_certain: bool = False) -> str:
     found = found or next(filter(_DIAGNOSTIC.search, lines), "")
     if not (found or only_certain):
         found = next(filter(_COMPLAINT.search, reversed(lines)), lines[-1] if lines else "")
-    found = re.sub(r"^E {2,}", "", found)
+    found = re.sub(r"^E {2,}", "", found).removeprefix("Error: ")  # A step adds that label.
     return "" if threat(found) else _field(found, _MAX_ERROR)
 
 
