@@ -30,6 +30,7 @@ from .mentions import (
     holding,
     is_request,
     originals_of,
+    prompt_of,
     replies_to,
     request_in,
 )
@@ -203,7 +204,7 @@ class _Planner:
             self._take_unserved_copies(subject)
         taken = {record.id for record in self._taken()}
         named = (target.record for target in targets)
-        prompts = (restatements.prompt_of(gate, r) for r in named if r.role == "assistant")
+        prompts = (prompt_of(gate, r) for r in named if r.role == "assistant")
         doubtful = [
             *(Mention(each) for each in prompts if each and gate.passed(each)),
             *found.doubtful,

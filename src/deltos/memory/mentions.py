@@ -188,9 +188,8 @@ def _prompts_behind(
     """Yield the words that some replies answered, where they name the thing in another way."""
     (rarest, *_), answers = sayings.topics[0].rarest, (each.record for each in replies)
     for reply in (each for each in answers if each.role == "assistant" and not each.is_action):
-        prompt = ungated.adjacent_message(gate, reply, later=False)
-        is_theirs = prompt and prompt.role != "assistant" and gate.owns(prompt)
-        if prompt and is_theirs and gate.passed(prompt):
+        prompt = prompt_of(gate, reply)
+        if prompt and gate.owns(prompt) and gate.passed(prompt):
             held = sayings.held_by(prompt.text)
             if rarest in held or sayings.heaviest_in(held) >= RARE:
                 yield clauses_saying(prompt, sayings, retriever)
@@ -297,6 +296,18 @@ def _as_first_written(gate: Gate, message: Record) -> Record:
     return ungated.as_first_written(gate, origin)
 
 
+def prompt_of(gate: Gate, reply: Record) -> Record | None:
+    """Return the person's message that comes just before a reply, if there is one."""
+    before = ungated.adjacent_message(gate, reply, later=False)
+    return before if before and before.role != "assistant" else None
+
+
+def _copies_of(gate: Gate, message: Record) -> list[Record]:
+    """Return the remainders and re-admitted copies that were made of a message."""
+    children = ungated.children(gate, [message.version], strong=False)
+    return [e for e in children if e.source in COPY_SOURCES and e.kind is Kind.MESSAGE]
+
+
 def replies_to(gate: Gate, prompt: Record) -> Iterator[Record]:
     """Yield what is left of what the assistant wrote between a message and a person's next."""
     first = _as_first_written(gate, prompt)
@@ -305,8 +316,7 @@ def replies_to(gate: Gate, prompt: Record) -> Iterator[Record]:
     pending = ungated.answers_to(gate, first)
     while pending:
         reply = pending.pop(0)
-        children = ungated.children(gate, [reply.version], strong=False)
-        pending += [e for e in children if e.source in COPY_SOURCES and e.kind is Kind.MESSAGE]
+        pending += _copies_of(gate, reply)
         if reply.state is not VersionState.FORGOTTEN:
             yield reply
 
@@ -347,8 +357,7 @@ def span_of(gate: Gate, first: Record, last: Record) -> list[Record]:
         if each.id == start or (each.role != "assistant" and each.source not in COPY_SOURCES)
     ]
     for message in pending:  # What is left of a message may have been written after the span.
-        children = ungated.children(gate, [message.version], strong=False)
-        pending += [e for e in children if e.source in COPY_SOURCES and e.kind is Kind.MESSAGE]
+        pending += _copies_of(gate, message)
     return _own(gate, (each for each in pending if each.state is VersionState.CURRENT))
 
 

@@ -23,7 +23,7 @@ from ..store.index import any_of
 from ..store.index_reader import Filters, IndexReader, Speakers
 from ..store.state import StateWriter
 from ..text.sentences import paragraphs, thoughts
-from .mentions import Mention, cutting
+from .mentions import Mention, cutting, prompt_of
 
 #: Replies are read this many messages on from where the words came into view, in this many
 #: conversations. Beyond that, the indexes propose them, by this many terms and by meaning.
@@ -118,11 +118,6 @@ def restating(
         elif any(each.is_possible if _saw(reply, views) else each.is_sure for _, each in own):
             found.doubtful.append(mention)
     return found
-
-
-def prompt_of(gate: Gate, reply: Record) -> Record | None:
-    before = ungated.adjacent_message(gate, reply, later=False)
-    return before if before and before.role != "assistant" else None
 
 
 def _saw(reply: Record, views: Mapping[str, int]) -> bool:

@@ -158,9 +158,9 @@ class LaterWords:
 
     def _news_by(self, who: str) -> _News:
         index, similarities = self._index, self._similarities
+        handles = index.gate.people.handles(who)
 
         def read() -> _News:
-            handles = index.gate.people.handles(who)
             remarks = index.latest_news(handles, _RECENT_NEWS)
             stated = index.latest_statement_terms(handles, _RECENT_STATEMENTS) if remarks else {}
             vectors = [similarities.load(remarks)] if similarities else []
@@ -172,7 +172,7 @@ class LaterWords:
             }
             return _News(remarks, vectors, nearest, first_stated)
 
-        return self._cache.get(index, ("news", index.gate.people.handles(who), self.model), read)
+        return self._cache.get(index, ("news", handles, self.model), read)
 
     def _unannounced(self, record: Record, who: str, line: "_Line") -> dict[int, Remark]:
         """Return the messages that may outdate a line though they are not among the latest news."""

@@ -155,9 +155,7 @@ def show_setup(report: SetupReport) -> None:
         bullets(shorten(line, 200) for line in report.profile)
     else:
         say("\nDeltos knows little about you yet. It will remember what you tell Hermes.")
-    if report.next_steps:
-        say("\nIf you like", "bold")
-        _concerns(report.next_steps)
+    _suggestions(report.next_steps)
     say()
     say(*_HEADLINES["ok" if report.doctor.ok else "attention"])
     _concerns(report.doctor.concerns)
