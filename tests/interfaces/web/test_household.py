@@ -231,8 +231,11 @@ def test_the_place_is_kept_by_back_by_show_more_and_after_a_form(page, memory, c
     press(row(page, "electric kiln"), "Forget…")
     press(page, "Forget")
     expect(page.get_by_role("status")).to_contain_text("Forgotten.")
-    page.go_back()  # to the page itself, and not to a form that would be sent again
+    methods = []
+    page.on("request", lambda request: methods.append(request.method))
+    page.go_back()
     expect(page.get_by_role("heading", level=1)).to_have_text("You")
+    assert set(methods) <= {"GET"}  # The form is not sent again.
 
     expect(page.get_by_label("A new fact")).not_to_be_in_viewport()
     page.get_by_label("A new fact").fill("Keeps bees")
